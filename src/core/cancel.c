@@ -1,0 +1,136 @@
+#include "core/cancel.h"
+
+#include "core/scheduler.h"
+
+static unsigned inherited_causes(const struct cancel_node *node)
+{
+    if (node->parent == NULL || node->kind == CANCEL_NODE_SHIELD)
+        return 0;
+    unsigned causes = node->parent->pending;
+    /* To a scope's child, any cancellation from outside is its scope's, and ends a join too. */
+    return causes != 0 && node->kind == CANCEL_NODE_ROOT ? causes | CANCEL_SCOPE : causes;
+}
+
+/* Restores the invariant for one node, and returns whether that changed it. */
+static bool refresh(struct cancel_node *node)
+{
+    uint8_t pending = (uint8_t)(node->causes | inherited_causes(node));
+    if (pending == node->pending)
+        return false;
+    node->pending = pending;
+    if (node->fiber != NULL)
+        wait_notice_cancellation(node->fiber);
+    return true;
+}
+
+static struct cancel_node *node_at(struct list *link)
+{
+    return container_of(link, struct cancel_node, in_parent);
+}
+
+/* Walks without recursion: scopes within scopes can be deeper than a C stack. */
+static void refresh_tree(struct cancel_node *top)
+{
+    struct cancel_node *node = top;
+    for (;;) {
+        if (refresh(node) && !list_is_empty(&node->children)) {
+            node = node_at(node->children.next);
+            continue;
+        }
+        while (node != top && node->in_parent.next == &node->parent->children)
+            node = node->parent;
+        if (node == top)
+            return;
+        node = node_at(node->in_parent.next);
+    }
+}
+
+void cancel_node_create(struct cancel_node *node, enum cancel_node_kind kind)
+{
+    *node = (struct cancel_node){.kind = kind};
+    list_create(&node->children);
+}
+
+void cancel_node_cancel(struct cancel_node *node, enum cancel_cause cause)
+{
+    node->causes |= cause;
+    refresh_tree(node);
+}
+
+void cancel_node_move(struct cancel_node *node, struct cancel_node *parent)
+{
+    if (node->parent != NULL)
+        list_remove(&node->in_parent);
+    node->parent = parent;
+    if (parent != NULL)
+        list_append(&parent->children, &node->in_parent);
+    refresh_tree(node);
+}
+
+struct cancel_node *cancel_run_under(struct fiber *fiber, struct cancel_node *node)
+{
+    struct cancel_node *before = fiber->innermost;
+    before->fiber = NULL;
+    node->fiber = fiber;
+    fiber->innermost = node;
+    return before;
+}
+
+void cancel_enter(struct fiber *self, struct cancel_node *node, enum cancel_node_kind kind)
+{
+    cancel_node_create(node, kind);
+    cancel_node_move(node, cancel_run_under(self, node));
+}
+
+void cancel_leave(struct fiber *self, struct cancel_node *node)
+{
+    if (node->deadline != NULL)
+        timer_stop(&self->scheduler->timers, node->deadline);
+    while (!list_is_empty(&node->children)) {
+        struct cancel_node *orphan = node_at(node->children.next);
+        cancel_node_cancel(orphan, CANCEL_SCOPE);
+        cancel_node_move(orphan, NULL);
+    }
+    cancel_run_under(self, node->parent);
+    list_remove(&node->in_parent);
+}
+
+static void on_deadline(struct timer *timer)
+{
+    cancel_node_cancel(&container_of(timer, struct cancel_deadline, timer)->node, CANCEL_SCOPE);
+}
+
+void cancel_enter_deadline(struct fiber *self, struct cancel_deadline *deadline, nanos timeout)
+{
+    cancel_enter(self, &deadline->node, CANCEL_NODE_PLAIN);
+    deadline->node.deadline = &deadline->timer;
+    deadline->timer.state = TIMER_IDLE;
+    deadline->timer.fire = on_deadline;
+    if (timeout == 0)
+        on_deadline(&deadline->timer);
+    else if (timeout != FOREVER)
+        timer_start(&self->scheduler->timers, &deadline->timer, timeout);
+}
+
+void cancel_check_deadlines(struct fiber *self)
+{
+    struct timers *timers = &self->scheduler->timers;
+    for (struct cancel_node *node = self->innermost; node != NULL; node = node->parent) {
+        if (node->deadline != NULL && timer_is_due(timers, node->deadline)) {
+            timer_stop(timers, node->deadline);
+            on_deadline(node->deadline);
+        }
+    }
+}
+
+bool cancel_node_absorbs(const struct cancel_node *node)
+{
+    return node->causes != 0 && inherited_causes(node) == 0;
+}
+
+struct fiber *cancel_node_owner(struct cancel_node *node)
+{
+    while (node != NULL && node->kind != CANCEL_NODE_ROOT)
+        node = node->parent;
+    return node != NULL ? container_of(node, struct fiber, root) : NULL;
+}

@@ -1,0 +1,166 @@
+#include "core/context.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#ifdef FIBER_ASAN
+#include <sanitizer/asan_interface.h>
+#endif
+#ifdef FIBER_TSAN
+#include <sanitizer/tsan_interface.h>
+#endif
+#if __has_include(<valgrind/valgrind.h>)
+#include <valgrind/valgrind.h>
+#else
+#define VALGRIND_STACK_REGISTER(bottom, top) 0
+#define VALGRIND_STACK_DEREGISTER(id) (void)(id)
+#endif
+
+/* `fake_stack` is NULL when `from` will never run again. */
+static ALWAYS_INLINE void announce_switch(struct context *from, struct context *to,
+                                          void **fake_stack)
+{
+    (void)from, (void)to, (void)fake_stack;
+#ifdef FIBER_ASAN
+    to->switched_from = from;
+    __sanitizer_start_switch_fiber(fake_stack, to->bottom, to->size);
+#endif
+#ifdef FIBER_TSAN
+    from->tsan_fiber = __tsan_get_current_fiber();
+    __tsan_switch_to_fiber(to->tsan_fiber, 0);
+#endif
+}
+
+static ALWAYS_INLINE void announce_arrival(struct context *self, void *fake_stack)
+{
+    (void)self, (void)fake_stack;
+#ifdef FIBER_ASAN
+    /* This is also how the bounds of the OS thread's own stack become known. */
+    __sanitizer_finish_switch_fiber(fake_stack, &self->switched_from->bottom,
+                                    &self->switched_from->size);
+#endif
+}
+
+static void start(struct context *self)
+{
+    announce_arrival(self, NULL);
+    self->entry(self);
+    abort();
+}
+
+#ifdef FIBER_UCONTEXT
+
+/* makecontext passes only ints. */
+static void start_from_halves(unsigned high, unsigned low)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    start((struct context *)(uintptr_t)((uint64_t)high << 32 | low));
+}
+
+static void prepare(struct context *context, char *bottom, char *top)
+{
+    uint64_t address = (uintptr_t)context;
+    getcontext(&context->registers);
+    context->registers.uc_stack = (stack_t){.ss_sp = bottom, .ss_size = (size_t)(top - bottom)};
+    context->registers.uc_link = NULL;
+    makecontext(&context->registers, (void (*)(void))start_from_halves, 2,
+                (unsigned)(address >> 32), (unsigned)address);
+}
+
+static ALWAYS_INLINE void jump(struct context *from, struct context *to)
+{
+    /* The signal mask belongs to the thread, but swapcontext would restore an old one. */
+    pthread_sigmask(SIG_SETMASK, NULL, &to->registers.uc_sigmask);
+    swapcontext(&from->registers, &to->registers);
+}
+
+size_t context_depth(const struct context *context, const char *top)
+{
+    (void)context, (void)top;
+    return 0;
+}
+
+#else
+
+/* Both are in context_jump.S. */
+void fiber_context_jump(void **from, void *to);
+void fiber_context_boot(void);
+
+/* What fiber_context_jump pops, lowest address first. */
+struct first_frame {
+    struct context *argument;
+    void (*function)(struct context *);
+#ifdef __x86_64__
+    void *other_registers[4];
+    void (*return_address)(void);
+#else
+    void *other_registers[9];
+    void (*return_address)(void);
+    double float_registers[8];
+#endif
+};
+
+static void prepare(struct context *context, const char *bottom, char *top)
+{
+    (void)bottom;
+    struct first_frame *frame = (struct first_frame *)(top - (uintptr_t)top % 16) - 1;
+    *frame = (struct first_frame){
+        .argument = context,
+        .function = start,
+        .return_address = fiber_context_boot,
+    };
+    context->stack_pointer = frame;
+}
+
+static ALWAYS_INLINE void jump(struct context *from, struct context *to)
+{
+    fiber_context_jump(&from->stack_pointer, to->stack_pointer);
+}
+
+size_t context_depth(const struct context *context, const char *top)
+{
+    return (size_t)(top - (const char *)context->stack_pointer);
+}
+
+#endif
+
+void context_create(struct context *context, char *bottom, char *top,
+                    void (*entry)(struct context *))
+{
+    context->entry = entry;
+    context->valgrind_id = VALGRIND_STACK_REGISTER(bottom, top);
+#ifdef FIBER_ASAN
+    context->bottom = bottom;
+    context->size = (size_t)(top - bottom);
+#endif
+#ifdef FIBER_TSAN
+    context->tsan_fiber = __tsan_create_fiber(0);
+#endif
+    prepare(context, bottom, top);
+}
+
+void context_destroy(struct context *context)
+{
+    VALGRIND_STACK_DEREGISTER(context->valgrind_id);
+#ifdef FIBER_ASAN
+    ASAN_UNPOISON_MEMORY_REGION(context->bottom, context->size);
+#endif
+#ifdef FIBER_TSAN
+    __tsan_destroy_fiber(context->tsan_fiber);
+#endif
+}
+
+void context_switch(struct context *from, struct context *to)
+{
+    void *fake_stack = NULL;
+    announce_switch(from, to, &fake_stack);
+    jump(from, to);
+    announce_arrival(from, fake_stack);
+}
+
+void context_leave(struct context *from, struct context *to)
+{
+    announce_switch(from, to, NULL);
+    jump(from, to);
+    abort();
+}

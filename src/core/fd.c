@@ -1,0 +1,151 @@
+#include "core/fd.h"
+
+#include <errno.h>
+#include <poll.h>
+
+enum { BOTH_EVENTS = EV_READ | EV_WRITE };
+
+static int watched_events(const struct fd_watch *watch)
+{
+    return ev_is_active(&watch->io) ? watch->io.events & BOTH_EVENTS : 0;
+}
+
+static void watch_events(struct fd_watch *watch, int events)
+{
+    struct ev_loop *ev = watch->loop->ev;
+    ev_io_stop(ev, &watch->io);
+    if (events == 0)
+        return;
+    ev_io_set(&watch->io, watch->io.fd, events);
+    ev_io_start(ev, &watch->io);
+}
+
+static void on_event(struct ev_loop *ev, ev_io *io, int events)
+{
+    (void)ev;
+    struct fd_watch *watch = container_of(io, struct fd_watch, io);
+    int awaited = (waitq_is_empty(&watch->readers) ? 0 : EV_READ) |
+                  (waitq_is_empty(&watch->writers) ? 0 : EV_WRITE);
+    /* After an error the watcher is stopped, and the waiters' own calls will tell the cause. */
+    watch->ready = events & EV_ERROR ? BOTH_EVENTS : events & BOTH_EVENTS;
+    if (!(events & EV_ERROR) && (watch->ready & ~awaited))
+        watch_events(watch, awaited);
+    if (watch->ready & EV_READ)
+        waitq_wake_all(&watch->readers, WAIT_DONE);
+    if (watch->ready & EV_WRITE)
+        waitq_wake_all(&watch->writers, WAIT_DONE);
+}
+
+bool fd_watch_create(struct fd_watch *watch, struct loop *loop, int fd)
+{
+    if (loop_open(loop) == NULL)
+        return false;
+    watch->loop = loop;
+    watch->ready = 0;
+    waitq_create(&watch->readers);
+    waitq_create(&watch->writers);
+    ev_io_init(&watch->io, on_event, fd, 0);
+    return true;
+}
+
+void fd_watch_destroy(struct fd_watch *watch)
+{
+    /* A finalizer can get here after the loop is gone. */
+    if (watch->loop->ev != NULL)
+        watch_events(watch, 0);
+    waitq_wake_all(&watch->readers, WAIT_CLOSED);
+    waitq_wake_all(&watch->writers, WAIT_CLOSED);
+}
+
+enum wait_status fd_wait(struct fd_watch *watch, struct fiber *self, const struct wait_kind *kind,
+                         int events, nanos timeout)
+{
+    struct waiter reader;
+    struct waiter writer;
+    if (events & ~watched_events(watch))
+        watch_events(watch, events | watched_events(watch));
+    if (events & EV_READ)
+        waitq_add(&watch->readers, self, &reader);
+    if (events & EV_WRITE)
+        waitq_add(&watch->writers, self, &writer);
+    return wait_park_holding(self, kind, timeout);
+}
+
+/* A closed descriptor gives no event, and libev aborts if it has yet to register it. So a borrowed
+ * one is checked just before libev first sees it, and now and then afterwards. */
+struct borrowed_fd {
+    struct fd_watch watch;
+    ev_prepare first_check;
+    ev_timer later_checks;
+};
+
+#define CHECK_INTERVAL_SECONDS 1.0
+
+/* The `events` that are ready now, or -1 if `fd` is not open. */
+static int probe(int fd, int events)
+{
+    struct pollfd query = {
+        .fd = fd,
+        .events = (short)((events & EV_READ ? POLLIN : 0) | (events & EV_WRITE ? POLLOUT : 0)),
+    };
+    poll(&query, 1, 0);
+    if (query.revents & POLLNVAL)
+        return -1;
+    if (query.revents & (POLLERR | POLLHUP))
+        return events;
+    return (query.revents & POLLIN ? EV_READ : 0) | (query.revents & POLLOUT ? EV_WRITE : 0);
+}
+
+static void check_still_open(struct ev_loop *ev, struct fd_watch *watch)
+{
+    if (probe(watch->io.fd, 0) >= 0)
+        return;
+    fd_watch_destroy(watch);
+    ev_break(ev, EVBREAK_ONE);
+}
+
+static void on_first_check(struct ev_loop *ev, ev_prepare *check, int events)
+{
+    (void)events;
+    ev_prepare_stop(ev, check);
+    check_still_open(ev, &container_of(check, struct borrowed_fd, first_check)->watch);
+}
+
+static void on_later_check(struct ev_loop *ev, ev_timer *check, int events)
+{
+    (void)events;
+    check_still_open(ev, &container_of(check, struct borrowed_fd, later_checks)->watch);
+}
+
+enum wait_status fd_wait_borrowed(struct fiber *self, const struct wait_kind *kind, int fd,
+                                  int *events, nanos timeout)
+{
+    struct loop *loop = &self->scheduler->loop;
+    int wanted = *events;
+    *events = fd < 0 || fd == loop->backend_fd ? -1 : probe(fd, wanted);
+    if (*events < 0) {
+        errno = EBADF;
+        return WAIT_CLOSED;
+    }
+    if (*events != 0 || timeout == 0)
+        return *events != 0 ? WAIT_DONE : WAIT_TIMED_OUT;
+    /* Such a wait may abandon the fiber, and must then leave no watcher behind. */
+    if (fiber_cancellation(self) & kind->ended_by)
+        return wait_park(self, kind, timeout);
+
+    struct borrowed_fd borrowed;
+    if (!fd_watch_create(&borrowed.watch, loop, fd))
+        return WAIT_CLOSED;
+    ev_prepare_init(&borrowed.first_check, on_first_check);
+    ev_prepare_start(loop->ev, &borrowed.first_check);
+    ev_timer_init(&borrowed.later_checks, on_later_check, CHECK_INTERVAL_SECONDS,
+                  CHECK_INTERVAL_SECONDS);
+    ev_timer_start(loop->ev, &borrowed.later_checks);
+    enum wait_status status = fd_wait(&borrowed.watch, self, kind, wanted, timeout);
+    ev_timer_stop(loop->ev, &borrowed.later_checks);
+    ev_prepare_stop(loop->ev, &borrowed.first_check);
+    fd_watch_destroy(&borrowed.watch);
+    *events = borrowed.watch.ready & wanted;
+    errno = EBADF;
+    return status;
+}

@@ -1,0 +1,159 @@
+#include "core/stack.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
+#endif
+
+enum {
+    STACKS_PER_SLAB = 32,
+    /* Large C frames jump over a guard of one page. */
+    GUARD_SIZE = 64 * 1024,
+    /* Tops are staggered, or the hot frames of all fibers would compete for the same cache sets.
+     * The range is small enough for a parked fiber to fit in one page. */
+    STAGGER_STEP = 64,
+    STAGGER_COUNT = 24,
+};
+
+#define ALL_FREE UINT32_MAX
+
+struct stack_slab {
+    struct list in_pool;
+    char *memory;
+    size_t stack_size;
+    /* One bit for each stack. */
+    uint32_t free;
+    uint32_t guarded;
+};
+
+static size_t round_up_to_pages(size_t size)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (size + page - 1) / page * page;
+}
+
+static size_t slab_stride(const struct stack_slab *slab)
+{
+    return GUARD_SIZE + slab->stack_size;
+}
+
+static bool slab_can_give(const struct stack_pool *pool, const struct stack_slab *slab)
+{
+    return slab->free != 0 && slab->stack_size == pool->stack_size;
+}
+
+static struct stack_slab *slab_new(struct stack_pool *pool)
+{
+    struct stack_slab *slab = malloc(sizeof(*slab));
+    if (slab == NULL) {
+        pool->failure = "out of memory";
+        return NULL;
+    }
+    *slab = (struct stack_slab){.stack_size = pool->stack_size, .free = ALL_FREE};
+    size_t size = slab_stride(slab) * STACKS_PER_SLAB;
+    slab->memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (slab->memory == MAP_FAILED) {
+        pool->failure = "out of memory or address space (see ulimit -v and vm.max_map_count)";
+        free(slab);
+        return NULL;
+    }
+    madvise(slab->memory, size, MADV_NOHUGEPAGE);
+    list_prepend(&pool->slabs, &slab->in_pool);
+    return slab;
+}
+
+static void slab_delete(struct stack_slab *slab)
+{
+    list_remove(&slab->in_pool);
+    munmap(slab->memory, slab_stride(slab) * STACKS_PER_SLAB);
+    free(slab);
+}
+
+static void slab_reorder(struct stack_pool *pool, struct stack_slab *slab)
+{
+    list_remove(&slab->in_pool);
+    if (slab_can_give(pool, slab))
+        list_prepend(&pool->slabs, &slab->in_pool);
+    else
+        list_append(&pool->slabs, &slab->in_pool);
+}
+
+/* A guard region costs no mapping. Older kernels have only mprotect, which costs two. */
+static bool install_guard(char *guard)
+{
+    return madvise(guard, GUARD_SIZE, MADV_GUARD_INSTALL) == 0 ||
+           mprotect(guard, GUARD_SIZE, PROT_NONE) == 0;
+}
+
+void stack_pool_create(struct stack_pool *pool, size_t stack_size)
+{
+    list_create(&pool->slabs);
+    stack_pool_resize(pool, stack_size);
+}
+
+void stack_pool_destroy(struct stack_pool *pool, const struct stack *spared)
+{
+    for (struct list *link = pool->slabs.next, *next; link != &pool->slabs; link = next) {
+        struct stack_slab *slab = container_of(link, struct stack_slab, in_pool);
+        next = link->next;
+        if (spared == NULL || slab != spared->slab)
+            slab_delete(slab);
+    }
+}
+
+void stack_pool_resize(struct stack_pool *pool, size_t stack_size)
+{
+    pool->stack_size = round_up_to_pages(stack_size);
+}
+
+bool stack_acquire(struct stack_pool *pool, struct stack *stack)
+{
+    struct stack_slab *slab = container_of(pool->slabs.next, struct stack_slab, in_pool);
+    if (list_is_empty(&pool->slabs) || !slab_can_give(pool, slab))
+        slab = slab_new(pool);
+    if (slab == NULL)
+        return false;
+
+    size_t index = (size_t)__builtin_ctz(slab->free);
+    uint32_t bit = UINT32_C(1) << index;
+    char *guard = slab->memory + index * slab_stride(slab);
+    if (!(slab->guarded & bit) && !install_guard(guard)) {
+        pool->failure = "the limit on memory mappings is reached: raise vm.max_map_count, or use "
+                        "Linux 6.13 or later";
+        return false;
+    }
+    slab->guarded |= bit;
+    slab->free &= ~bit;
+    slab_reorder(pool, slab);
+
+    stack->slab = slab;
+    stack->bottom = guard + GUARD_SIZE;
+    stack->top = stack->bottom + slab->stack_size - index * 7 % STAGGER_COUNT * STAGGER_STEP;
+    return true;
+}
+
+void stack_release(struct stack_pool *pool, struct stack stack)
+{
+    struct stack_slab *slab = stack.slab;
+    slab->free |= UINT32_C(1) << ((size_t)(stack.bottom - slab->memory) / slab_stride(slab));
+    if (slab->free == ALL_FREE) {
+        slab_delete(slab);
+        return;
+    }
+    stack_trim(&stack, 0);
+    slab_reorder(pool, slab);
+}
+
+void stack_trim(const struct stack *stack, size_t kept)
+{
+    madvise(stack->bottom, stack_size(stack) - round_up_to_pages(kept), MADV_DONTNEED);
+}
+
+size_t stack_size(const struct stack *stack)
+{
+    return stack->slab->stack_size;
+}

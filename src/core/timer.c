@@ -1,0 +1,160 @@
+#include "core/timer.h"
+
+#define LONG_TIMEOUT SECOND
+
+/* Far more than the coarse clock ever lags. It is also the most that a long timer can be late by,
+ * and only if some fiber held the thread for that long. */
+#define COARSE_LAG (100 * MILLISECOND)
+
+static bool is_earlier(const struct timer *a, const struct timer *b)
+{
+    return a->deadline < b->deadline || (a->deadline == b->deadline && a->sequence < b->sequence);
+}
+
+/* Joins two roots and returns the new one, whose `sibling` and `before` mean nothing. */
+static struct timer *meld(struct timer *a, struct timer *b)
+{
+    if (a == NULL || b == NULL)
+        return a != NULL ? a : b;
+    struct timer *root = is_earlier(a, b) ? a : b;
+    struct timer *child = root == a ? b : a;
+    child->before = root;
+    child->sibling = root->child;
+    if (root->child != NULL)
+        root->child->before = child;
+    root->child = child;
+    return root;
+}
+
+/* Joins a row of siblings: in pairs from the left, then the pairs from the right. */
+static struct timer *meld_siblings(struct timer *first)
+{
+    struct timer *pairs = NULL;
+    while (first != NULL) {
+        struct timer *second = first->sibling;
+        struct timer *rest = second != NULL ? second->sibling : NULL;
+        struct timer *pair = meld(first, second);
+        pair->sibling = pairs;
+        pairs = pair;
+        first = rest;
+    }
+    struct timer *root = NULL;
+    while (pairs != NULL) {
+        struct timer *rest = pairs->sibling;
+        root = meld(root, pairs);
+        pairs = rest;
+    }
+    return root;
+}
+
+static OUT_OF_LINE void heap_insert(struct timers *timers, struct timer *timer, nanos deadline)
+{
+    timer->state = TIMER_IN_HEAP;
+    timer->deadline = deadline;
+    timer->sequence = timers->next_sequence++;
+    timer->child = NULL;
+    timers->earliest = meld(timers->earliest, timer);
+}
+
+static OUT_OF_LINE void heap_remove(struct timers *timers, struct timer *timer)
+{
+    struct timer *orphans = meld_siblings(timer->child);
+    if (timer == timers->earliest) {
+        timers->earliest = orphans;
+        return;
+    }
+    if (timer->before->child == timer)
+        timer->before->child = timer->sibling;
+    else
+        timer->before->sibling = timer->sibling;
+    if (timer->sibling != NULL)
+        timer->sibling->before = timer->before;
+    timers->earliest = meld(timers->earliest, orphans);
+}
+
+/* Gives the unsettled timers their deadlines, and returns the time. */
+static nanos settle(struct timers *timers)
+{
+    nanos now = clock_now();
+    while (!list_is_empty(&timers->unsettled)) {
+        struct timer *timer = container_of(list_shift(&timers->unsettled), struct timer, in_list);
+        nanos from_now = now + timer->timeout;
+        heap_insert(timers, timer, from_now < timer->deadline ? from_now : timer->deadline);
+    }
+    return now;
+}
+
+static bool has_deadlines(const struct timers *timers)
+{
+    return timers->earliest != NULL || !list_is_empty(&timers->unsettled);
+}
+
+void timers_create(struct timers *timers)
+{
+    *timers = (struct timers){0};
+    list_create(&timers->immediate);
+    list_create(&timers->unsettled);
+}
+
+void timers_fire_immediate(struct timers *timers)
+{
+    while (!list_is_empty(&timers->immediate)) {
+        struct timer *timer = container_of(list_shift(&timers->immediate), struct timer, in_list);
+        timer->state = TIMER_IDLE;
+        timer->fire(timer);
+    }
+}
+
+void timers_fire_due(struct timers *timers)
+{
+    if (!has_deadlines(timers))
+        return;
+    nanos now = settle(timers);
+    while (timers->earliest != NULL && timers->earliest->deadline <= now) {
+        struct timer *timer = timers->earliest;
+        timer_stop(timers, timer);
+        timer->fire(timer);
+    }
+}
+
+nanos timers_delay(struct timers *timers)
+{
+    if (!has_deadlines(timers))
+        return FOREVER;
+    nanos now = settle(timers);
+    return timers->earliest->deadline > now ? timers->earliest->deadline - now : 0;
+}
+
+void timer_start(struct timers *timers, struct timer *timer, nanos timeout)
+{
+    if (timeout == 0) {
+        timer->state = TIMER_LISTED;
+        list_append(&timers->immediate, &timer->in_list);
+    } else if (timeout >= LONG_TIMEOUT) {
+        timer->state = TIMER_LISTED;
+        timer->timeout = timeout;
+        timer->deadline = clock_coarse() + COARSE_LAG + timeout;
+        list_append(&timers->unsettled, &timer->in_list);
+    } else {
+        heap_insert(timers, timer, settle(timers) + timeout);
+    }
+}
+
+void timer_stop(struct timers *timers, struct timer *timer)
+{
+    if (timer->state == TIMER_IDLE)
+        return;
+    if (timer->state == TIMER_LISTED)
+        list_remove(&timer->in_list);
+    else
+        heap_remove(timers, timer);
+    timer->state = TIMER_IDLE;
+}
+
+bool timer_is_due(struct timers *timers, const struct timer *timer)
+{
+    if (timer->state == TIMER_IDLE)
+        return false;
+    nanos now = settle(timers);
+    return timer->deadline <= now;
+}

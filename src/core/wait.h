@@ -1,0 +1,113 @@
+/* The one way to wait.
+ *
+ * A fiber adds any number of waiters to queues and then parks, with or without a timeout.
+ * Invariant: a waiter is queued only while its wait is undecided. Whatever decides the wait (a
+ * peer, the timeout, a cancellation) unlinks all of its waiters and stops its timer on the spot.
+ * So an operation happens or is cancelled, never both. */
+#pragma once
+
+#include "core/cancel.h"
+#include "core/list.h"
+#include "core/timer.h"
+
+struct fiber;
+
+enum wait_status {
+    WAIT_DONE,
+    /* What it waited on was closed. */
+    WAIT_CLOSED,
+    WAIT_TIMED_OUT,
+    /* From here on, the wait has failed and the caller raises. */
+    WAIT_CANCELLED,
+    /* Main fiber only: nothing can wake anyone. */
+    WAIT_DEADLOCK,
+    /* Main fiber only: Ctrl-C. */
+    WAIT_INTERRUPTED,
+};
+
+/* Joins the `enum cancel_cause` bits in `wait_kind.ended_by`. */
+enum { WAIT_WAKEUP = CANCEL_ANY + 1 };
+
+/* Constant: one for each call that waits. */
+struct wait_kind {
+    /* For reports: "channel:get". */
+    const char *name;
+    /* What ends the wait besides its waiters and its timeout. */
+    unsigned ended_by;
+    /* Whether a fiber that is cancelled already still lets others run first. */
+    bool always_suspends;
+};
+
+/* One way for a wait to end. It lives on the parked fiber's stack. */
+struct waiter {
+    struct list in_queue;
+    struct waiter *next_in_wait;
+    struct fiber *fiber;
+    /* For the waker: where the message is that a writer offers. */
+    int offer;
+};
+
+struct wait {
+    /* NULL unless the fiber is parked and undecided. */
+    const struct wait_kind *kind;
+    struct waiter *waiters;
+    /* The waiter that decided it; meaningful for WAIT_DONE and WAIT_CLOSED. */
+    struct waiter *winner;
+    enum wait_status status;
+    struct timer timeout;
+};
+
+/* FIFO of waiters. */
+struct waitq {
+    struct list waiters;
+};
+
+static inline void waitq_create(struct waitq *queue)
+{
+    list_create(&queue->waiters);
+}
+
+static inline bool waitq_is_empty(const struct waitq *queue)
+{
+    return list_is_empty(&queue->waiters);
+}
+
+static inline bool wait_has_failed(enum wait_status status)
+{
+    return status >= WAIT_CANCELLED;
+}
+
+/* Whether a wait that no peer ended is worth one last attempt, now that its turn has come. */
+static inline bool wait_may_retry(enum wait_status status)
+{
+    return status == WAIT_TIMED_OUT || status == WAIT_CANCELLED;
+}
+
+/* Adds one alternative to the coming wait of `self`. Nothing may raise before wait_park. */
+void waitq_add(struct waitq *queue, struct fiber *self, struct waiter *waiter);
+
+/* Decides the oldest wait and returns its winner, or NULL if there is none.
+ * Never switches, so the caller can still hand the winner a value. */
+struct waiter *waitq_wake_one(struct waitq *queue, enum wait_status status);
+
+void waitq_wake_all(struct waitq *queue, enum wait_status status);
+
+void wait_create(struct wait *wait);
+
+/* Suspends the running fiber until its wait is decided. Timeout 0 lets the ready fibers run. */
+enum wait_status wait_park(struct fiber *self, const struct wait_kind *kind, nanos timeout);
+
+/* wait_park for an event that libev will report: the loop runs, and is held, meanwhile. */
+enum wait_status wait_park_holding(struct fiber *self, const struct wait_kind *kind, nanos timeout);
+
+/* Decides the wait of a parked fiber and queues it. Does nothing to any other fiber. */
+void wait_end(struct fiber *fiber, enum wait_status status);
+
+/* fiber.wakeup: ends the wait with WAIT_DONE if its kind allows. */
+void wait_wakeup(struct fiber *fiber);
+
+/* Ends the wait with WAIT_CANCELLED if its kind yields to a cancellation that is pending. */
+void wait_notice_cancellation(struct fiber *fiber);
+
+/* Takes the fiber off all queues without deciding anything: it will never run again. */
+void wait_withdraw(struct fiber *fiber);
