@@ -1,0 +1,120 @@
+-- Tarantool's fibers, channels and conditions, with select, deadlines and scopes.
+local core = require('fiber.core')
+local failures = require('fiber.internal.failures')
+local fan_out = require('fiber.internal.fan_out')
+local future = require('fiber.internal.future')
+local info = require('fiber.internal.info')
+local report = require('fiber.internal.report')
+local scope = require('fiber.internal.scope')
+local semaphore = require('fiber.internal.semaphore')
+local settings = require('fiber.internal.settings')
+local shared = require('fiber.internal.shared')
+local signal = require('fiber.internal.signal')
+local slice = require('fiber.internal.slice')
+local vm = require('fiber.internal.vm')
+
+---@class fiber
+local fiber = {
+    create = core.create,
+    new = core.new,
+    self = core.self,
+    id = core.id,
+    find = core.find,
+    status = core.status,
+    name = core.name,
+    sleep = core.sleep,
+    yield = core.yield,
+    wakeup = core.wakeup,
+    cancel = core.cancel,
+    kill = core.cancel,
+    testcancel = core.testcancel,
+    set_joinable = core.set_joinable,
+    join = core.join,
+    channel = core.channel,
+    cond = core.cond,
+    time = core.time,
+    clock = core.clock,
+    now = core.now,
+
+    check_slice = slice.check,
+    set_slice = slice.set,
+    extend_slice = slice.extend,
+    set_max_slice = slice.set_maximum,
+    info = info.of_all,
+    top = info.top,
+    dump = report.dump,
+
+    run = core.run,
+    step = core.step,
+    configure = settings.configure,
+
+    select = core.select,
+    with_timeout = core.with_timeout,
+    shield = core.shield,
+    async = future.async,
+    scope = scope.run,
+    gather = fan_out.gather,
+    race = fan_out.race,
+    semaphore = semaphore,
+
+    wait_fd = core.wait_fd,
+    signal = signal.subscribe,
+}
+
+---fiber.time() in microseconds.
+---@return integer
+function fiber.time64()
+    return vm.int64(core.time64())
+end
+
+---fiber.clock() in microseconds.
+---@return integer
+function fiber.clock64()
+    return vm.int64(core.clock64())
+end
+
+---Starts counting CPU time by fiber, from 0.
+function fiber.top_enable()
+    core.enable_top(true)
+end
+
+function fiber.top_disable()
+    core.enable_top(false)
+end
+
+local methods = core.fiber_methods
+methods.info = info.of_fiber
+methods.csw = info.count_switches
+methods.set_max_slice = slice.set_maximum
+methods.__serialize = info.serialize
+getmetatable(core.self()).__serialize = info.serialize
+
+local callbacks = core.callbacks
+callbacks.report_failure = failures.report
+callbacks.describe_deadlock = report.describe_deadlock
+callbacks.report_stuck = report.print_stuck
+callbacks.before_close = failures.report_unseen
+
+function callbacks.wrap_up(is_script_end)
+    if is_script_end and callbacks.close_resumables then
+        callbacks.close_resumables()
+    end
+    failures.report_unseen()
+end
+
+local SUBMODULES = {
+    executor = true, http = true, io = true, luasocket = true, resumable = true, saga = true,
+    socket = true,
+}
+
+setmetatable(fiber, {
+    -- So that fiber.socket works without a second require.
+    __index = function(self, name)
+        if SUBMODULES[name] then
+            self[name] = require('fiber.' .. name)
+            return self[name]
+        end
+    end,
+})
+
+return shared('fiber', fiber)

@@ -1,0 +1,116 @@
+-- Argument checks. Each raises an IllegalParams error that names the call and the argument.
+local errors = require('fiber.internal.errors')
+
+local check = {}
+
+local LONGEST_QUOTED = 40
+
+---For a message: a number or a short string as it is, else the type.
+---@param value any
+---@return string
+function check.describe(value)
+    local kind = type(value)
+    if kind == 'number' then
+        return value ~= value and 'NaN' or tostring(value)
+    elseif kind == 'string' and #value <= LONGEST_QUOTED then
+        return "'" .. value .. "'"
+    end
+    return kind
+end
+
+---Raises "`call`: `name` must be `expected`, got ...".
+---@param call string
+---@param name string
+---@param expected string
+---@param value any
+function check.fail(call, name, expected, value)
+    errors.misuse('%s: %s must be %s, got %s', call, name, expected, check.describe(value))
+end
+
+---@param call string
+---@param name string
+---@param value any
+---@param kind type
+function check.type(call, name, value, kind)
+    if type(value) ~= kind then
+        check.fail(call, name, 'a ' .. kind, value)
+    end
+end
+
+---Checks the `self` of a method against its class's metatable.
+---@param call string
+---@param value any
+---@param metatable table
+---@param class string
+function check.self(call, value, metatable, class)
+    if not rawequal(getmetatable(value), metatable) then
+        errors.misuse("%s: self must be a %s, got %s (call a method with ':', not '.')",
+            call, class, check.describe(value))
+    end
+end
+
+---A number or a numeric string, but not NaN; else nil.
+---@param value any
+---@return number?
+function check.to_number(value)
+    local number = (type(value) == 'number' or type(value) == 'string') and tonumber(value) or nil
+    return number == number and number or nil
+end
+
+---Seconds that are not negative, or nil for no limit.
+---@param call string
+---@param name string
+---@param value any
+---@return number?
+function check.timeout(call, name, value)
+    if value == nil then
+        return nil
+    end
+    local seconds = check.to_number(value)
+    if not seconds or seconds < 0 then
+        check.fail(call, name, 'a number of seconds that is not negative', value)
+    end
+    return seconds
+end
+
+---A whole number from `least` to `most`. math.huge passes only if there is no `most`.
+---@param call string
+---@param name string
+---@param value any
+---@param least integer
+---@param most? integer
+---@return integer
+function check.count(call, name, value, least, most)
+    local number = check.to_number(value) or -math.huge
+    if number < least or number > (most or math.huge) or math.floor(number) ~= number then
+        local range = most and ('from %d to %d'):format(least, most) or ('of at least ' .. least)
+        check.fail(call, name, 'a whole number ' .. range, value)
+    end
+    return math.floor(number)
+end
+
+---Returns the options, or an empty table for nil. A key that is not in `known` raises.
+---@param call string
+---@param options any
+---@param known table<string, any> By name.
+---@return table
+function check.options(call, options, known)
+    if options == nil then
+        return {}
+    end
+    check.type(call, 'options', options, 'table')
+    for key in pairs(options) do
+        if known[key] == nil then
+            local names = {}
+            for name in pairs(known) do
+                names[#names + 1] = name
+            end
+            table.sort(names)
+            errors.misuse('%s: unknown option %s; the options are %s',
+                call, check.describe(key), table.concat(names, ', '))
+        end
+    end
+    return options
+end
+
+return check

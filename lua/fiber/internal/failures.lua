@@ -1,0 +1,101 @@
+-- Getting errors that nobody caught to `on_error`, so that none is dropped silently.
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local settings = require('fiber.internal.settings')
+local shared = require('fiber.internal.shared')
+local vm = require('fiber.internal.vm')
+
+local failures = {}
+
+---@class fiber.Failure
+---@field error any
+---@field traceback? string
+---@field fiber fiber.Fiber
+---@field number? integer Its place among the unseen ones.
+
+local state = shared('failures', {unseen = {}, count = 0})
+
+---Calls `on_error`, which may wait. If that fails, both errors are printed.
+---@param err any
+---@param f fiber.Fiber
+---@param traceback string?
+function failures.report(err, f, traceback)
+    local ok, own_error = pcall(core.shield, settings.current.on_error, err, f, traceback)
+    if not ok then
+        settings.print_error(err, f, traceback)
+        io.stderr:write('fiber: on_error failed too: ', errors.to_text(own_error), '\n')
+    end
+end
+
+---Records an error of the running fiber, to be raised or reported later.
+---@param err any
+---@param traceback string?
+---@return fiber.Failure
+function failures.capture(err, traceback)
+    core.keep_name(core.self())
+    return {error = err, traceback = traceback, fiber = core.self()}
+end
+
+---Whether `err` is just the running fiber's own cancellation, which is no failure.
+---@param err any
+---@return boolean
+function failures.is_own_cancellation(err)
+    return core.is_cancellation(err) and core.is_cancelled()
+end
+
+---Takes a failure off the unseen ones, and returns whether it was one.
+---@param failure fiber.Failure
+---@return boolean
+function failures.mark_seen(failure)
+    if not state.unseen[failure] then
+        return false
+    end
+    state.unseen[failure] = nil
+    core.count_loose_ends(-1)
+    return true
+end
+
+local function report_if_unseen(failure)
+    if failures.mark_seen(failure) then
+        failures.report(failure.error, failure.fiber, failure.traceback)
+    end
+end
+
+local function report_from_finalizer(failure)
+    -- A finalizer cannot wait, and `on_error` may. If there is no fiber to be had, the end of the
+    -- script will do.
+    local has_started, reporter = pcall(core.new, report_if_unseen, failure)
+    if has_started then
+        reporter:set_daemon(true)
+    end
+end
+
+---Reports `failure` when the returned value is collected, or at the end of the script or of
+---fiber.run, unless mark_seen comes first.
+---@param failure fiber.Failure
+---@return any guard
+function failures.hold(failure)
+    core.count_loose_ends(1)
+    state.count = state.count + 1
+    failure.number = state.count
+    state.unseen[failure] = true
+    return vm.on_collect(function()
+        if state.unseen[failure] then
+            report_from_finalizer(failure)
+        end
+    end)
+end
+
+---Reports all that are held, oldest first.
+function failures.report_unseen()
+    local list = {}
+    for failure in pairs(state.unseen) do
+        list[#list + 1] = failure
+    end
+    table.sort(list, function(a, b) return a.number < b.number end)
+    for _, failure in ipairs(list) do
+        report_if_unseen(failure)
+    end
+end
+
+return failures

@@ -1,0 +1,169 @@
+-- fiber.gather and fiber.race: a table of tasks, run in one scope.
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local failures = require('fiber.internal.failures')
+local scope = require('fiber.internal.scope')
+local vm = require('fiber.internal.vm')
+
+local fan_out = {}
+
+---@class fiber.Batch
+---@field keys any[] In the order of starting: the list part first.
+---@field functions function[]
+---@field failures table<integer, fiber.Failure> By position.
+
+---@param call string
+---@param tasks any
+---@return fiber.Batch
+local function read_tasks(call, tasks)
+    check.type(call, 'tasks', tasks, 'table')
+    local keys, functions = {}, {}
+    for position, fn in ipairs(tasks) do
+        keys[position], functions[position] = position, fn
+    end
+    local listed = #keys
+    for key, fn in pairs(tasks) do
+        if not (type(key) == 'number' and key <= listed and keys[key] == key) then
+            local position = #keys + 1
+            keys[position], functions[position] = key, fn
+        end
+    end
+    for position, key in ipairs(keys) do
+        if type(functions[position]) ~= 'function' then
+            check.fail(call, 'task ' .. check.describe(key), 'a function', functions[position])
+        end
+    end
+    return {keys = keys, functions = functions, failures = {}}
+end
+
+---@param batch fiber.Batch
+---@return table errors
+---@return table tracebacks
+local function failures_by_key(batch)
+    local by_key, tracebacks = {}, {}
+    for position, failure in pairs(batch.failures) do
+        local key, err = batch.keys[position], failure.error
+        if err == nil then
+            -- A nil would read as success.
+            err = errors.new('FiberError', 'the task raised nil')
+        end
+        by_key[key], tracebacks[key] = err, failure.traceback
+    end
+    return by_key, tracebacks
+end
+
+---For when the caller will not get them.
+---@param batch fiber.Batch
+local function report_failures(batch)
+    for position = 1, #batch.keys do
+        local failure = batch.failures[position]
+        if failure and not core.is_cancellation(failure.error) then
+            failures.report(failure.error, failure.fiber, failure.traceback)
+        end
+    end
+end
+
+---Runs one task in a child of `group`. Returns what core.try did, if it succeeded.
+---@param batch fiber.Batch
+---@param position integer
+---@param group fiber.Scope
+---@return fiber.Packed?
+local function run_task(batch, position, group)
+    local outcome = vm.pack(core.try(batch.functions[position]))
+    if outcome[1] then
+        return outcome
+    elseif core.is_cancellation(outcome[2]) and scope.is_cancelled(group) then
+        core.raise(outcome[2])
+    end
+    batch.failures[position] = failures.capture(outcome[2], outcome[3])
+    return nil
+end
+
+---@class fiber.GatherOptions
+---@field timeout? number One deadline for all. Tasks that miss it get a TimedOut error.
+---@field limit? integer The most tasks that run at once, and the most fibers made.
+
+---Runs all tasks at once, and waits for them. One failure spares the others.
+---@param tasks table<any, fun(): any>
+---@param options? fiber.GatherOptions
+---@return table results The first result of each task that returned, by key.
+---@return table errors The error of each task that did not, by key.
+---@return table tracebacks Where those errors were raised, by key.
+function fan_out.gather(tasks, options)
+    local call = 'fiber.gather'
+    local batch = read_tasks(call, tasks)
+    options = check.options(call, options, {timeout = true, limit = true})
+    local timeout = check.timeout(call, 'timeout', options.timeout)
+    local limit = options.limit == nil and math.huge or check.count(call, 'limit', options.limit, 1)
+    local results, has_returned, count, started = {}, {}, #batch.keys, 0
+
+    local function work(group)
+        while started < count do
+            started = started + 1
+            local position = started
+            local outcome = run_task(batch, position, group)
+            if outcome then
+                results[batch.keys[position]], has_returned[position] = outcome[2], true
+            end
+            if started < count and not pcall(core.testcancel) then
+                if scope.is_cancelled(group) then
+                    core.testcancel()
+                end
+                -- The task cancelled its own fiber, which must not spoil those after it.
+                group:spawn(work, group)
+                return
+            end
+        end
+    end
+
+    local ok, err, traceback = core.try(core.with_timeout, timeout, scope.run, function(group)
+        for _ = 1, math.min(limit, count) do
+            group:spawn(work, group)
+        end
+    end)
+    if not ok then
+        report_failures(batch)
+        core.rethrow(err, traceback)
+    end
+    local by_key, tracebacks = failures_by_key(batch)
+    for position, key in ipairs(batch.keys) do
+        if not has_returned[position] and not batch.failures[position] then
+            by_key[key] = errors.timed_out()
+        end
+    end
+    return results, by_key, tracebacks
+end
+
+---Runs all tasks at once until one returns, and cancels the rest.
+---@param tasks table<any, function>
+---@return any key Of the first task to return; nil if all raised.
+---@return any ... Its results; or the errors and the tracebacks, by key.
+function fan_out.race(tasks)
+    local batch = read_tasks('fiber.race', tasks)
+    local winner, results
+
+    local function compete(group, position)
+        local outcome = run_task(batch, position, group)
+        if outcome and not winner then
+            winner, results = position, outcome
+            group:cancel()
+        end
+    end
+
+    local ok, err, traceback = core.try(scope.run, function(group)
+        for position = 1, #batch.keys do
+            group:spawn(compete, group, position)
+        end
+    end)
+    if ok and not winner then
+        return nil, failures_by_key(batch)
+    end
+    report_failures(batch)
+    if not ok and not (winner and core.is_cancellation(err)) then
+        core.rethrow(err, traceback)
+    end
+    return batch.keys[winner], vm.unpack(results, 2, results.n)
+end
+
+return fan_out

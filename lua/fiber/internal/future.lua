@@ -1,0 +1,128 @@
+-- Futures, and fiber.async.
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local failures = require('fiber.internal.failures')
+local shared = require('fiber.internal.shared')
+local vm = require('fiber.internal.vm')
+
+---The outcome of work that may not have ended yet.
+---@class fiber.Future
+---@field package _latch fiber.core.Latch Open once it is done. fiber.select reads this field.
+---@field package _results? fiber.Packed
+---@field package _failure? fiber.Failure
+---@field package _guard? any Reports the failure if it is collected unseen.
+---@field package _on_cancel? fun(subject: any)
+---@field package _subject? any
+local Future = {}
+
+local metatable = shared('future_metatable', {__index = Future, __name = 'fiber.future'})
+
+---Waits for the outcome. A cancellation point, unless the future is done already.
+---@param timeout? number
+---@return boolean ok False if the work failed, or the timeout passed.
+---@return any ... The results, or the error.
+function Future:await(timeout)
+    check.self('future:await', self, metatable, 'future')
+    if not self._latch:wait(timeout) then
+        return false, errors.timed_out()
+    end
+    local failure = self._failure
+    if failure then
+        failures.mark_seen(failure)
+        return false, failure.error
+    end
+    return true, vm.unpack(self._results, 1, self._results.n)
+end
+
+---Asks the work to stop. Never waits, and does nothing to a future that is done.
+function Future:cancel()
+    check.self('future:cancel', self, metatable, 'future')
+    if self._on_cancel then
+        self._on_cancel(self._subject)
+    end
+end
+
+---@return boolean
+function Future:is_done()
+    check.self('future:is_done', self, metatable, 'future')
+    return self._results ~= nil or self._failure ~= nil
+end
+
+---Where the work raised its error; nil if it has not, or was cancelled.
+---@return string?
+function Future:traceback()
+    check.self('future:traceback', self, metatable, 'future')
+    return self._failure and self._failure.traceback
+end
+
+local future = {}
+
+---A future for its maker to settle, once, with `succeed` or `fail`.
+---@return fiber.Future
+function future.new()
+    return setmetatable({_latch = core.latch()}, metatable)
+end
+
+---Makes cancel() call `on_cancel(subject)` until the future is settled. That must not wait.
+---@generic T
+---@param self fiber.Future
+---@param on_cancel fun(subject: T)
+---@param subject T
+function future.on_cancel(self, on_cancel, subject)
+    self._on_cancel, self._subject = on_cancel, subject
+end
+
+---@param self fiber.Future
+local function release_waiters(self)
+    self._on_cancel, self._subject = nil, nil
+    self._latch:open()
+end
+
+---@param self fiber.Future
+---@param ... any
+function future.succeed(self, ...)
+    self._results = {n = select('#', ...), ...}
+    release_waiters(self)
+end
+
+---@param self fiber.Future
+---@param err any
+---@param traceback string?
+---@param is_accounted_for boolean If false, the error goes to `on_error` unless it is awaited.
+function future.fail(self, err, traceback, is_accounted_for)
+    self._failure = failures.capture(err, traceback)
+    release_waiters(self)
+    if not is_accounted_for then
+        self._guard = failures.hold(self._failure)
+    end
+end
+
+---Settles a future with what core.try returned in the running fiber.
+---@param self fiber.Future
+---@param ok boolean
+---@param ... any
+function future.settle(self, ok, ...)
+    if ok then
+        return future.succeed(self, ...)
+    end
+    local err, traceback = ...
+    future.fail(self, err, traceback, failures.is_own_cancellation(err))
+end
+
+local function run(self, fn, ...)
+    future.settle(self, core.try(fn, ...))
+end
+
+---Calls `fn` on a new fiber, which is queued as by fiber.new.
+---@param fn function
+---@param ... any
+---@return fiber.Future
+function future.async(fn, ...)
+    check.type('fiber.async', 'fn', fn, 'function')
+    local self = future.new()
+    future.on_cancel(self, core.abort, core.new(run, self, fn, ...))
+    return self
+end
+
+return future

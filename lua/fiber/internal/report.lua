@@ -1,0 +1,103 @@
+-- Text about fibers, for people: dumps, deadlocks, and fibers that are stuck at the end.
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+
+local report = {}
+
+-- A dump lists all fibers; a message stops at this many.
+local MOST_LISTED = 1000
+
+---@param frame fiber.core.Frame
+---@return string
+function report.describe_frame(frame)
+    local place = frame.line and ('%s:%d'):format(frame.file, frame.line) or frame.file
+    return frame.name and ("%s: in function '%s'"):format(place, frame.name) or place
+end
+
+---" at file:line" for the innermost frame of the user's own code.
+local function locate(f)
+    local library = errors.library
+    for _, frame in ipairs(core.frames(f)) do
+        local is_ours = library and frame.source and frame.source:sub(1, #library) == library
+        if frame.line and not is_ours then
+            return (' at %s:%d'):format(frame.file, frame.line)
+        end
+    end
+    return ''
+end
+
+local function label(f)
+    return ("fiber %d '%s'"):format(f:id(), f:name())
+end
+
+---A line for each live fiber of which `describe(facts)` has something to say.
+local function list_fibers(describe)
+    local lines, left_out = {}, 0
+    for _, f in ipairs(core.fibers()) do
+        local facts = core.inspect(f)
+        local trouble = facts and describe(facts)
+        if trouble and #lines < MOST_LISTED then
+            lines[#lines + 1] = label(f) .. trouble .. locate(f)
+        elseif trouble then
+            left_out = left_out + 1
+        end
+    end
+    if left_out > 0 then
+        lines[#lines + 1] = ('and %d more fibers'):format(left_out)
+    end
+    return lines
+end
+
+---@param own_wait string What the main fiber, which is the caller, was waiting in.
+---@return string
+function report.describe_deadlock(own_wait)
+    local lines = list_fibers(function(facts)
+        return ' waits in ' .. (facts.waits_for or own_wait)
+    end)
+    return 'deadlock: every fiber waits, and nothing can wake any of them\n\t'
+        .. table.concat(lines, '\n\t')
+end
+
+---Names on stderr the fibers that lose work as the script ends.
+---@param is_final boolean Whether they were cancelled before, and are now abandoned.
+function report.print_stuck(is_final)
+    local lines = list_fibers(function(facts)
+        local wait = facts.waits_for
+        if is_final then
+            return wait and (' is abandoned, as its clean-up waits for ever in ' .. wait)
+        end
+        if wait and wait:find(':put$') and not (facts.is_daemon or facts.is_dismissed) then
+            return ' loses its message, as no reader came and the channel has no room'
+                .. ' (is its capacity missing?): it is stuck in ' .. wait
+        end
+    end)
+    for _, line in ipairs(lines) do
+        io.stderr:write(line, '\n')
+    end
+end
+
+local function describe_state(f, facts)
+    if not facts then
+        return 'finished, not joined'
+    elseif facts.waits_for then
+        return ('waiting in %s for %.3f s'):format(facts.waits_for, facts.waited)
+    end
+    return f == core.self() and 'running' or 'ready'
+end
+
+---Every fiber's id and name, what it waits for and for how long, and its traceback.
+---@return string
+function report.dump()
+    local lines = {}
+    for _, f in ipairs(core.fibers()) do
+        local facts = core.inspect(f)
+        local role = facts and facts.is_daemon and ' (daemon)' or ''
+        lines[#lines + 1] = ('%s%s: %s'):format(label(f), role, describe_state(f, facts))
+        for _, frame in ipairs(core.frames(f)) do
+            lines[#lines + 1] = '\t' .. report.describe_frame(frame)
+        end
+    end
+    return table.concat(lines, '\n')
+end
+
+return report

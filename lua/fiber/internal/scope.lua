@@ -1,0 +1,169 @@
+-- fiber.scope: fibers that cannot outlive the call that started them.
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local failures = require('fiber.internal.failures')
+local future = require('fiber.internal.future')
+local vm = require('fiber.internal.vm')
+
+---@class fiber.Scope
+---@field package _token fiber.core.Token Its node in the cancellation tree.
+---@field package _state 'open'|'deferring'|'ended'
+---@field package _children integer
+---@field package _childless? fiber.core.Latch
+---@field package _deferred function[]
+---@field package _failure? fiber.Failure The first one.
+---@field package _was_cut_short boolean Whether a cancellation ended the body or a child.
+local Scope = {}
+
+local metatable = {__index = Scope, __name = 'fiber.scope'}
+
+---Called in the fiber that met the error.
+---@param self fiber.Scope
+---@param err any
+---@param traceback string?
+local function note_error(self, err, traceback)
+    if self._state == 'open' and failures.is_own_cancellation(err) then
+        self._was_cut_short = true
+    elseif not self._failure then
+        self._failure = failures.capture(err, traceback)
+        core.cancel_token(self._token)
+    else
+        failures.report(err, core.self(), traceback)
+    end
+end
+
+---@param self fiber.Scope
+---@param outcome fiber.Future
+---@param ok boolean
+local function end_child(self, outcome, ok, ...)
+    if ok then
+        future.succeed(outcome, ...)
+    else
+        local err, traceback = ...
+        future.fail(outcome, err, traceback, true)
+        note_error(self, err, traceback)
+    end
+    self._children = self._children - 1
+    if self._children == 0 and self._childless then
+        self._childless:open()
+    end
+end
+
+local function run_child(self, outcome, fn, ...)
+    end_child(self, outcome, core.try(fn, ...))
+end
+
+---Starts a child, which is queued as by fiber.new.
+---@param fn function
+---@param ... any
+---@return fiber.Future
+function Scope:spawn(fn, ...)
+    check.self('scope:spawn', self, metatable, 'scope')
+    check.type('scope:spawn', 'fn', fn, 'function')
+    if self._state ~= 'open' then
+        errors.misuse('scope:spawn: the scope has ended')
+    end
+    local outcome = future.new()
+    local child = core.new(run_child, self, outcome, fn, ...)
+    self._children = self._children + 1
+    core.adopt(self._token, child)
+    future.on_cancel(outcome, core.abort, child)
+    return outcome
+end
+
+---Has `fn` called, shielded, after the last child has ended. Last in, first out.
+---@param fn function
+function Scope:defer(fn)
+    check.self('scope:defer', self, metatable, 'scope')
+    check.type('scope:defer', 'fn', fn, 'function')
+    if self._state == 'ended' then
+        errors.misuse('scope:defer: the scope has ended')
+    end
+    self._deferred[#self._deferred + 1] = fn
+end
+
+---Cancels the body and the children. The scope then ends without an error.
+function Scope:cancel()
+    check.self('scope:cancel', self, metatable, 'scope')
+    core.cancel_token(self._token)
+end
+
+---@param self fiber.Scope
+local function wait_for_children(self)
+    while self._children > 0 do
+        self._childless = core.latch()
+        self._childless:wait()
+    end
+end
+
+---@param self fiber.Scope
+---@param fn function
+---@return boolean ok
+local function try_shielded(self, fn, ...)
+    local ok, err, traceback = core.try(core.shield, fn, ...)
+    if not ok then
+        note_error(self, err, traceback)
+    end
+    return ok
+end
+
+---@param self fiber.Scope
+---@param fn function
+---@return fiber.Packed
+local function run_body(self, fn)
+    local outcome = vm.pack(core.try(fn, self))
+    -- A body that awaited the failed child and raised its error again adds no second failure.
+    if not outcome[1] and not (self._failure and rawequal(outcome[2], self._failure.error)) then
+        note_error(self, outcome[2], outcome[3])
+    end
+    -- Cancellation reaches the children through the tree, so the wait need not hear of it. Only a
+    -- deadlock or Ctrl-C can end it early, and that failure cancels them.
+    if not try_shielded(self, wait_for_children, self) then
+        try_shielded(self, wait_for_children, self)
+    end
+    return outcome
+end
+
+local scope = {}
+
+---Calls `fn(scope)` and returns its results once every child has ended. The first failure cancels
+---the body and the other children, and is raised.
+---@param fn fun(scope: fiber.Scope): ...
+---@return any ...
+function scope.run(fn)
+    check.type('fiber.scope', 'fn', fn, 'function')
+    ---@type fiber.Scope
+    local self = setmetatable({
+        _token = core.new_token(),
+        _state = 'open',
+        _children = 0,
+        _deferred = {},
+        _was_cut_short = false,
+    }, metatable)
+    local outcome = core.under_token(function() return run_body(self, fn) end, self._token)
+    self._state = 'deferring'
+    while #self._deferred > 0 do
+        try_shielded(self, table.remove(self._deferred))
+    end
+    self._state = 'ended'
+
+    if self._failure then
+        core.rethrow(self._failure.error, self._failure.traceback)
+    elseif self._was_cut_short then
+        -- Raises if the cancellation came from outside.
+        core.testcancel()
+    end
+    if outcome[1] then
+        return vm.unpack(outcome, 2, outcome.n)
+    end
+end
+
+---Whether the scope, or anything around it, is cancelled.
+---@param self fiber.Scope
+---@return boolean
+function scope.is_cancelled(self)
+    return core.is_token_cancelled(self._token)
+end
+
+return scope

@@ -1,0 +1,96 @@
+-- Tarantool's `log` module as it is before box.cfg: bare lines on stderr.
+local check = require('fiber.internal.check')
+local errors = require('fiber.internal.errors')
+local vm = require('fiber.internal.vm')
+
+local LEVELS = {
+    fatal = 0, syserror = 1, error = 2, crit = 3, warn = 4, info = 5, verbose = 6, debug = 7,
+}
+local DEEPEST_TABLE = 16
+local ESCAPES = {['"'] = '\\"', ['\\'] = '\\\\', ['\n'] = '\\n', ['\r'] = '\\r', ['\t'] = '\\t'}
+
+local threshold = LEVELS.info
+
+local function quote(text)
+    local escaped = text:gsub('[%c"\\]', function(character)
+        return ESCAPES[character] or ('\\u%04x'):format(character:byte())
+    end)
+    return '"' .. escaped .. '"'
+end
+
+---Tarantool logs a table as JSON. One that contains itself, or lies too deep, becomes null.
+local function to_json(value, depth, enclosing)
+    local kind = type(value)
+    if kind == 'number' or kind == 'boolean' then
+        return tostring(value)
+    elseif kind ~= 'table' or errors.is_error(value) then
+        return quote(errors.to_text(value))
+    elseif enclosing[value] or depth > DEEPEST_TABLE then
+        return 'null'
+    end
+    enclosing[value] = true
+    local items, members = {}, {}
+    for key, item in pairs(value) do
+        items[key] = to_json(item, depth + 1, enclosing)
+        members[#members + 1] = quote(errors.to_text(key)) .. ':' .. items[key]
+    end
+    enclosing[value] = nil
+    for i = 1, #members do
+        if not items[i] then
+            table.sort(members)
+            return '{' .. table.concat(members, ',') .. '}'
+        end
+    end
+    return '[' .. table.concat(items, ',') .. ']'
+end
+
+local function to_text(value)
+    local is_plain_table = type(value) == 'table' and not errors.is_error(value)
+    return is_plain_table and to_json(value, 1, {}) or errors.to_text(value)
+end
+
+local function format(message, ...)
+    local count = select('#', ...)
+    if count == 0 or type(message) ~= 'string' then
+        return to_text(message)
+    end
+    local arguments = {...}
+    for i = 1, count do
+        if type(arguments[i]) ~= 'number' then
+            arguments[i] = to_text(arguments[i])
+        end
+    end
+    -- As in Tarantool, a bad format is logged, and does not raise.
+    return select(2, pcall(string.format, message, vm.unpack(arguments, 1, count)))
+end
+
+local function new_logger()
+    local logger = {}
+    for _, name in ipairs({'error', 'warn', 'info', 'verbose', 'debug'}) do
+        logger[name] = function(...)
+            if LEVELS[name] <= threshold then
+                io.stderr:write(format(...), '\n')
+            end
+        end
+    end
+    return logger
+end
+
+local log = new_logger()
+
+log.new = new_logger
+
+---@param level integer|string From 0 to 7, or a name such as 'debug'.
+function log.level(level)
+    threshold = LEVELS[type(level) == 'string' and level:lower()]
+        or check.count('log.level', 'level', level, LEVELS.fatal, LEVELS.debug)
+end
+
+log.cfg = setmetatable({}, {
+    __index = function(_, key) return key == 'level' and threshold or nil end,
+    __call = function(_, options)
+        log.level(check.options('log.cfg', options, {level = true}).level or threshold)
+    end,
+})
+
+return log

@@ -1,0 +1,42 @@
+-- The differences between Lua 5.4 and LuaJIT that Lua code meets.
+local vm = {}
+
+local newproxy = rawget(_G, 'newproxy')
+
+vm.is_luajit = package.loaded.jit ~= nil
+
+---@type fun(list: table, first?: integer, last?: integer): ...
+vm.unpack = rawget(table, 'unpack') or rawget(_G, 'unpack')
+
+---@class fiber.Packed
+---@field n integer
+---@field [integer] any
+
+---@return fiber.Packed
+function vm.pack(...)
+    return {n = select('#', ...), ...}
+end
+
+---Returns a value that calls `fn`, as a finalizer, when it is collected.
+---@param fn fun()
+---@return any
+function vm.on_collect(fn)
+    if not newproxy then
+        return setmetatable({}, {__gc = fn})
+    end
+    local proxy = newproxy(true)
+    getmetatable(proxy).__gc = fn
+    return proxy
+end
+
+---A whole number as the VM's 64-bit integer: cdata on LuaJIT, as in Tarantool.
+---@param number integer
+---@return integer
+function vm.int64(number)
+    if vm.is_luajit then
+        return require('ffi').new('int64_t', number) --[[@as integer]]
+    end
+    return number
+end
+
+return vm

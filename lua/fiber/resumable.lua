@@ -1,0 +1,244 @@
+-- A call stack that is driven by hand. Unlike a coroutine, it can suspend under C frames.
+local fiber = require('fiber')
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local failures = require('fiber.internal.failures')
+local shared = require('fiber.internal.shared')
+local vm = require('fiber.internal.vm')
+
+-- One that is being closed and swallows the error this often is left where it is.
+local MOST_REFUSALS = 100
+
+---@class fiber.Resumable
+---@field package _fn? function
+---@field package _status 'new'|'running'|'suspended'|'terminated'
+---@field package _branch? fiber.core.Branch
+---@field package _message? fiber.Packed On its way in or out: a success flag, then the values.
+---@field package _outcome? fiber.Packed What core.try gave for `_fn`.
+---@field package _closing? fiber.Error The error that unwinds it.
+---@field package _refusals integer
+---@field package _guard? any
+local Resumable = {}
+
+local metatable =
+    shared('resumable_metatable', {__index = Resumable, __name = 'fiber.resumable'})
+
+local state = shared('resumables', {
+    -- The values are alive on the fibers' stacks, and the keys are while they run.
+    running_in = setmetatable({}, {__mode = 'kv'}),
+    started = setmetatable({}, {__mode = 'k'}),
+    start_count = 0,
+})
+
+---@param call string
+---@param self fiber.Resumable
+---@param wanted string
+local function check_status(call, self, wanted)
+    check.self(call, self, metatable, 'resumable')
+    if self._status ~= wanted then
+        errors.raise('FiberError', '%s: the resumable must be %s, but is %s',
+            call, wanted, self._status)
+    end
+end
+
+---@param message fiber.Packed
+local function deliver(message)
+    if not message[1] then
+        core.rethrow(message[2], message[3])
+    end
+    return vm.unpack(message, 2, message.n)
+end
+
+---@param self fiber.Resumable
+local function take_message(self)
+    local message = self._message --[[@as fiber.Packed]]
+    self._message = nil
+    return deliver(message)
+end
+
+---@param self fiber.Resumable
+local function terminate(self)
+    self._status, self._fn, self._branch, self._message = 'terminated', nil, nil, nil
+    state.started[self] = nil
+    core.count_loose_ends(-1)
+end
+
+---Runs it until it suspends or ends.
+---@param self fiber.Resumable
+---@param message fiber.Packed
+local function drive(self, message)
+    local driver = fiber.self()
+    local outer = state.running_in[driver]
+    state.running_in[driver] = self
+    self._status, self._message = 'running', message
+    local is_suspended, breakdown = core.enter_branch(self._branch)
+    state.running_in[driver] = outer
+    if is_suspended then
+        self._status = 'suspended'
+        return take_message(self)
+    end
+    terminate(self)
+    self._outcome = self._outcome or vm.pack(false, breakdown)
+    if not self._outcome[1] then
+        deliver(self._outcome)
+    end
+end
+
+local function close_reporting(self)
+    if self._status == 'suspended' then
+        local ok, err, traceback = core.try(self.close, self)
+        if not ok then
+            failures.report(err, fiber.self(), traceback)
+        end
+    end
+end
+
+---Calls the function with these arguments.
+---@param ... any
+---@return any ... What it passes to `suspend`, or nothing if it has ended.
+function Resumable:start(...)
+    check_status('resumable:start', self, 'new')
+    local message = vm.pack(true, ...)
+    self._guard = vm.on_collect(function()
+        -- A finalizer must not switch. If there is no fiber to be had, the script's end will do.
+        if self._status == 'suspended' then
+            pcall(fiber.new, close_reporting, self)
+        end
+    end)
+    self._branch = core.new_branch(function()
+        self._outcome = vm.pack(core.try(self._fn, take_message(self)))
+    end)
+    core.count_loose_ends(1)
+    state.start_count = state.start_count + 1
+    state.started[self] = state.start_count
+    return drive(self, message)
+end
+
+---Makes `suspend` return these values.
+---@param ... any
+---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
+function Resumable:resume(...)
+    check_status('resumable:resume', self, 'suspended')
+    core.check_can_switch()
+    return drive(self, vm.pack(true, ...))
+end
+
+---Makes `suspend` raise `err`.
+---@param err any
+---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
+function Resumable:throw(err)
+    check_status('resumable:throw', self, 'suspended')
+    core.check_can_switch()
+    return drive(self, vm.pack(false, err))
+end
+
+---@return 'new'|'running'|'suspended'|'terminated'
+function Resumable:status()
+    check.self('resumable:status', self, metatable, 'resumable')
+    return self._status
+end
+
+---What the function returned.
+---@return any ...
+function Resumable:result()
+    check_status('resumable:result', self, 'terminated')
+    local outcome = self._outcome
+    if not (outcome and outcome[1]) then
+        errors.raise('FiberError', 'resumable:result: the function did not return, but %s',
+            self._closing and 'was closed' or 'raised an error')
+    end
+    return deliver(outcome --[[@as fiber.Packed]])
+end
+
+---Unwinds a suspended resumable, so that its clean-up runs, and raises any error of that.
+function Resumable:close()
+    check.self('resumable:close', self, metatable, 'resumable')
+    if self._status == 'terminated' then
+        return
+    end
+    local closing = errors.new('FiberError', 'the resumable is being closed')
+    if self._status == 'new' then
+        self._status, self._fn, self._closing = 'terminated', nil, closing
+        return
+    end
+    check_status('resumable:close', self, 'suspended')
+    core.check_can_switch()
+    self._closing = closing
+    local ok, err, traceback = core.try(drive, self, vm.pack(false, closing))
+    if self._status == 'suspended' then
+        terminate(self)
+        errors.raise('FiberError', 'resumable:close: the function keeps suspending')
+    elseif not ok and not rawequal(err, closing) then
+        core.rethrow(err, traceback)
+    end
+end
+
+metatable.__close = Resumable.close
+
+local resumable = {}
+
+---@param fn function
+---@return fiber.Resumable
+function resumable.new(fn)
+    check.type('resumable.new', 'fn', fn, 'function')
+    return setmetatable({_fn = fn, _status = 'new', _refusals = 0}, metatable)
+end
+
+---The resumable that the caller runs in, if any.
+---@return fiber.Resumable?
+function resumable.current()
+    return state.running_in[fiber.self()]
+end
+
+---Returns these values to whoever started or resumed the current resumable.
+---@param ... any
+---@return any ... What `resume` passes.
+function resumable.suspend(...)
+    local self = resumable.current()
+    if not self then
+        return errors.raise('FiberError', 'resumable.suspend: not inside a resumable')
+    elseif self._closing and self._refusals < MOST_REFUSALS then
+        self._refusals = self._refusals + 1
+        core.raise(self._closing)
+    end
+    self._message = vm.pack(true, ...)
+    core.suspend_branch(self._branch)
+    return take_message(self)
+end
+
+---An iterator: each call starts or resumes `fn`, and gives what it passes to `suspend`. On Lua
+---5.4 a `for` loop that is left early closes it.
+---@param fn function
+---@return function iterator
+---@return nil
+---@return nil
+---@return fiber.Resumable closing_value
+function resumable.wrap(fn)
+    check.type('resumable.wrap', 'fn', fn, 'function')
+    local self = resumable.new(fn)
+    local function iterator(...)
+        if self._status == 'new' then
+            return self:start(...)
+        elseif self._status ~= 'terminated' then
+            return self:resume(...)
+        end
+    end
+    return iterator, nil, nil, self
+end
+
+-- At the end of the script: the newest first, as finalizers go.
+function core.callbacks.close_resumables()
+    local list = {}
+    for self in pairs(state.started) do
+        if self._status == 'suspended' then
+            list[#list + 1] = self
+        end
+    end
+    table.sort(list, function(a, b) return state.started[a] > state.started[b] end)
+    for _, self in ipairs(list) do
+        fiber.create(close_reporting, self)
+    end
+end
+
+return resumable

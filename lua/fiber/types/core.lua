@@ -1,0 +1,395 @@
+---@meta fiber.core
+-- The C module. It is private; `require('fiber')` exports the public part of it.
+
+---@class fiber.Fiber
+---@field storage table Private to the fiber, and dropped when its function ends.
+---@field info fun(self: fiber.Fiber, options?: fiber.InfoOptions): fiber.Info
+---@field csw fun(self: fiber.Fiber): integer
+---@field set_max_slice fun(self: fiber.Fiber, slice: number|fiber.Slice)
+local Fiber = {}
+
+---@return integer
+function Fiber:id() end
+
+---@return 'running'|'suspended'|'dead'
+function Fiber:status() end
+
+---@return string
+---@overload fun(self: fiber.Fiber, name: string, options?: {truncate: boolean})
+function Fiber:name() end
+
+---Cancels the fiber for good, and then raises if the caller is cancelled.
+function Fiber:cancel() end
+
+---Ends its sleep or cond:wait early.
+function Fiber:wakeup() end
+
+---@param is_joinable boolean
+function Fiber:set_joinable(is_joinable) end
+
+---A daemon does not keep the process alive.
+---@param is_daemon boolean
+function Fiber:set_daemon(is_daemon) end
+
+---@param timeout? number
+---@return boolean ok
+---@return any ... The results, or the error.
+function Fiber:join(timeout) end
+
+---@class fiber.Channel
+local Channel = {}
+
+---@param message any
+---@param timeout? number
+---@return boolean is_sent False if the channel is closed or the timeout passed.
+function Channel:put(message, timeout) end
+
+---@param timeout? number
+---@return any message Nil if the timeout passed, or the channel is closed and empty.
+function Channel:get(timeout) end
+
+---@param timeout? number
+---@return boolean ok
+---@return any message Or, if not `ok`, 'closed' or 'timeout'.
+function Channel:recv(timeout) end
+
+---Iterates until the channel is closed and empty.
+---@return fun(): integer, any
+function Channel:each() end
+
+---Wakes all waiters. Buffered messages can still be read.
+function Channel:close() end
+
+---@return integer capacity
+function Channel:size() end
+
+---@return integer buffered
+function Channel:count() end
+
+---@return boolean
+function Channel:is_empty() end
+
+---@return boolean
+function Channel:is_full() end
+
+---@return boolean
+function Channel:is_closed() end
+
+---@return boolean
+function Channel:has_readers() end
+
+---@return boolean
+function Channel:has_writers() end
+
+---@class fiber.Cond
+local Cond = {}
+
+---@param timeout? number
+---@return boolean is_signalled
+function Cond:wait(timeout) end
+
+---Wakes the oldest waiter.
+function Cond:signal() end
+
+---Wakes all waiters.
+function Cond:broadcast() end
+
+---@class fiber.Case
+---@field get? fiber.Channel
+---@field put? fiber.Channel
+---@field value? any The message of a `put`.
+---@field wait? fiber.Cond
+---@field await? fiber.Future
+
+---@class fiber.Cases
+---@field [integer] fiber.Case
+---@field priority? boolean Take the first ready case, not a random one.
+
+local core = {}
+
+---Starts a fiber and runs it at once, until it first waits.
+---@param fn function
+---@param ... any
+---@return fiber.Fiber
+function core.create(fn, ...) end
+
+---Starts a fiber and queues it.
+---@param fn function
+---@param ... any
+---@return fiber.Fiber
+function core.new(fn, ...) end
+
+---@return fiber.Fiber
+function core.self() end
+
+---@param f? fiber.Fiber
+---@return integer
+function core.id(f) end
+
+---@param id integer
+---@return fiber.Fiber?
+function core.find(id) end
+
+---@param f? fiber.Fiber
+---@return 'running'|'suspended'|'dead'
+function core.status(f) end
+
+---@param f? fiber.Fiber
+---@return string
+---@overload fun(name: string, options?: {truncate: boolean})
+---@overload fun(f: fiber.Fiber, name: string, options?: {truncate: boolean})
+function core.name(f) end
+
+---@param seconds number
+function core.sleep(seconds) end
+
+---Lets all ready fibers run.
+function core.yield() end
+
+---@param f fiber.Fiber|integer
+function core.wakeup(f) end
+
+---@param f fiber.Fiber|integer
+function core.cancel(f) end
+
+---Raises if the caller is cancelled or past a deadline.
+function core.testcancel() end
+
+---@param f fiber.Fiber|integer
+---@param is_joinable boolean
+function core.set_joinable(f, is_joinable) end
+
+---@param f fiber.Fiber|integer
+---@param timeout? number
+---@return boolean ok
+---@return any ...
+function core.join(f, timeout) end
+
+---@param capacity? integer With 0, the default, a put waits for a get.
+---@return fiber.Channel
+function core.channel(capacity) end
+
+---@return fiber.Cond
+function core.cond() end
+
+---Wall-clock seconds, cached.
+---@return number
+function core.time() end
+
+---Monotonic seconds, cached.
+---@return number
+function core.clock() end
+
+---Monotonic seconds, not cached.
+---@return number
+function core.now() end
+
+---Calls `fn`, runs the other fibers to their end, and returns what `fn` did.
+---@param fn? function
+---@param ... any
+---@return any ...
+function core.run(fn, ...) end
+
+---Runs one turn of the scheduler.
+---@param timeout? number The longest to wait for something to do; 0 by default.
+---@return boolean fibers_remain
+function core.step(timeout) end
+
+---Does exactly one of the cases.
+---@param cases fiber.Cases
+---@param timeout? number
+---@return integer? index Nil if the timeout passed.
+---@return boolean ok False for a closed channel or a failed future.
+---@return any value
+function core.select(cases, timeout) end
+
+---Calls `fn`, and cancels its waits at the deadline.
+---@param seconds number?
+---@param fn function
+---@param ... any
+---@return boolean ok
+---@return any ... The results, or a TimedOut error.
+function core.with_timeout(seconds, fn, ...) end
+
+---Calls `fn`. Outer cancellation and deadlines wait until it returns.
+---@param fn function
+---@param ... any
+---@return any ...
+function core.shield(fn, ...) end
+
+---@param fd integer|{getfd: function}
+---@param mode 'r'|'w'|'rw'
+---@param timeout? number
+---@return 'r'|'w'|'rw'|nil ready
+---@return fiber.Error? err
+function core.wait_fd(fd, mode, timeout) end
+
+-- The rest is for this project's Lua modules alone.
+
+---Functions that C code calls, by name.
+---@type table<string, function>
+core.callbacks = {}
+
+---@type table<string, any>
+core.shared = {}
+
+---@type table<string, function>
+core.fiber_methods = {}
+
+---@type table
+core.error_metatable = {}
+
+---@type table<string, integer>
+core.signal_numbers = {}
+
+---@type integer
+core.default_stack_size = 0
+
+---@param kind string
+---@param message string
+---@return fiber.Error
+function core.new_error(kind, message) end
+
+---error(), but the value is never changed, and an uncaught error object gets a traceback.
+---@param err any
+function core.raise(err) end
+
+---pcall, with the traceback after the error.
+---@param fn function
+---@param ... any
+---@return boolean ok
+---@return any ...
+function core.try(fn, ...) end
+
+---Raises what `try` caught. The next `try`, or the report, gets the original traceback.
+---@param err any
+---@param traceback string?
+function core.rethrow(err, traceback) end
+
+---@param err any
+---@return boolean
+function core.is_cancellation(err) end
+
+---Whether the running fiber is cancelled where it is now.
+---@return boolean
+function core.is_cancelled() end
+
+---Cancels as a scope does, which ends a join too. Does nothing to a dead fiber.
+---@param f fiber.Fiber
+function core.abort(f) end
+
+---Lets name() work after the fiber's end.
+---@param f fiber.Fiber
+function core.keep_name(f) end
+
+---@class fiber.core.Token
+
+---@return fiber.core.Token
+function core.new_token() end
+
+---@param fn function
+---@param token fiber.core.Token
+---@return any ...
+function core.under_token(fn, token) end
+
+---@param token fiber.core.Token
+function core.cancel_token(token) end
+
+---@param token fiber.core.Token
+---@return boolean
+function core.is_token_cancelled(token) end
+
+---@param token fiber.core.Token
+---@param f fiber.Fiber
+function core.adopt(token, f) end
+
+---@class fiber.core.Latch
+---@field wait fun(self: fiber.core.Latch, timeout?: number): boolean
+---@field open fun(self: fiber.core.Latch)
+
+---@return fiber.core.Latch
+function core.latch() end
+
+---@class fiber.core.Branch
+
+---@param fn function
+---@return fiber.core.Branch
+function core.new_branch(fn) end
+
+---@param branch fiber.core.Branch?
+---@return boolean is_suspended
+---@return any err
+function core.enter_branch(branch) end
+
+---@param branch fiber.core.Branch?
+function core.suspend_branch(branch) end
+
+---Raises in a finalizer, and wherever else a switch would.
+function core.check_can_switch() end
+
+---Counts things besides fibers for which the end of the script must be watched.
+---@param change integer
+function core.count_loose_ends(change) end
+
+---@class fiber.core.Facts: fiber.CpuUsage
+---@field switches integer
+---@field stack_size integer
+---@field stack_used integer
+---@field is_daemon boolean
+---@field is_dismissed boolean
+---@field waits_for? string
+---@field waited? number
+
+---@class fiber.core.Frame
+---@field source? string
+---@field file string
+---@field line? integer
+---@field name? string
+
+---@return fiber.Fiber[]
+function core.fibers() end
+
+---@param f any A fiber or an id.
+---@return fiber.core.Facts? facts Nil if it has finished but is not joined.
+---@return fiber.Fiber f
+function core.inspect(f) end
+
+---@param f fiber.Fiber
+---@return fiber.core.Frame[]
+function core.frames(f) end
+
+---@return fiber.Fiber running
+---@return integer number
+---@return number age
+function core.turn() end
+
+---@param is_enabled boolean
+function core.enable_top(is_enabled) end
+
+---@return fiber.CpuUsage?
+function core.polling_usage() end
+
+---@param stack_size integer
+---@param max_fibers number
+---@param close_discards_buffer boolean
+---@return integer stack_size
+function core.apply_settings(stack_size, max_fibers, close_discards_buffer) end
+
+---@return integer
+function core.time64() end
+
+---@return integer
+function core.clock64() end
+
+---@param name string
+---@return integer seconds
+---@return integer nanoseconds
+function core.read_clock(name) end
+
+---@param names string[]
+---@param numbers integer[]
+---@return fiber.Channel?
+---@return fiber.Error?
+function core.subscribe_to_signals(names, numbers) end
+
+return core

@@ -1,0 +1,75 @@
+#include "lua/arguments.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "lua/errors.h"
+
+enum { LONGEST_QUOTED = 40 };
+
+void argument_fail(lua_State *L, struct runtime *runtime, const struct usage *usage,
+                   const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *cause = lua_pushvfstring(L, format, arguments);
+    va_end(arguments);
+    if (usage->raises_string)
+        luaL_error(L, "%s: %s", usage->text, cause);
+    error_raise_misuse(L, runtime, "%s: %s", usage->text, cause);
+}
+
+void argument_fail_self(lua_State *L, struct runtime *runtime, const struct usage *usage,
+                        const char *class)
+{
+    argument_fail(L, runtime, usage, "self must be a %s, got %s (call a method with ':', not '.')",
+                  class, argument_describe(L, 1));
+}
+
+const char *argument_describe(lua_State *L, int index)
+{
+    int type = lua_type(L, index);
+    if (type == LUA_TNUMBER && isnan(lua_tonumber(L, index)))
+        return "NaN";
+    if (type == LUA_TNUMBER) {
+        lua_pushvalue(L, index);
+        return lua_tostring(L, -1);
+    }
+    if (type == LUA_TSTRING && lua_rawlen(L, index) <= LONGEST_QUOTED)
+        return lua_pushfstring(L, "'%s'", lua_tostring(L, index));
+    if (type == LUA_TUSERDATA && luaL_getmetafield(L, index, "__name") && lua_isstring(L, -1))
+        return lua_tostring(L, -1);
+    return lua_typename(L, type);
+}
+
+double argument_number(lua_State *L, struct runtime *runtime, int index, const struct usage *usage,
+                       const char *name)
+{
+    int is_number;
+    double number = lua_tonumberx(L, index, &is_number);
+    if (unlikely(!is_number || isnan(number))) {
+        argument_fail(L, runtime, usage, "%s must be a number, got %s", name,
+                      argument_describe(L, index));
+    }
+    return number;
+}
+
+nanos argument_timeout(lua_State *L, struct runtime *runtime, int index, const struct usage *usage)
+{
+    if (lua_isnoneornil(L, index))
+        return FOREVER;
+    double seconds = argument_number(L, runtime, index, usage, "timeout");
+    if (unlikely(seconds < 0)) {
+        argument_fail(L, runtime, usage, "timeout must not be negative, got %s",
+                      argument_describe(L, index));
+    }
+    return timeout_from_seconds(seconds);
+}
+
+void *object_new(lua_State *L, const struct class_tag *tag)
+{
+    const struct class_tag **object = memset(vm_new_userdata(L, tag->size), 0, tag->size);
+    *object = tag;
+    return (void *)object;
+}

@@ -1,0 +1,102 @@
+/* A Lua function on a branch. Values and rules are resumable.lua's business. */
+#include "core/branch.h"
+
+#include "lua/arguments.h"
+#include "lua/errors.h"
+#include "lua/module.h"
+#include "lua/waiting.h"
+
+/* The attached table holds the Lua thread. */
+struct branch_handle {
+    const struct class_tag *tag;
+    /* NULL once it has ended. */
+    struct branch *branch;
+};
+
+struct lua_branch {
+    struct branch core;
+    lua_State *thread;
+};
+
+static const struct class_tag branch_tag = {sizeof(struct branch_handle)};
+
+/* Leaves nothing on the thread, or the error. */
+static void run(struct branch *branch)
+{
+    lua_pcall(container_of(branch, struct lua_branch, core)->thread, 0, 0, 0);
+}
+
+/* new_branch(fn) */
+static int new_branch(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    luaL_checktype(L, 1, LUA_TFUNCTION);
+    /* The first branch_enter follows, and would strand the stack if it raised. */
+    waiting_prepare(L, runtime);
+    struct branch_handle *handle = object_new(L, &branch_tag);
+    lua_createtable(L, 1, 0);
+    lua_State *thread = lua_newthread(L);
+    lua_rawseti(L, -2, 1);
+    vm_attach(L, -2);
+    handle->branch = branch_new(&runtime->scheduler, sizeof(struct lua_branch), run);
+    if (handle->branch == NULL) {
+        error_raise(L, runtime, "OutOfMemory", "cannot allocate a stack for a resumable: %s",
+                    runtime->scheduler.strands.stacks.failure);
+    }
+    container_of(handle->branch, struct lua_branch, core)->thread = thread;
+    lua_pushvalue(L, 1);
+    lua_xmove(L, thread, 1);
+    return 1;
+}
+
+static struct branch_handle *check_live(lua_State *L)
+{
+    struct branch_handle *handle = object_test(L, 1, &branch_tag);
+    luaL_argcheck(L, handle != NULL && handle->branch != NULL, 1, "live branch expected");
+    return handle;
+}
+
+/* enter_branch(branch) -> true if it has suspended; else false, and the error if it raised */
+static int enter_branch(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    struct fiber *self = waiting_prepare(L, runtime);
+    struct branch_handle *handle = check_live(L);
+    luaL_argcheck(L, handle->branch->driver == NULL, 1, "the branch is running");
+    lua_State *thread = container_of(handle->branch, struct lua_branch, core)->thread;
+    bool is_suspended = branch_enter(handle->branch, self);
+    lua_pushboolean(L, is_suspended);
+    if (is_suspended)
+        return 1;
+    handle->branch = NULL;
+    int error_count = lua_gettop(thread);
+    lua_xmove(thread, L, error_count);
+    return 1 + error_count;
+}
+
+static int suspend_branch(lua_State *L)
+{
+    struct fiber *self = waiting_prepare(L, runtime_of(L));
+    struct branch *branch = check_live(L)->branch;
+    luaL_argcheck(L, self->strand == &branch->strand, 1, "not on this branch");
+    branch_suspend(branch);
+    return 0;
+}
+
+static int check_can_switch(lua_State *L)
+{
+    waiting_prepare(L, runtime_of(L));
+    return 0;
+}
+
+void branch_open(lua_State *L, struct runtime *runtime)
+{
+    static const luaL_Reg functions[] = {
+        {"new_branch", new_branch},
+        {"enter_branch", enter_branch},
+        {"suspend_branch", suspend_branch},
+        {"check_can_switch", check_can_switch},
+        {NULL, NULL},
+    };
+    runtime_set_functions(L, runtime, functions);
+}

@@ -1,0 +1,298 @@
+/* fiber.select: commits one case that is ready, or else waits in all their queues at once.
+ * Cases are read once, and what they name stays on the stack, so changing the table during the
+ * wait is harmless. */
+#include "lua/channel.h"
+#include "lua/cond.h"
+#include "lua/errors.h"
+#include "lua/latch.h"
+#include "lua/module.h"
+#include "lua/waiting.h"
+
+enum {
+    MOST_CASES = 1024,
+    /* Up to this many need no allocation. */
+    FEW_CASES = 8,
+    /* A case's table, its object, and its message or latch. */
+    SLOTS_PER_CASE = 4,
+};
+
+/* The keys, in the order of `enum key`, are upvalues 2 and up. */
+enum key { KEY_GET, KEY_PUT, KEY_WAIT, KEY_AWAIT, KEY_VALUE, KEY_PRIORITY, KEY_LATCH, KEY_COUNT };
+static const char *const key_names[] = {"get",   "put",      "wait",  "await",
+                                        "value", "priority", "_latch"};
+
+struct select_case {
+    struct waiter waiter;
+    enum key kind;
+    /* Where the channel, cond or future is on the stack. */
+    int index;
+    union {
+        struct lua_channel *channel;
+        struct cond *cond;
+        struct latch *latch;
+    };
+};
+
+struct selection {
+    struct runtime *runtime;
+    struct select_case *cases;
+    int count;
+    bool has_put;
+};
+
+/* The first upvalue. Interned strings are equal if their addresses are. */
+struct select_keys {
+    struct runtime *runtime;
+    const void *addresses[KEY_AWAIT + 1];
+};
+
+static const struct usage usage = {.text = "fiber.select(cases [, timeout])"};
+
+static void push_field(lua_State *L, int table, enum key key)
+{
+    lua_pushvalue(L, lua_upvalueindex(2 + (int)key));
+    lua_rawget(L, table);
+}
+
+static _Noreturn void reject(lua_State *L, struct runtime *runtime, int number, enum key kind,
+                             int index, const char *expected)
+{
+    argument_fail(L, runtime, &usage, "case %d: '%s' must be a %s, got %s", number, key_names[kind],
+                  expected, argument_describe(L, index));
+}
+
+/* Finds the one key of the table on top of the stack that names an operation, and pushes its
+ * value. Other keys are the user's. */
+static enum key push_operation(lua_State *L, const struct select_keys *keys, int table, int number)
+{
+    enum key kind = KEY_COUNT;
+    lua_pushnil(L);
+    while (lua_next(L, table)) {
+        const void *address = lua_topointer(L, -2);
+        enum key key = KEY_GET;
+        while (key <= KEY_AWAIT && keys->addresses[key] != address)
+            key++;
+        if (key > KEY_AWAIT) {
+            lua_pop(L, 1);
+            continue;
+        }
+        if (kind != KEY_COUNT) {
+            argument_fail(L, keys->runtime, &usage, "case %d has both '%s' and '%s'", number,
+                          key_names[kind], key_names[key]);
+        }
+        kind = key;
+        lua_pushvalue(L, -2);
+    }
+    if (kind == KEY_COUNT) {
+        argument_fail(L, keys->runtime, &usage,
+                      "case %d needs one of 'get', 'put', 'wait' and 'await' (is it nil?)", number);
+    }
+    return kind;
+}
+
+/* Returns the new top of the stack. */
+static int read_case(lua_State *L, const struct select_keys *keys, struct select_case *option,
+                     int number, int top)
+{
+    struct runtime *runtime = keys->runtime;
+    int table = top + 1;
+    lua_rawgeti(L, 1, number);
+    if (!lua_istable(L, table)) {
+        argument_fail(L, runtime, &usage, "case %d must be a table such as {get = channel}, got %s",
+                      number, argument_describe(L, table));
+    }
+    option->kind = push_operation(L, keys, table, number);
+    /* The key lies between. */
+    option->index = table + 2;
+    if (option->kind == KEY_WAIT) {
+        option->cond = object_test(L, option->index, &cond_tag);
+        if (option->cond == NULL)
+            reject(L, runtime, number, option->kind, option->index, "cond");
+        return option->index;
+    }
+    if (option->kind == KEY_AWAIT) {
+        if (lua_istable(L, option->index))
+            push_field(L, option->index, KEY_LATCH);
+        option->latch = object_test(L, option->index + 1, &latch_tag);
+        if (option->latch == NULL)
+            reject(L, runtime, number, option->kind, option->index, "future");
+        return option->index + 1;
+    }
+    option->channel = object_test(L, option->index, &channel_tag);
+    if (option->channel == NULL)
+        reject(L, runtime, number, option->kind, option->index, "channel");
+    if (option->kind == KEY_GET)
+        return option->index;
+    push_field(L, table, KEY_VALUE);
+    option->waiter.offer = option->index + 1;
+    return option->index + 1;
+}
+
+static bool is_ready(const struct select_case *option)
+{
+    switch (option->kind) {
+    case KEY_GET:
+        return channel_can_get(&option->channel->core);
+    case KEY_PUT:
+        return channel_can_put(&option->channel->core);
+    case KEY_AWAIT:
+        return option->latch->is_open;
+    default:
+        return false;
+    }
+}
+
+static struct waitq *queue_of(const struct select_case *option)
+{
+    switch (option->kind) {
+    case KEY_GET:
+        return &option->channel->core.readers;
+    case KEY_PUT:
+        return &option->channel->core.writers;
+    case KEY_AWAIT:
+        return &option->latch->waiters;
+    default:
+        return &option->cond->waiters;
+    }
+}
+
+/* Xorshift: its own generator leaves math.random alone, and makes runs repeatable. */
+static uint64_t random_below(struct runtime *runtime, uint64_t bound)
+{
+    uint64_t state = runtime->random_state;
+    state ^= state << 13;
+    state ^= state >> 7;
+    state ^= state << 17;
+    runtime->random_state = state;
+    return ((state >> 32) * bound) >> 32;
+}
+
+static bool has_priority(lua_State *L)
+{
+    push_field(L, 1, KEY_PRIORITY);
+    bool has_priority = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return has_priority;
+}
+
+/* One of the ready cases, each as likely as the others unless there is a priority; or NULL. */
+static struct select_case *choose(lua_State *L, const struct selection *selection)
+{
+    struct select_case *chosen = NULL;
+    uint64_t ready_count = 0;
+    for (int i = 0; i < selection->count; i++) {
+        if (!is_ready(&selection->cases[i]))
+            continue;
+        if (++ready_count == 2 && has_priority(L))
+            break;
+        if (ready_count == 1 || random_below(selection->runtime, ready_count) == 0)
+            chosen = &selection->cases[i];
+    }
+    return chosen;
+}
+
+/* Does a case that is ready and returns it, or returns NULL. */
+static struct select_case *commit(lua_State *L, const struct selection *selection, bool *is_closed)
+{
+    for (;;) {
+        struct select_case *chosen = choose(L, selection);
+        enum attempt attempt = ATTEMPT_DONE;
+        if (chosen != NULL && chosen->kind == KEY_GET)
+            attempt = channel_try_get(L, chosen->channel, chosen->index);
+        else if (chosen != NULL && chosen->kind == KEY_PUT)
+            attempt = channel_try_put(L, chosen->channel, chosen->index, chosen->waiter.offer);
+        *is_closed = attempt == ATTEMPT_CLOSED;
+        /* Otherwise a finalizer took the room while the ring grew. */
+        if (attempt != ATTEMPT_MUST_WAIT)
+            return chosen;
+    }
+}
+
+/* The message of a get that happened is on top of the stack. */
+static int push_results(lua_State *L, const struct selection *selection,
+                        const struct select_case *chosen, bool is_closed)
+{
+    lua_pushinteger(L, chosen - selection->cases + 1);
+    if (chosen->kind == KEY_AWAIT) {
+        waiting_resync(L, selection->runtime);
+        lua_getfield(L, chosen->index, "await");
+        lua_pushvalue(L, chosen->index);
+        lua_call(L, 1, 2);
+        return 3;
+    }
+    lua_pushboolean(L, !is_closed);
+    if (chosen->kind == KEY_GET && !is_closed)
+        lua_pushvalue(L, -3);
+    else
+        lua_pushnil(L);
+    return 3;
+}
+
+static int run_selection(lua_State *L, const struct selection *selection, nanos timeout)
+{
+    static const struct wait_kind plain = {.name = "fiber.select", .ended_by = CANCEL_ANY};
+    static const struct wait_kind with_put = {.name = "fiber.select:put", .ended_by = CANCEL_ANY};
+    const struct wait_kind *kind = selection->has_put ? &with_put : &plain;
+    enum wait_status status = WAIT_TIMED_OUT;
+    bool is_closed;
+    struct select_case *chosen = commit(L, selection, &is_closed);
+    if (chosen == NULL && timeout > 0) {
+        struct fiber *self = waiting_prepare(L, selection->runtime);
+        for (int i = 0; i < selection->count; i++)
+            waitq_add(queue_of(&selection->cases[i]), self, &selection->cases[i].waiter);
+        status = wait_park(self, kind, timeout);
+        is_closed = status == WAIT_CLOSED;
+        if (status == WAIT_DONE || status == WAIT_CLOSED)
+            chosen = container_of(self->wait.winner, struct select_case, waiter);
+        else if (wait_may_retry(status))
+            chosen = commit(L, selection, &is_closed);
+    }
+    if (chosen == NULL || is_closed)
+        waiting_check(L, selection->runtime, kind, status);
+    if (chosen != NULL)
+        return push_results(L, selection, chosen, is_closed);
+    lua_pushnil(L);
+    return 1;
+}
+
+static int fiber_select(lua_State *L)
+{
+    const struct select_keys *keys = lua_touserdata(L, lua_upvalueindex(1));
+    struct runtime *runtime = keys->runtime;
+    if (!lua_istable(L, 1))
+        argument_fail(L, runtime, &usage, "cases must be a table, got %s", argument_describe(L, 1));
+    int top = lua_gettop(L);
+    nanos timeout = top == 1 ? FOREVER : argument_timeout(L, runtime, 2, &usage);
+    size_t count = lua_rawlen(L, 1);
+    if (count == 0 && timeout == FOREVER)
+        argument_fail(L, runtime, &usage, "cases is empty; it is a list, as in {{get = channel}}");
+    if (count > MOST_CASES)
+        argument_fail(L, runtime, &usage, "at most %d cases are allowed", MOST_CASES);
+
+    struct select_case few[FEW_CASES];
+    struct selection selection = {.runtime = runtime, .cases = few, .count = (int)count};
+    if (count > 2)
+        luaL_checkstack(L, selection.count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
+    if (count > FEW_CASES) {
+        selection.cases = vm_new_userdata(L, count * sizeof(struct select_case));
+        top++;
+    }
+    for (int i = 0; i < selection.count; i++) {
+        top = read_case(L, keys, &selection.cases[i], i + 1, top);
+        selection.has_put |= selection.cases[i].kind == KEY_PUT;
+    }
+    return run_selection(L, &selection, timeout);
+}
+
+void select_open(lua_State *L, struct runtime *runtime)
+{
+    struct select_keys *keys = vm_new_userdata(L, sizeof(*keys));
+    keys->runtime = runtime;
+    for (enum key key = KEY_GET; key < KEY_COUNT; key++) {
+        lua_pushstring(L, key_names[key]);
+        if (key <= KEY_AWAIT)
+            keys->addresses[key] = lua_topointer(L, -1);
+    }
+    lua_pushcclosure(L, fiber_select, 1 + KEY_COUNT);
+    lua_setfield(L, -2, "select");
+}
