@@ -1,0 +1,69 @@
+-- Helpers for specs that run fibers in busted's own process.
+local fiber = require('fiber')
+
+local helpers = {}
+
+function helpers.pack(...)
+    return {n = select('#', ...), ...}
+end
+
+-- Queues a joinable fiber.
+function helpers.spawn(...)
+    local f = fiber.new(...)
+    f:set_joinable(true)
+    return f
+end
+
+-- The error of a call that must raise.
+function helpers.error_of(fn, ...)
+    local ok, err = pcall(fn, ...)
+    if ok then
+        error('the call did not raise', 2)
+    end
+    return err
+end
+
+-- Fails unless the text of `value` has `part` in it.
+function helpers.assert_contains(value, part)
+    if not tostring(value):find(part, 1, true) then
+        error(('expected %q in %q'):format(part, tostring(value)), 2)
+    end
+end
+
+-- Fails unless the call raises with `part` in its message. Returns the error.
+function helpers.assert_raises(part, fn, ...)
+    local ok, err = pcall(fn, ...)
+    if ok or not tostring(err):find(part, 1, true) then
+        error(('expected an error with %q, got %s'):format(part, ok and 'none' or tostring(err)), 2)
+    end
+    return err
+end
+
+-- Waits until the fiber is cancelled.
+function helpers.block()
+    fiber.channel():get()
+end
+
+function helpers.count_fibers()
+    local count = 0
+    for _ in pairs(fiber.info({backtrace = false})) do
+        count = count + 1
+    end
+    return count
+end
+
+-- Calls `fn` under fiber.run, and returns what on_error was given meanwhile.
+function helpers.reported_by(fn)
+    local reports, before = {}, fiber.configure().on_error
+    fiber.configure({on_error = function(err, f, traceback)
+        reports[#reports + 1] = {error = err, name = f:name(), traceback = traceback}
+    end})
+    local ok, err = pcall(fiber.run, fn)
+    fiber.configure({on_error = before})
+    if not ok then
+        error(err, 0)
+    end
+    return reports
+end
+
+return helpers
