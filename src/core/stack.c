@@ -24,6 +24,7 @@ struct stack_slab {
     struct list in_pool;
     char *memory;
     size_t stack_size;
+    size_t guard_size;
     /* One bit for each stack. */
     uint32_t free;
     uint32_t guarded;
@@ -37,7 +38,7 @@ static size_t round_up_to_pages(size_t size)
 
 static size_t slab_stride(const struct stack_slab *slab)
 {
-    return GUARD_SIZE + slab->stack_size;
+    return slab->guard_size + slab->stack_size;
 }
 
 static bool slab_can_give(const struct stack_pool *pool, const struct stack_slab *slab)
@@ -53,6 +54,8 @@ static struct stack_slab *slab_new(struct stack_pool *pool)
         return NULL;
     }
     *slab = (struct stack_slab){.stack_size = pool->stack_size, .free = ALL_FREE};
+    /* The odd page spreads the tops over the sets of the TLB. */
+    slab->guard_size = round_up_to_pages(GUARD_SIZE + 1);
     size_t size = slab_stride(slab) * STACKS_PER_SLAB;
     slab->memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
@@ -83,10 +86,10 @@ static void slab_reorder(struct stack_pool *pool, struct stack_slab *slab)
 }
 
 /* A guard region costs no mapping. Older kernels have only mprotect, which costs two. */
-static bool install_guard(char *guard)
+static bool install_guard(char *guard, size_t size)
 {
-    return madvise(guard, GUARD_SIZE, MADV_GUARD_INSTALL) == 0 ||
-           mprotect(guard, GUARD_SIZE, PROT_NONE) == 0;
+    return madvise(guard, size, MADV_GUARD_INSTALL) == 0 ||
+           mprotect(guard, size, PROT_NONE) == 0;
 }
 
 void stack_pool_create(struct stack_pool *pool, size_t stack_size)
@@ -121,7 +124,7 @@ bool stack_acquire(struct stack_pool *pool, struct stack *stack)
     size_t index = (size_t)__builtin_ctz(slab->free);
     uint32_t bit = UINT32_C(1) << index;
     char *guard = slab->memory + index * slab_stride(slab);
-    if (!(slab->guarded & bit) && !install_guard(guard)) {
+    if (!(slab->guarded & bit) && !install_guard(guard, slab->guard_size)) {
         pool->failure = "the limit on memory mappings is reached: raise vm.max_map_count, or use "
                         "Linux 6.13 or later";
         return false;
@@ -131,7 +134,7 @@ bool stack_acquire(struct stack_pool *pool, struct stack *stack)
     slab_reorder(pool, slab);
 
     stack->slab = slab;
-    stack->bottom = guard + GUARD_SIZE;
+    stack->bottom = guard + slab->guard_size;
     stack->top = stack->bottom + slab->stack_size - index * 7 % STAGGER_COUNT * STAGGER_STEP;
     return true;
 }
