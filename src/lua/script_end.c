@@ -191,13 +191,18 @@ static void ignore_sample(void *data, lua_State *L, int samples, int state)
 
 static void start_profiler(struct runtime *runtime)
 {
+    runtime->script_end.has_profiler = true;
     struct itimerval timer;
     getitimer(ITIMER_PROF, &timer);
-    /* The user's own profile serves as well. Ours takes a sample every 23 days of CPU time. */
-    if (!timerisset(&timer.it_interval))
-        luaJIT_profile_start(runtime->interpreter.hooked_thread, "i2000000000", ignore_sample,
-                             NULL);
-    runtime->script_end.has_profiler = true;
+    /* The user's own profile serves as well. */
+    if (timerisset(&timer.it_interval))
+        return;
+    /* No sample is wanted, and a running timer would make os.clock() as coarse as a tick. */
+    struct sigaction action;
+    sigaction(SIGPROF, NULL, &action);
+    luaJIT_profile_start(runtime->interpreter.hooked_thread, "i1000000", ignore_sample, NULL);
+    setitimer(ITIMER_PROF, &timer, NULL);
+    sigaction(SIGPROF, &action, NULL);
 }
 
 /* Calls jit.attach(handler, "trace"), or jit.attach(handler) to detach it. */
@@ -240,7 +245,8 @@ static void start_watch(lua_State *L, struct runtime *runtime)
         }
     }
     lua_settop(L, top);
-    start_profiler(runtime);
+    if (!end->has_profiler)
+        start_profiler(runtime);
     end->is_watched = true;
 }
 
@@ -313,13 +319,16 @@ static void on_close(lua_State *L, struct runtime *runtime)
     }
 }
 
-static bool is_called_by_exit(lua_State *L, lua_Debug *caller)
+static bool is_running(lua_State *L, lua_Debug *frame, const char *library, const char *name)
 {
-    lua_getinfo(L, "f", caller);
-    push_library(L, "os");
+    int top = lua_gettop(L);
+    lua_getinfo(L, "f", frame);
+    push_library(L, library);
     if (lua_istable(L, -1))
-        lua_getfield(L, -1, "exit");
-    return lua_rawequal(L, -1, -3);
+        lua_getfield(L, -1, name);
+    bool is_same = lua_rawequal(L, -1, top + 1);
+    lua_settop(L, top);
+    return is_same;
 }
 
 static int on_trace_event(lua_State *L)
@@ -334,10 +343,8 @@ static int on_trace_event(lua_State *L)
     }
     int count = lua_gettop(L);
     if (is_flush && end->is_ahead) {
-        /* It may be jit.profile.stop() that has flushed. */
-        end->has_profiler = false;
-        end->is_exiting = is_called_by_exit(L, &caller);
-        lua_settop(L, count);
+        end->has_profiler &= !is_running(L, &caller, "jit.profile", "stop");
+        end->is_exiting = is_running(L, &caller, "os", "exit");
     }
     lua_rawgeti(L, LUA_REGISTRYINDEX, end->users_handler);
     lua_insert(L, 1);
