@@ -14,7 +14,7 @@ struct fiber {
     /* `home`, or the strand of the resumable that the fiber is driving. */
     struct strand *strand;
     struct scheduler *scheduler;
-    /* In the ready queue or in the pool. */
+    /* In the ready queue, among the yielders, or in the pool. */
     struct list in_line;
     struct cancel_node *innermost;
     /* How often it has given up control, and when it last did, by the coarse clock. */

@@ -41,6 +41,18 @@ static inline void list_prepend(struct list *head, struct list *link)
     list_insert(link, head, head->next);
 }
 
+/* Moves all links of `source` to the end of `head`. */
+static inline void list_append_all(struct list *head, struct list *source)
+{
+    if (list_is_empty(source))
+        return;
+    source->next->prev = head->prev;
+    head->prev->next = source->next;
+    source->prev->next = head;
+    head->prev = source->prev;
+    list_create(source);
+}
+
 /* Leaves `link` dangling: it must be inserted again before it is removed again. */
 static inline void list_remove(struct list *link)
 {

@@ -9,10 +9,12 @@ void scheduler_create(struct scheduler *scheduler, const struct scheduler_host *
         .current = main,
         .main = main,
         .host = host,
+        .next_poll = 1,
         .switches_to_poll = SWITCHES_PER_POLL,
         .turn_started_at = clock_coarse(),
     };
     list_create(&scheduler->ready);
+    list_create(&scheduler->yielders);
     list_create(&scheduler->fibers);
     list_create(&scheduler->pool);
     waitq_create(&scheduler->none_awaited);
@@ -45,7 +47,8 @@ static bool is_anyone_ready(const struct scheduler *scheduler)
 /* One look at the yielders, the outside world and the timers, in that order. */
 static bool poll_once(struct scheduler *scheduler, nanos patience)
 {
-    timers_fire_immediate(&scheduler->timers);
+    list_append_all(&scheduler->ready, &scheduler->yielders);
+    scheduler->next_poll++;
     if (unlikely(scheduler->host->is_interrupted(scheduler))) {
         wait_end(scheduler->main, WAIT_INTERRUPTED);
         return false;
@@ -84,11 +87,25 @@ OUT_OF_LINE bool scheduler_poll(struct scheduler *scheduler, nanos patience)
     return is_undisturbed;
 }
 
+/* With many fibers, a switch costs mostly cache misses. These overlap the turn before. */
+static ALWAYS_INLINE void prefetch(const struct fiber *soon)
+{
+    context_prefetch(&soon->home.context);
+    __builtin_prefetch(&soon->wait.status);
+    __builtin_prefetch(&soon->root);
+    const struct fiber *later = container_of(soon->in_line.next, struct fiber, in_line);
+    __builtin_prefetch(later);
+    __builtin_prefetch(soon->in_line.next);
+}
+
 static ALWAYS_INLINE struct fiber *take_next(struct scheduler *scheduler)
 {
     if (unlikely(--scheduler->switches_to_poll == 0 || !is_anyone_ready(scheduler)))
         scheduler_poll(scheduler, FOREVER);
-    return container_of(list_shift(&scheduler->ready), struct fiber, in_line);
+    struct fiber *next = container_of(list_shift(&scheduler->ready), struct fiber, in_line);
+    if (is_anyone_ready(scheduler))
+        prefetch(container_of(scheduler->ready.next, struct fiber, in_line));
+    return next;
 }
 
 static ALWAYS_INLINE void pass_turn(struct fiber *self, struct fiber *next)

@@ -21,6 +21,9 @@ struct scheduler_host {
 struct scheduler {
     struct fiber *current;
     struct list ready;
+    /* They join the ready queue at the poll with this number. */
+    struct list yielders;
+    uint64_t next_poll;
     /* Switches left until timers and I/O are looked at although fibers are ready. */
     unsigned switches_to_poll;
     /* When the current fiber got control, by the coarse clock. */

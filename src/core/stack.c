@@ -14,7 +14,6 @@ enum {
     GUARD_SIZE = 64 * 1024,
     /* Tops are staggered, or the hot frames of all fibers would compete for the same cache sets.
      * The range is small enough for a parked fiber to fit in one page. */
-    STAGGER_STEP = 64,
     STAGGER_COUNT = 24,
 };
 
@@ -88,8 +87,7 @@ static void slab_reorder(struct stack_pool *pool, struct stack_slab *slab)
 /* A guard region costs no mapping. Older kernels have only mprotect, which costs two. */
 static bool install_guard(char *guard, size_t size)
 {
-    return madvise(guard, size, MADV_GUARD_INSTALL) == 0 ||
-           mprotect(guard, size, PROT_NONE) == 0;
+    return madvise(guard, size, MADV_GUARD_INSTALL) == 0 || mprotect(guard, size, PROT_NONE) == 0;
 }
 
 void stack_pool_create(struct stack_pool *pool, size_t stack_size)
@@ -135,7 +133,7 @@ bool stack_acquire(struct stack_pool *pool, struct stack *stack)
 
     stack->slab = slab;
     stack->bottom = guard + slab->guard_size;
-    stack->top = stack->bottom + slab->stack_size - index * 7 % STAGGER_COUNT * STAGGER_STEP;
+    stack->top = stack->bottom + slab->stack_size - index * 7 % STAGGER_COUNT * CACHE_LINE;
     return true;
 }
 

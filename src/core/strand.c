@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-enum { CACHE_LINE = 64 };
-
 void strand_pool_create(struct strand_pool *pool, size_t stack_size)
 {
     stack_pool_create(&pool->stacks, stack_size);

@@ -92,17 +92,7 @@ static bool has_deadlines(const struct timers *timers)
 void timers_create(struct timers *timers)
 {
     *timers = (struct timers){0};
-    list_create(&timers->immediate);
     list_create(&timers->unsettled);
-}
-
-void timers_fire_immediate(struct timers *timers)
-{
-    while (!list_is_empty(&timers->immediate)) {
-        struct timer *timer = container_of(list_shift(&timers->immediate), struct timer, in_list);
-        timer->state = TIMER_IDLE;
-        timer->fire(timer);
-    }
 }
 
 void timers_fire_due(struct timers *timers)
@@ -127,11 +117,8 @@ nanos timers_delay(struct timers *timers)
 
 void timer_start(struct timers *timers, struct timer *timer, nanos timeout)
 {
-    if (timeout == 0) {
-        timer->state = TIMER_LISTED;
-        list_append(&timers->immediate, &timer->in_list);
-    } else if (timeout >= LONG_TIMEOUT) {
-        timer->state = TIMER_LISTED;
+    if (timeout >= LONG_TIMEOUT) {
+        timer->state = TIMER_UNSETTLED;
         timer->timeout = timeout;
         timer->deadline = clock_coarse() + COARSE_LAG + timeout;
         list_append(&timers->unsettled, &timer->in_list);
@@ -144,7 +131,7 @@ void timer_stop(struct timers *timers, struct timer *timer)
 {
     if (timer->state == TIMER_IDLE)
         return;
-    if (timer->state == TIMER_LISTED)
+    if (timer->state == TIMER_UNSETTLED)
         list_remove(&timer->in_list);
     else
         heap_remove(timers, timer);

@@ -5,7 +5,7 @@
 #include "core/clock.h"
 #include "core/list.h"
 
-enum timer_state { TIMER_IDLE, TIMER_LISTED, TIMER_IN_HEAP };
+enum timer_state { TIMER_IDLE, TIMER_UNSETTLED, TIMER_IN_HEAP };
 
 struct timer {
     enum timer_state state;
@@ -29,8 +29,6 @@ struct timer {
 };
 
 struct timers {
-    /* Timeout 0: these need no clock. */
-    struct list immediate;
     /* Long timeouts. Most are stopped within moments, so the precise clock and the heap are left
      * alone until the scheduler next looks at the time. */
     struct list unsettled;
@@ -40,9 +38,6 @@ struct timers {
 
 void timers_create(struct timers *timers);
 
-void timers_fire_immediate(struct timers *timers);
-
-/* Fires the timers with a timeout above 0 whose deadline has passed. */
 void timers_fire_due(struct timers *timers);
 
 /* Time until timers_fire_due has work: 0 if it has already, FOREVER if it never will. */
@@ -54,5 +49,5 @@ void timer_start(struct timers *timers, struct timer *timer, nanos timeout);
 /* Does nothing to an idle timer. */
 void timer_stop(struct timers *timers, struct timer *timer);
 
-/* Whether a timer with a timeout above 0 is running and past its deadline. */
+/* Whether a timer is running and past its deadline. */
 bool timer_is_due(struct timers *timers, const struct timer *timer);

@@ -16,6 +16,11 @@ static ALWAYS_INLINE void decide(struct fiber *fiber, enum wait_status status)
 {
     withdraw(fiber);
     fiber->wait.status = status;
+    if (unlikely(fiber->wait.queued_by_poll != 0)) {
+        if (fiber->wait.queued_by_poll != fiber->scheduler->next_poll)
+            return;
+        list_remove(&fiber->in_line);
+    }
     scheduler_enqueue(fiber);
 }
 
@@ -53,10 +58,24 @@ void wait_create(struct wait *wait)
     *wait = (struct wait){.timeout.fire = on_timeout};
 }
 
+static ALWAYS_INLINE enum wait_status yield(struct fiber *self)
+{
+    self->wait.queued_by_poll = self->scheduler->next_poll;
+    list_append(&self->scheduler->yielders, &self->in_line);
+    scheduler_suspend(self);
+    self->wait.queued_by_poll = 0;
+    if (self->wait.kind == NULL)
+        return self->wait.status;
+    withdraw(self);
+    return WAIT_TIMED_OUT;
+}
+
 static ALWAYS_INLINE enum wait_status suspend(struct fiber *self, const struct wait_kind *kind,
                                               nanos timeout)
 {
     self->wait.kind = kind;
+    if (timeout == 0)
+        return yield(self);
     if (timeout != FOREVER)
         timer_start(&self->scheduler->timers, &self->wait.timeout, timeout);
     scheduler_suspend(self);

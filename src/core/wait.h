@@ -54,6 +54,9 @@ struct wait {
     /* The waiter that decided it; meaningful for WAIT_DONE and WAIT_CLOSED. */
     struct waiter *winner;
     enum wait_status status;
+    /* For timeout 0, the poll that queues the fiber; else 0. Such a wait needs no timer: it times
+     * out if it is still undecided when the fiber's turn comes. */
+    uint64_t queued_by_poll;
     struct timer timeout;
 };
 

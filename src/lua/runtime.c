@@ -91,12 +91,13 @@ void runtime_set_functions(lua_State *L, struct runtime *runtime, const luaL_Reg
 void runtime_push_class(lua_State *L, struct runtime *runtime, const char *name,
                         const luaL_Reg *methods, const luaL_Reg *metamethods)
 {
-    lua_newtable(L);
-    lua_pushstring(L, name);
-    lua_setfield(L, -2, "__name");
-    lua_newtable(L);
+    /* In a table that is never rehashed, the first keys are found without following a chain. */
+    lua_createtable(L, 0, 8);
+    lua_createtable(L, 0, 32);
     runtime_set_functions(L, runtime, methods);
     lua_setfield(L, -2, "__index");
+    lua_pushstring(L, name);
+    lua_setfield(L, -2, "__name");
     if (metamethods != NULL)
         runtime_set_functions(L, runtime, metamethods);
 }
