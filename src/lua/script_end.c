@@ -43,13 +43,14 @@ static void push_library(lua_State *L, const char *name)
     lua_remove(L, -2);
 }
 
-static void wrap(lua_State *L, struct runtime *runtime, const char *library, const char *name)
+static void wrap(lua_State *L, struct runtime *runtime, const char *library, const char *name,
+                 lua_CFunction wrapper)
 {
     push_library(L, library);
     if (lua_istable(L, -1)) {
         lua_pushlightuserdata(L, runtime);
         lua_getfield(L, -2, name);
-        lua_pushcclosure(L, call_unwatched, 2);
+        lua_pushcclosure(L, wrapper, 2);
         lua_setfield(L, -2, name);
     }
     lua_pop(L, 1);
@@ -174,8 +175,8 @@ void script_end_pass_on_hook(lua_State *creator, lua_State *thread)
 
 static void prepare(lua_State *L, struct runtime *runtime)
 {
-    wrap(L, runtime, "debug", "sethook");
-    wrap(L, runtime, "debug", "gethook");
+    wrap(L, runtime, "debug", "sethook", call_unwatched);
+    wrap(L, runtime, "debug", "gethook", call_unwatched);
 }
 
 #else
@@ -203,6 +204,16 @@ static void start_profiler(struct runtime *runtime)
     luaJIT_profile_start(runtime->interpreter.hooked_thread, "i1000000", ignore_sample, NULL);
     setitimer(ITIMER_PROF, &timer, NULL);
     sigaction(SIGPROF, &action, NULL);
+}
+
+/* Until the next tick, the timer that ran for that moment still makes the process's CPU clock
+ * stale. Reading the thread's brings it up to date. The second upvalue is os.clock. */
+static int read_fresh_cpu_clock(lua_State *L)
+{
+    clock_read(CLOCK_THREAD_CPUTIME_ID);
+    lua_pushvalue(L, lua_upvalueindex(2));
+    lua_call(L, 0, 1);
+    return 1;
 }
 
 /* Calls jit.attach(handler, "trace"), or jit.attach(handler) to detach it. */
@@ -407,7 +418,8 @@ static void prepare(lua_State *L, struct runtime *runtime)
     lua_getfield(L, -1, "attach");
     end->attach = luaL_ref(L, LUA_REGISTRYINDEX);
     lua_pop(L, 1);
-    wrap(L, runtime, "jit", "attach");
+    wrap(L, runtime, "jit", "attach", call_unwatched);
+    wrap(L, runtime, "os", "clock", read_fresh_cpu_clock);
     runtime_push_function(L, runtime, on_trace_event);
     end->handler = luaL_ref(L, LUA_REGISTRYINDEX);
     lua_pushboolean(L, false);
