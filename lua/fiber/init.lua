@@ -82,6 +82,10 @@ function fiber.top_disable()
     core.enable_top(false)
 end
 
+if vm.is_compiling() then
+    require('fiber.internal.compiled_channel')
+end
+
 local methods = core.fiber_methods
 methods.info = info.of_fiber
 methods.csw = info.count_switches

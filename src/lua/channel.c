@@ -17,8 +17,9 @@ static void take_offer(lua_State *L, const struct waiter *writer)
     lua_xmove(thread_of(writer), L, 1);
 }
 
-static OUT_OF_LINE void grow_ring(lua_State *L, struct channel *channel, int index)
+static OUT_OF_LINE void grow_ring(lua_State *L, struct lua_channel *owner, int index)
 {
+    struct channel *channel = &owner->core;
     uint32_t size = channel_next_ring_size(channel);
     lua_createtable(L, (int)size, 0);
     /* That may have run a finalizer that grew the ring already. */
@@ -32,6 +33,13 @@ static OUT_OF_LINE void grow_ring(lua_State *L, struct channel *channel, int ind
         lua_rawseti(L, -3, (int)position + 1);
     }
     lua_pop(L, 1);
+    if (VM_HAS_COMPILER) {
+        runtime_push(L, owner->runtime, KEPT_RINGS);
+        lua_pushvalue(L, index);
+        lua_pushvalue(L, -3);
+        lua_rawset(L, -3);
+        lua_pop(L, 1);
+    }
     vm_attach(L, index);
     channel_use_ring(channel, size);
 }
@@ -39,7 +47,7 @@ static OUT_OF_LINE void grow_ring(lua_State *L, struct channel *channel, int ind
 void channel_reserve(lua_State *L, struct lua_channel *channel, int index)
 {
     while (channel->core.ring_size < channel->core.capacity)
-        grow_ring(L, &channel->core, index);
+        grow_ring(L, channel, index);
 }
 
 /* The two leave the ring on the stack, which a method need not spend a call to clean. */
@@ -64,7 +72,7 @@ static ALWAYS_INLINE enum attempt try_put(lua_State *L, struct lua_channel *chan
             return ATTEMPT_CLOSED;
         case TRANSFER_MUST_GROW:
             waiting_resync(L, channel->runtime);
-            grow_ring(L, &channel->core, index);
+            grow_ring(L, channel, index);
         }
     }
 }
@@ -79,11 +87,13 @@ static ALWAYS_INLINE enum attempt try_get(lua_State *L, struct lua_channel *chan
     if (transfer.kind != TRANSFER_BUFFERED)
         return transfer.kind == TRANSFER_CLOSED ? ATTEMPT_CLOSED : ATTEMPT_MUST_WAIT;
     vm_push_attached(L, index);
-    lua_rawgeti(L, -1, transfer.slot);
+    bool must_clear = vm_rawgeti_collectable(L, -1, transfer.slot);
     if (transfer.peer != NULL)
         take_offer(L, transfer.peer);
-    else
+    else if (must_clear)
         lua_pushnil(L);
+    else
+        return ATTEMPT_DONE;
     lua_rawseti(L, -3, transfer.slot);
     return ATTEMPT_DONE;
 }
@@ -287,7 +297,8 @@ struct lua_channel *channel_new(lua_State *L, struct runtime *runtime, uint32_t 
     struct lua_channel *channel = object_new(L, &channel_tag);
     channel->runtime = runtime;
     channel_create(&channel->core, capacity);
-    runtime_push(L, runtime, KEPT_CHANNEL_METATABLE);
+    runtime_push(L, runtime,
+                 capacity > 0 ? KEPT_BUFFERED_CHANNEL_METATABLE : KEPT_CHANNEL_METATABLE);
     lua_setmetatable(L, -2);
     return channel;
 }
@@ -333,4 +344,7 @@ void channel_open(lua_State *L, struct runtime *runtime)
     runtime_set_functions(L, runtime, functions);
     runtime_push_class(L, runtime, "fiber.channel", methods, metamethods);
     runtime_keep(L, runtime, KEPT_CHANNEL_METATABLE);
+    /* A class of their own, whose methods compiled_channel.lua can replace. */
+    runtime_push_class(L, runtime, "fiber.channel", methods, metamethods);
+    runtime_keep(L, runtime, KEPT_BUFFERED_CHANNEL_METATABLE);
 }

@@ -10,6 +10,7 @@ static void (*const parts[])(lua_State *, struct runtime *) = {
     join_open,
     time_open,
     channel_open,
+    ring_access_open,
     cond_open,
     latch_open,
     select_open,

@@ -24,6 +24,12 @@ void vm_push_attached(lua_State *L, int index)
     lua_getfenv(L, index);
 }
 
+bool vm_rawgeti_collectable(lua_State *L, int index, int key)
+{
+    lua_rawgeti(L, index, key);
+    return true;
+}
+
 lua_State *vm_new_unhooked_thread(lua_State *L)
 {
     return lua_newthread(L);
@@ -106,6 +112,11 @@ void vm_attach(lua_State *L, int index)
 void vm_push_attached(lua_State *L, int index)
 {
     lua_getiuservalue(L, index, 1);
+}
+
+bool vm_rawgeti_collectable(lua_State *L, int index, int key)
+{
+    return lua_rawgeti(L, index, key) >= LUA_TSTRING;
 }
 
 lua_State *vm_new_unhooked_thread(lua_State *L)

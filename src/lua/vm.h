@@ -21,11 +21,13 @@
 #define VM_STACK_SIZE ((size_t)2 << 20)
 /* What the interpreter's SIGINT handler asks lua_sethook for. */
 #define VM_INTERRUPT_MASK (LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT)
+#define VM_HAS_COMPILER true
 #define lua_rawlen lua_objlen
 #else
 /* Pure Lua can use 538 KiB before it meets the VM's own limit. */
 #define VM_STACK_SIZE ((size_t)1 << 20)
 #define VM_INTERRUPT_MASK (LUA_MASKCALL | LUA_MASKRET | LUA_MASKLINE | LUA_MASKCOUNT)
+#define VM_HAS_COMPILER false
 #endif
 
 /* Pushes a userdata to which one table can be attached. */
@@ -39,6 +41,9 @@ void vm_push_attached(lua_State *L, int index);
 
 /* lua_newthread, without the hook that the thread would inherit on 5.4. */
 lua_State *vm_new_unhooked_thread(lua_State *L);
+
+/* lua_rawgeti. Returns false if the value is known to keep nothing from being collected. */
+bool vm_rawgeti_collectable(lua_State *L, int index, int key);
 
 bool vm_is_main_thread(lua_State *L);
 

@@ -5,6 +5,12 @@ local newproxy = rawget(_G, 'newproxy')
 
 vm.is_luajit = package.loaded.jit ~= nil
 
+---Whether hot code is compiled. If not, a call through the FFI costs more than any other.
+---@return boolean
+function vm.is_compiling()
+    return vm.is_luajit and (package.loaded.jit.status())
+end
+
 ---@type fun(list: table, first?: integer, last?: integer): ...
 vm.unpack = rawget(table, 'unpack') or rawget(_G, 'unpack')
 

@@ -107,6 +107,9 @@ function Cond:broadcast() end
 
 local core = {}
 
+---@type table LuaJIT only: see compiled_channel.lua.
+core.ring_access = {}
+
 ---Starts a fiber and runs it at once, until it first waits.
 ---@param fn function
 ---@param ... any
