@@ -192,6 +192,8 @@ static void ignore_sample(void *data, lua_State *L, int samples, int state)
 
 static void start_profiler(struct runtime *runtime)
 {
+    if (runtime->script_end.has_profiler)
+        return;
     runtime->script_end.has_profiler = true;
     struct itimerval timer;
     getitimer(ITIMER_PROF, &timer);
@@ -204,6 +206,13 @@ static void start_profiler(struct runtime *runtime)
     luaJIT_profile_start(runtime->interpreter.hooked_thread, "i1000000", ignore_sample, NULL);
     setitimer(ITIMER_PROF, &timer, NULL);
     sigaction(SIGPROF, &action, NULL);
+}
+
+/* The second upvalue is jit.profile.stop. */
+static int stop_users_profile(lua_State *L)
+{
+    runtime_of(L)->script_end.has_profiler = false;
+    return call_unwatched(L);
 }
 
 /* Until the next tick, the timer that ran for that moment still makes the process's CPU clock
@@ -256,8 +265,7 @@ static void start_watch(lua_State *L, struct runtime *runtime)
         }
     }
     lua_settop(L, top);
-    if (!end->has_profiler)
-        start_profiler(runtime);
+    start_profiler(runtime);
     end->is_watched = true;
 }
 
@@ -330,13 +338,13 @@ static void on_close(lua_State *L, struct runtime *runtime)
     }
 }
 
-static bool is_running(lua_State *L, lua_Debug *frame, const char *library, const char *name)
+static bool is_exit(lua_State *L, lua_Debug *frame)
 {
     int top = lua_gettop(L);
     lua_getinfo(L, "f", frame);
-    push_library(L, library);
+    push_library(L, "os");
     if (lua_istable(L, -1))
-        lua_getfield(L, -1, name);
+        lua_getfield(L, -1, "exit");
     bool is_same = lua_rawequal(L, -1, top + 1);
     lua_settop(L, top);
     return is_same;
@@ -353,10 +361,8 @@ static int on_trace_event(lua_State *L)
         return 0;
     }
     int count = lua_gettop(L);
-    if (is_flush && end->is_ahead) {
-        end->has_profiler &= !is_running(L, &caller, "jit.profile", "stop");
-        end->is_exiting = is_running(L, &caller, "os", "exit");
-    }
+    if (is_flush && end->is_ahead)
+        end->is_exiting = is_exit(L, &caller);
     lua_rawgeti(L, LUA_REGISTRYINDEX, end->users_handler);
     lua_insert(L, 1);
     if (lua_isfunction(L, 1))
@@ -396,9 +402,7 @@ void script_end_relax(struct runtime *runtime)
 
 void script_end_repair(struct runtime *runtime)
 {
-    const struct script_end *end = &runtime->script_end;
-    if (unlikely(!end->has_profiler) && end->is_watched && end->is_ahead)
-        start_profiler(runtime);
+    (void)runtime;
 }
 
 static bool has_exited(struct runtime *runtime)
@@ -414,11 +418,15 @@ void script_end_pass_on_hook(lua_State *creator, lua_State *thread)
 static void prepare(lua_State *L, struct runtime *runtime)
 {
     struct script_end *end = &runtime->script_end;
+    int top = lua_gettop(L);
     push_library(L, "jit");
     lua_getfield(L, -1, "attach");
     end->attach = luaL_ref(L, LUA_REGISTRYINDEX);
     lua_pop(L, 1);
     wrap(L, runtime, "jit", "attach", call_unwatched);
+    (void)luaL_dostring(L, "require('jit.profile')");
+    lua_settop(L, top);
+    wrap(L, runtime, "jit.profile", "stop", stop_users_profile);
     wrap(L, runtime, "os", "clock", read_fresh_cpu_clock);
     runtime_push_function(L, runtime, on_trace_event);
     end->handler = luaL_ref(L, LUA_REGISTRYINDEX);

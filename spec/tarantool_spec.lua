@@ -1,0 +1,45 @@
+local process = require('spec.support.process')
+
+local function run(source)
+    local result = process.run(source, {flags = '-l fiber.tarantool'})
+    assert.equal(0, result.status, result.stderr)
+    return result
+end
+
+describe('fiber.tarantool', function()
+    it('is the only way to the names of Tarantool', function()
+        assert.equal('false\n', process.output("print((pcall(require, 'compat')))"))
+    end)
+
+    it('logs formats, tables and errors to stderr, by level', function()
+        assert.equal('1 and nil\n{"key":[1,"a\\n"]}\ntimed out\n100%\nshown\n', run([[
+            local log = require('log')
+            log.info('%d and %s', 1, nil)
+            log.warn({key = {1, 'a\n'}})
+            log.error(select(2, fiber.with_timeout(0, fiber.sleep, 1)))
+            log.info('100%')
+            log.debug('hidden')
+            log.level('DEBUG')
+            log.debug('shown')
+        ]]).stderr)
+    end)
+
+    it('has clocks that are not cached', function()
+        assert.equal('true\ttrue\ttrue\t3\n', run([[
+            local clock = require('clock')
+            local cached, start = fiber.clock(), clock.monotonic64()
+            repeat until clock.monotonic64() > start
+            print(cached == fiber.clock(), clock.monotonic() > cached,
+                math.abs(clock.time() - os.time()) < 60, clock.bench(math.max, 2, 3)[2])
+        ]]).stdout)
+    end)
+
+    it('sets the close mode and the default slice by compat', function()
+        assert.equal('old\tnil\nfalse\n', run([[
+            local compat = require('compat')
+            compat({fiber_channel_close_mode = 'old', fiber_slice_default = 'old'})
+            print(fiber.configure().channel_close_mode, fiber.self():info().max_slice)
+            print((pcall(function() compat.fiber_slice_default = 'ancient' end)))
+        ]]).stdout)
+    end)
+end)
