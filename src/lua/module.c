@@ -21,6 +21,8 @@ static void (*const parts[])(lua_State *, struct runtime *) = {
     settings_open,
     wait_fd_open,
     signal_open,
+    address_open,
+    lookup_open,
     interpreter_open,
     script_end_open,
 };

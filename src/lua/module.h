@@ -3,6 +3,7 @@
 
 #include "lua/runtime.h"
 
+void address_open(lua_State *L, struct runtime *runtime);
 void branch_open(lua_State *L, struct runtime *runtime);
 void cancel_open(lua_State *L, struct runtime *runtime);
 void carrier_open(lua_State *L, struct runtime *runtime);
@@ -14,6 +15,7 @@ void inspect_open(lua_State *L, struct runtime *runtime);
 void interpreter_open(lua_State *L, struct runtime *runtime);
 void join_open(lua_State *L, struct runtime *runtime);
 void latch_open(lua_State *L, struct runtime *runtime);
+void lookup_open(lua_State *L, struct runtime *runtime);
 void protect_open(lua_State *L, struct runtime *runtime);
 void ring_access_open(lua_State *L, struct runtime *runtime);
 void run_open(lua_State *L, struct runtime *runtime);

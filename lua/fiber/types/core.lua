@@ -105,6 +105,7 @@ function Cond:broadcast() end
 ---@field [integer] fiber.Case
 ---@field priority? boolean Take the first ready case, not a random one.
 
+---@class fiber.core
 local core = {}
 
 ---@type table LuaJIT only: see compiled_channel.lua.

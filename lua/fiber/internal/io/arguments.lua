@@ -1,0 +1,64 @@
+-- Checks of the arguments that end up in a system call.
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+
+local arguments = {}
+
+---A string that C would not cut short.
+---@param call string
+---@param name string
+---@param value any
+---@return string
+function arguments.text(call, name, value)
+    check.type(call, name, value, 'string')
+    if value:find('\0', 1, true) then
+        check.fail(call, name, 'free of NUL bytes', (value:gsub('%z', '\\0')))
+    end
+    return value
+end
+
+---What `choices` has under the name `value`, in any letter case.
+---@generic T
+---@param call string
+---@param name string
+---@param value any
+---@param choices table<string, T>
+---@return T
+function arguments.choice(call, name, value, choices)
+    local chosen = type(value) == 'string' and (choices[value:upper()] or choices[value:lower()])
+    if not chosen then
+        local names = {}
+        for key in pairs(choices) do
+            names[#names + 1] = "'" .. key .. "'"
+        end
+        table.sort(names)
+        check.fail(call, name, 'one of ' .. table.concat(names, ', '), value)
+    end
+    return chosen
+end
+
+---A constant of the socket API, by name or as a number.
+---@param call string
+---@param group string Names both the argument and its table in core.socket_constants.
+---@param value any
+---@return integer
+function arguments.constant(call, group, value)
+    if type(value) == 'number' then
+        return check.count(call, group, value, 0, 2 ^ 31 - 1)
+    end
+    return arguments.choice(call, group, value, core.socket_constants[group])
+end
+
+---Returns a function that gives the seconds left of `timeout`, or nil if there is none.
+---@param call string
+---@param timeout any
+---@return fun(): number?
+function arguments.countdown(call, timeout)
+    timeout = check.timeout(call, 'timeout', timeout)
+    local deadline = timeout and core.now() + timeout
+    return function()
+        return deadline and math.max(deadline - core.now(), 0)
+    end
+end
+
+return arguments
