@@ -75,7 +75,7 @@ describe('when the script ends', function()
         assert_contains(result.stderr, result.path .. ':2:')
     end)
 
-    for _, exit in ipairs({'os.exit(3)', 'os.exit(3, true)', 'fiber.new(os.exit, 3)'}) do
+    for _, exit in ipairs({'os.exit(3)', 'os.exit(3, true)', 'fiber.new(os.exit, 3, true)'}) do
         it('by ' .. exit .. ', they do not run on', function()
             local result = run('fiber.new(fiber.sleep, 1000) ' .. exit)
             assert.same({3, ''}, {result.status, result.stderr})
@@ -173,7 +173,25 @@ describe('when the script ends', function()
             ]]))
         end)
 
+        it('a trace may abort in a coroutine that has no Lua frame', function()
+            assert.equal('late\n', output(LATE .. [[
+                local function floor(x) return math.floor(x) end
+                for i = 1, 1000 do coroutine.wrap(floor)(i) end
+            ]]))
+        end)
+
+        it('what runs on may profile, and may close the state', function()
+            for _, ending in ipairs({'', 'profile.stop()', 'os.exit(0, true)'}) do
+                assert.equal('late\n', output([[fiber.new(function()
+                    local profile = require('jit.profile')
+                    profile.start('i1', function(thread) profile.dumpstack(thread, 'pl', 9) end)
+                    print('late') ]] .. ending .. ' end)'))
+            end
+        end)
+
         for _, action in ipairs({
+            "require('jit.profile').dumpstack(('-'):rep(1000), 1)",
+            "require('jit.profile').start('i1', function() end)",
             'jit.flush()',
             'jit.off()',
             "local p = require('jit.profile') p.start('i1', function() end) p.stop()",

@@ -99,6 +99,15 @@ static bool is_interrupt_handled(struct sigaction *action)
     return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
+bool interpreter_is_in_chunk(const struct runtime *runtime)
+{
+    lua_Debug frame;
+    struct sigaction action;
+    /* It handles SIGINT only meanwhile. */
+    return runtime->main.thread != NULL ? lua_getstack(runtime->main.thread, 0, &frame)
+                                        : is_interrupt_handled(&action);
+}
+
 #ifdef VM_LUAJIT
 /* Stands in for the interpreter's hook, which is global and would stop any fiber. */
 static void interrupt_main_only(lua_State *L, lua_Debug *event)

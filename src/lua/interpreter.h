@@ -21,6 +21,9 @@ struct interpreter {
     int message_handler;
 };
 
+/* Whether it is running Lua code, and not on its way out. */
+bool interpreter_is_in_chunk(const struct runtime *runtime);
+
 /* Whether Ctrl-C was pressed and the main fiber has yet to hear of it. */
 bool interpreter_is_interrupted(struct runtime *runtime);
 

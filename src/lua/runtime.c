@@ -28,7 +28,7 @@ static int close_runtime(lua_State *L)
 {
     struct runtime *runtime = lua_touserdata(L, 1);
     size_t unfinished = runtime->scheduler.awaited_count;
-    bool is_on_purpose = !runtime_is_in_main(runtime) || script_end_explains_close(runtime);
+    bool is_on_purpose = script_end_close(L, runtime) || !runtime_is_in_main(runtime);
     if (unfinished > 0 && !is_on_purpose) {
         fprintf(stderr,
                 "fiber: the Lua state is closing with %zu unfinished fiber%s; "

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/time.h>
 
-#include "core/branch.h"
 #include "core/signal.h"
 #include "lua/module.h"
 #include "lua/run.h"
@@ -35,25 +34,18 @@ static int call_unwatched(lua_State *L)
     return status == 0 ? lua_gettop(L) : lua_error(L);
 }
 
-/* Pushes a standard library, or nil. */
-static void push_library(lua_State *L, const char *name)
-{
-    lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
-    lua_getfield(L, -1, name);
-    lua_remove(L, -2);
-}
-
 static void wrap(lua_State *L, struct runtime *runtime, const char *library, const char *name,
                  lua_CFunction wrapper)
 {
-    push_library(L, library);
+    lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
+    lua_getfield(L, -1, library);
     if (lua_istable(L, -1)) {
         lua_pushlightuserdata(L, runtime);
         lua_getfield(L, -2, name);
         lua_pushcclosure(L, wrapper, 2);
         lua_setfield(L, -2, name);
     }
-    lua_pop(L, 1);
+    lua_pop(L, 2);
 }
 
 static int finish_script(lua_State *L)
@@ -182,7 +174,9 @@ static void prepare(lua_State *L, struct runtime *runtime)
 #else
 
 /* LuaJIT: hooks are global and keep code from being compiled, so none is used. Instead, lua_close
- * first of all stops the profiler, if it runs, and that sends "flush" to the jit.attach handler.
+ * first of all stops the profiler, if it was started, and that frees the profiler's buffer: which
+ * the allocator sees, before any finalizer has run. A jit.attach handler would be told as well, but
+ * having one crashes LuaJIT before 2023 when a trace aborts in a thread without a Lua frame.
  * None of this is documented; spec/script_end_spec.lua pins it. */
 
 static void ignore_sample(void *data, lua_State *L, int samples, int state)
@@ -190,11 +184,8 @@ static void ignore_sample(void *data, lua_State *L, int samples, int state)
     (void)data, (void)L, (void)samples, (void)state;
 }
 
-static void start_profiler(struct runtime *runtime)
+static void start_profiler(lua_State *L)
 {
-    if (runtime->script_end.has_profiler)
-        return;
-    runtime->script_end.has_profiler = true;
     struct itimerval timer;
     getitimer(ITIMER_PROF, &timer);
     /* The user's own profile serves as well. */
@@ -203,16 +194,9 @@ static void start_profiler(struct runtime *runtime)
     /* No sample is wanted, and a running timer would make os.clock() as coarse as a tick. */
     struct sigaction action;
     sigaction(SIGPROF, NULL, &action);
-    luaJIT_profile_start(runtime->interpreter.hooked_thread, "i1000000", ignore_sample, NULL);
+    luaJIT_profile_start(L, "i1000000", ignore_sample, NULL);
     setitimer(ITIMER_PROF, &timer, NULL);
     sigaction(SIGPROF, &action, NULL);
-}
-
-/* The second upvalue is jit.profile.stop. */
-static int stop_users_profile(lua_State *L)
-{
-    runtime_of(L)->script_end.has_profiler = false;
-    return call_unwatched(L);
 }
 
 /* Until the next tick, the timer that ran for that moment still makes the process's CPU clock
@@ -225,111 +209,13 @@ static int read_fresh_cpu_clock(lua_State *L)
     return 1;
 }
 
-/* Calls jit.attach(handler, "trace"), or jit.attach(handler) to detach it. */
-static void attach(lua_State *L, const struct script_end *end, int handler, bool is_attaching)
-{
-    lua_rawgeti(L, LUA_REGISTRYINDEX, end->attach);
-    lua_rawgeti(L, LUA_REGISTRYINDEX, handler);
-    if (is_attaching)
-        lua_pushliteral(L, "trace");
-    lua_call(L, is_attaching ? 2 : 1, 0);
-}
-
-/* Pushes a copy of the table in which jit.attach keeps its handlers. */
-static void push_handlers(lua_State *L)
-{
-    lua_newtable(L);
-    luaL_findtable(L, LUA_REGISTRYINDEX, "_VMEVENTS", 0);
-    for (lua_pushnil(L); lua_next(L, -2);) {
-        lua_pushvalue(L, -2);
-        lua_insert(L, -2);
-        lua_rawset(L, -5);
-    }
-    lua_pop(L, 1);
-}
-
-static void start_watch(lua_State *L, struct runtime *runtime)
+static void on_close(struct runtime *runtime)
 {
     struct script_end *end = &runtime->script_end;
-    int top = lua_gettop(L);
-    push_handlers(L);
-    attach(L, end, end->handler, true);
-    /* The one that has changed is the user's trace handler, such as that of -jv. */
-    luaL_findtable(L, LUA_REGISTRYINDEX, "_VMEVENTS", 0);
-    for (lua_pushnil(L); lua_next(L, top + 1); lua_pop(L, 2)) {
-        lua_pushvalue(L, -2);
-        lua_rawget(L, top + 2);
-        if (!lua_rawequal(L, -1, -2)) {
-            lua_pushvalue(L, -2);
-            lua_rawseti(L, LUA_REGISTRYINDEX, end->users_handler);
-        }
-    }
-    lua_settop(L, top);
-    start_profiler(runtime);
-    end->is_watched = true;
-}
-
-static void stop_watch(lua_State *L, struct runtime *runtime)
-{
-    struct script_end *end = &runtime->script_end;
-    attach(L, end, end->handler, false);
-    lua_rawgeti(L, LUA_REGISTRYINDEX, end->users_handler);
-    if (lua_isfunction(L, -1))
-        attach(L, end, end->users_handler, true);
-    lua_pushboolean(L, false);
-    lua_rawseti(L, LUA_REGISTRYINDEX, end->users_handler);
-    lua_pop(L, 1);
-    end->is_watched = false;
-}
-
-/* In an event handler the VM has flags set that silence hooks and the compiler. A lua_pcall that
- * catches an error puts the flags back as they were when it began, so one is begun early, on a
- * branch, and kept waiting. */
-struct flag_keeper {
-    struct branch branch;
-    lua_State *thread;
-};
-
-static int wait_and_raise(lua_State *L)
-{
-    branch_suspend(runtime_of(L)->script_end.flag_keeper);
-    vm_resync(L, runtime_of(L)->kept[KEPT_EMPTY_FUNCTION]);
-    lua_pushboolean(L, false);
-    return lua_error(L);
-}
-
-static void keep_flags(struct branch *branch)
-{
-    lua_pcall(container_of(branch, struct flag_keeper, branch)->thread, 0, 0, 0);
-}
-
-static void save_flags(lua_State *L, struct runtime *runtime)
-{
-    lua_State *thread = lua_newthread(L);
-    luaL_ref(L, LUA_REGISTRYINDEX);
-    runtime_push_function(L, runtime, wait_and_raise);
-    lua_xmove(L, thread, 1);
-    struct branch *branch = branch_new(&runtime->scheduler, sizeof(struct flag_keeper), keep_flags);
-    if (branch == NULL) {
-        luaL_error(L, "fiber: cannot allocate a stack: %s",
-                   runtime->scheduler.strands.stacks.failure);
-        return;
-    }
-    container_of(branch, struct flag_keeper, branch)->thread = thread;
-    runtime->script_end.flag_keeper = branch;
-    if (!branch_enter(branch, runtime->scheduler.current))
-        runtime->script_end.flag_keeper = NULL;
-    vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
-}
-
-static void on_close(lua_State *L, struct runtime *runtime)
-{
-    struct script_end *end = &runtime->script_end;
+    lua_State *L = runtime->interpreter.hooked_thread;
     end->is_ahead = false;
-    if (end->has_failed || !is_needed(runtime))
+    if (end->has_failed || !is_needed(runtime) || interpreter_is_in_chunk(runtime))
         return;
-    if (end->flag_keeper != NULL)
-        branch_enter(end->flag_keeper, runtime->scheduler.current);
     lua_rawgeti(L, LUA_REGISTRYINDEX, end->finish_function);
     if (lua_pcall(L, 0, 0, 0) != 0) {
         /* The interpreter has already chosen its exit status. */
@@ -338,36 +224,52 @@ static void on_close(lua_State *L, struct runtime *runtime)
     }
 }
 
-static bool is_exit(lua_State *L, lua_Debug *frame)
+static OUT_OF_LINE void *change_profilers_buffer(struct runtime *runtime, size_t old_size,
+                                                 size_t size)
 {
-    int top = lua_gettop(L);
-    lua_getinfo(L, "f", frame);
-    push_library(L, "os");
-    if (lua_istable(L, -1))
-        lua_getfield(L, -1, "exit");
-    bool is_same = lua_rawequal(L, -1, top + 1);
-    lua_settop(L, top);
-    return is_same;
+    struct script_end *end = &runtime->script_end;
+    lua_State *L = runtime->interpreter.hooked_thread;
+    if (size == 0 && end->is_ahead)
+        on_close(runtime);
+    if (!end->is_watched) {
+        /* A fiber has used the profiler meanwhile, which freed the buffer. */
+        luaJIT_profile_stop(L);
+        return NULL;
+    }
+    void *moved = end->allocate(end->allocator_data, end->profilers_buffer, old_size, size);
+    if (size == 0)
+        stop_watch(L, runtime);
+    else if (moved != NULL)
+        end->profilers_buffer = moved;
+    return moved;
 }
 
-static int on_trace_event(lua_State *L)
+static void *allocate(void *data, void *block, size_t old_size, size_t size)
 {
-    struct runtime *runtime = runtime_of(L);
+    const struct script_end *end = &((struct runtime *)data)->script_end;
+    if (unlikely(block == end->profilers_buffer))
+        return change_profilers_buffer(data, old_size, size);
+    return end->allocate(end->allocator_data, block, old_size, size);
+}
+
+static void start_watch(lua_State *L, struct runtime *runtime)
+{
     struct script_end *end = &runtime->script_end;
-    bool is_flush = lua_isstring(L, 1) && strcmp(lua_tostring(L, 1), "flush") == 0;
-    lua_Debug caller;
-    if (is_flush && end->is_ahead && !lua_getstack(L, 1, &caller)) {
-        on_close(L, runtime);
-        return 0;
-    }
-    int count = lua_gettop(L);
-    if (is_flush && end->is_ahead)
-        end->is_exiting = is_exit(L, &caller);
-    lua_rawgeti(L, LUA_REGISTRYINDEX, end->users_handler);
-    lua_insert(L, 1);
-    if (lua_isfunction(L, 1))
-        lua_call(L, count, 0);
-    return 0;
+    if (!end->is_ahead)
+        return;
+    start_profiler(L);
+    size_t length;
+    end->profilers_buffer = (void *)luaJIT_profile_dumpstack(L, "-", 1, &length);
+    end->allocate = lua_getallocf(L, &end->allocator_data);
+    lua_setallocf(L, allocate, runtime);
+    end->is_watched = true;
+}
+
+static void stop_watch(lua_State *L, struct runtime *runtime)
+{
+    struct script_end *end = &runtime->script_end;
+    lua_setallocf(L, end->allocate, end->allocator_data);
+    end->is_watched = false;
 }
 
 static void on_call_after_collection(lua_State *L, lua_Debug *event)
@@ -407,7 +309,9 @@ void script_end_repair(struct runtime *runtime)
 
 static bool has_exited(struct runtime *runtime)
 {
-    return runtime->script_end.is_exiting;
+    /* on_close has seen that as well. */
+    (void)runtime;
+    return false;
 }
 
 void script_end_pass_on_hook(lua_State *creator, lua_State *thread)
@@ -417,22 +321,12 @@ void script_end_pass_on_hook(lua_State *creator, lua_State *thread)
 
 static void prepare(lua_State *L, struct runtime *runtime)
 {
-    struct script_end *end = &runtime->script_end;
     int top = lua_gettop(L);
-    push_library(L, "jit");
-    lua_getfield(L, -1, "attach");
-    end->attach = luaL_ref(L, LUA_REGISTRYINDEX);
-    lua_pop(L, 1);
-    wrap(L, runtime, "jit", "attach", call_unwatched);
     (void)luaL_dostring(L, "require('jit.profile')");
     lua_settop(L, top);
-    wrap(L, runtime, "jit.profile", "stop", stop_users_profile);
+    wrap(L, runtime, "jit.profile", "start", call_unwatched);
+    wrap(L, runtime, "jit.profile", "stop", call_unwatched);
     wrap(L, runtime, "os", "clock", read_fresh_cpu_clock);
-    runtime_push_function(L, runtime, on_trace_event);
-    end->handler = luaL_ref(L, LUA_REGISTRYINDEX);
-    lua_pushboolean(L, false);
-    end->users_handler = luaL_ref(L, LUA_REGISTRYINDEX);
-    save_flags(L, runtime);
 
     lua_newuserdata(L, 0);
     lua_createtable(L, 0, 1);
@@ -464,10 +358,14 @@ void script_end_leave_run(lua_State *L, struct runtime *runtime)
         script_end_expect(L, runtime);
 }
 
-bool script_end_explains_close(struct runtime *runtime)
+bool script_end_close(lua_State *L, struct runtime *runtime)
 {
-    return runtime->interpreter.runs_script &&
-           (!runtime->script_end.is_ahead || has_exited(runtime));
+    bool is_explained =
+        runtime->interpreter.runs_script && (!runtime->script_end.is_ahead || has_exited(runtime));
+    runtime->script_end.is_ahead = false;
+    if (runtime->script_end.is_watched)
+        stop_watch(L, runtime);
+    return is_explained;
 }
 
 /* count_loose_ends(change) */

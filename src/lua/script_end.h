@@ -16,14 +16,11 @@ struct script_end {
     int loose_ends;
     int finish_function;
 #ifdef VM_LUAJIT
-    bool has_profiler;
-    bool is_exiting;
     bool has_failed;
-    /* Registry references: to the real jit.attach, our trace handler, and the one it displaced. */
-    int attach;
-    int handler;
-    int users_handler;
-    struct branch *flag_keeper;
+    void *profilers_buffer;
+    /* The allocator that the watch stands in front of. */
+    lua_Alloc allocate;
+    void *allocator_data;
 #else
     lua_Hook users_hook;
     int users_mask;
@@ -42,8 +39,9 @@ void script_end_leave_run(lua_State *L, struct runtime *runtime);
 /* Watches again if something has displaced the watch. */
 void script_end_repair(struct runtime *runtime);
 
-/* Whether the state is closing by the script's own doing: an error, or os.exit. */
-bool script_end_explains_close(struct runtime *runtime);
+/* Ends the watch as the state closes. Returns whether that is by the script's own doing: an error,
+ * or os.exit. */
+bool script_end_close(lua_State *L, struct runtime *runtime);
 
 /* Gives a fiber's thread the user's debug hook of `creator`, as a coroutine would get it. */
 void script_end_pass_on_hook(lua_State *creator, lua_State *thread);
