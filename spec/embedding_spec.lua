@@ -1,0 +1,117 @@
+local helpers = require('spec.support.helpers')
+local native = require('spec.support.native')
+local process = require('spec.support.process')
+
+local function run(source)
+    return process.run(native.require('host') .. source)
+end
+
+local function output(source)
+    return process.output(native.require('host') .. source)
+end
+
+describe('a C host #native', function()
+    it('drives fibers from its frame loop, and they wait under its C function', function()
+        local host = native.compile('examples/embed/host.c', 'example_host',
+            process.is_luajit and '-lluajit-5.1' or '-llua5.4')
+        assert.same({status = 0, stderr = '', stdout = table.concat({
+            'frame 1', '  courier takes step 1',
+            'frame 2', '  courier takes step 2', '  guard reads: come at once',
+            'frame 3', '  guard takes step 1', '',
+        }, '\n')}, process.shell(process.quote(host) .. ' examples/embed/actors.lua'))
+    end)
+
+    it('has independent states on one thread', function()
+        assert.equal('1\t0\t102\t102\n0\n1\n', output([[
+            local a, b = host.open(), host.open()
+            local START = "fiber, turns = require('fiber'), 0 "
+                .. 'return fiber.new(function() turns = turns + 1 end):id()'
+            local id_in_a, id_in_b = host.run(a, START), host.run(b, START)
+            print(host.run(a, 'fiber.step() return turns'), host.run(b, 'return turns'),
+                id_in_a, id_in_b)
+            host.close(a)
+            print(host.run(b, 'return turns'))
+            print(host.run(b, 'fiber.run() return turns'))
+            host.close(b)
+        ]]))
+    end)
+
+    it('can run a state on the stack of a fiber of another', function()
+        assert.equal('inner\n', output([[
+            fiber.create(function()
+                local state = host.open()
+                print(host.run(state, [=[
+                    local fiber = require('fiber')
+                    local ch = fiber.channel()
+                    fiber.new(ch.put, ch, 'inner')
+                    return fiber.run(ch.get, ch)
+                ]=]))
+                host.close(state)
+            end)
+        ]]))
+    end)
+
+    it('has independent states on several threads #threads', function()
+        assert.equal(('500500 '):rep(8), output([[
+            host.run_on_threads([=[
+                local fiber = require('fiber')
+                local ch, sum = fiber.channel(3), 0
+                for i = 1, 1000 do
+                    fiber.new(function() fiber.sleep(i % 3 * 1e-4) ch:put(i) end)
+                end
+                for _ = 1, 1000 do sum = sum + ch:get() end
+                fiber.run()
+                io.write(sum .. ' ')
+            ]=])
+        ]]))
+    end)
+
+    it('is not held up by parked fibers, and is told of them #valgrind', function()
+        local result = run([[
+            local state = host.open()
+            host.run(state, [=[
+                local fiber = require('fiber')
+                local ch, cond = fiber.channel(), fiber.cond()
+                local socket = require('socket').udp()
+                socket:setsockname('127.0.0.1', 0)
+                local sleeper = fiber.create(fiber.sleep, 1000)
+                sleeper:set_joinable(true)
+                fiber.create(sleeper.join, sleeper)
+                fiber.create(ch.put, ch, {}, 0.9)
+                fiber.create(fiber.with_timeout, 1000, cond.wait, cond)
+                fiber.create(fiber.select, {{wait = cond}, {get = fiber.signal('USR1')}})
+                fiber.create(string.gsub, 'x', '.', function() fiber.wait_fd(socket, 'r') end)
+                fiber.create(tostring, 'rests in the pool')
+                fiber.new(print, 'never starts')
+            ]=])
+            host.close(state)
+        ]])
+        assert.same({0, ''}, {result.status, result.stdout}, result.stderr)
+        helpers.assert_contains(result.stderr, '7 unfinished fibers; call fiber.run()')
+    end)
+
+    it('keeps its descriptors, mappings and hooks as they were', function()
+        assert.equal('true\ttrue\ttrue\n', output([[
+            local function measure()
+                local state = host.open()
+                local has_no_hook = host.run(state, [=[
+                    local fiber = require('fiber')
+                    local signals = fiber.signal('USR1')
+                    fiber.create(signals.get, signals):set_daemon(true)
+                    return tostring(debug.gethook() == nil)
+                ]=])
+                host.close(state)
+                local descriptors, status = 0, io.open('/proc/self/status')
+                for _ in require('lfs').dir('/proc/self/fd') do descriptors = descriptors + 1 end
+                local kibibytes = tonumber(status:read('*a'):match('VmSize:%s*(%d+)'))
+                status:close()
+                return descriptors, kibibytes, has_no_hook
+            end
+            local descriptors, kibibytes = measure()
+            for _ = 1, 20 do measure() end
+            local later_descriptors, later_kibibytes, has_no_hook = measure()
+            -- One slab of stacks is over 32 MiB.
+            print(later_descriptors == descriptors, later_kibibytes - kibibytes < 320 * 1024, has_no_hook)
+        ]]))
+    end)
+end)

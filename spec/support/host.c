@@ -1,0 +1,87 @@
+/* A Lua module that does what a C host does: it opens Lua states of its own, on any thread. */
+#include <lauxlib.h>
+#include <lualib.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_THREADS = 8, BIG_FRAME = 40 * 1024 };
+
+static lua_State *open_state(void)
+{
+    lua_State *state = luaL_newstate();
+    luaL_openlibs(state);
+    return state;
+}
+
+/* open() -> state */
+static int host_open(lua_State *L)
+{
+    lua_pushlightuserdata(L, open_state());
+    return 1;
+}
+
+/* run(state, source) -> its first result, as a string */
+static int host_run(lua_State *L)
+{
+    lua_State *state = lua_touserdata(L, 1);
+    int has_failed = luaL_dostring(state, luaL_checkstring(L, 2));
+    lua_pushstring(L, lua_tostring(state, 1));
+    lua_settop(state, 0);
+    return has_failed ? lua_error(L) : 1;
+}
+
+/* close(state) */
+static int host_close(lua_State *L)
+{
+    lua_close(lua_touserdata(L, 1));
+    return 0;
+}
+
+static void *run_and_close(void *source)
+{
+    lua_State *state = open_state();
+    if (luaL_dostring(state, source))
+        fprintf(stderr, "%s\n", lua_tostring(state, -1));
+    lua_close(state);
+    return NULL;
+}
+
+/* run_on_threads(source): in several states at once */
+static int host_run_on_threads(lua_State *L)
+{
+    pthread_t threads[MOST_THREADS];
+    for (int i = 0; i < MOST_THREADS; i++) {
+        if (pthread_create(&threads[i], NULL, run_and_close, (void *)luaL_checkstring(L, 1)) != 0)
+            abort();
+    }
+    for (int i = 0; i < MOST_THREADS; i++)
+        pthread_join(threads[i], NULL);
+    return 0;
+}
+
+/* Each frame touches one byte, so it would jump a small guard. */
+static size_t descend(size_t depth) // NOLINT(misc-no-recursion)
+{
+    volatile char frame[BIG_FRAME];
+    frame[0] = 1;
+    return depth < sizeof(frame) ? 0 : descend(depth - sizeof(frame)) + frame[0];
+}
+
+/* use_stack(bytes) */
+static int host_use_stack(lua_State *L)
+{
+    descend((size_t)luaL_checkinteger(L, 1));
+    return 0;
+}
+
+int luaopen_host(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"open", host_open},           {"run", host_run},
+        {"close", host_close},         {"run_on_threads", host_run_on_threads},
+        {"use_stack", host_use_stack}, {NULL, NULL},
+    };
+    luaL_newlib(L, functions);
+    return 1;
+}

@@ -1,0 +1,39 @@
+-- Compiles the C files that specs need, for the VM under test. Such specs are tagged #native.
+local process = require('spec.support.process')
+
+local native = {}
+
+native.include = '-I/usr/include/' .. (process.is_luajit and 'luajit-2.1' or 'lua5.4')
+
+local directory, built = ('%s/%s/spec'):format(process.build, process.vm), {}
+
+-- Returns the path of the output.
+function native.compile(source, output, flags)
+    local path = directory .. '/' .. output
+    if not built[path] then
+        local result = process.shell(
+            ('mkdir -p %s && unset LD_PRELOAD && cc -std=c11 -D_GNU_SOURCE -g %s -o %s %s %s'):format(
+                process.quote(directory), native.include, process.quote(path), source, flags))
+        assert(result.status == 0, result.stderr)
+        built[path] = true
+    end
+    return path
+end
+
+-- Builds spec/support/NAME.c as a shared object.
+function native.library(name)
+    return native.compile('spec/support/' .. name .. '.c', name .. '.so', '-shared -fPIC -pthread')
+end
+
+-- A line of Lua that opens that library as the local NAME.
+function native.require(name)
+    return ('local %s = assert(package.loadlib(%q, "luaopen_%s"))() ')
+        :format(name, native.library(name), name)
+end
+
+-- Shell words that preload it into a command.
+function native.preload(name)
+    return ('LD_PRELOAD=%s:"$LD_PRELOAD"'):format(process.quote(native.library(name)))
+end
+
+return native
