@@ -1,6 +1,7 @@
 #include "core/loop.h"
 
 #include <fcntl.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "core/signal.h"
@@ -43,8 +44,7 @@ struct ev_loop *loop_open(struct loop *loop)
 {
     if (loop->ev != NULL)
         return loop->ev;
-    /* libev aborts if it cannot open its wake-up descriptor, so that is done now, having checked.
-     */
+    /* libev aborts if it cannot open its wake-up descriptor: so check, and open it now. */
     loop->backend_fd = peek_descriptors();
     if (loop->backend_fd < 0)
         return NULL;
@@ -52,6 +52,9 @@ struct ev_loop *loop_open(struct loop *loop)
     loop->ev = ev_loop_new(EVFLAG_NOENV | EVFLAG_NOSIGMASK);
     if (loop->ev == NULL)
         return NULL;
+    /* Another thread may have taken that number first. */
+    if (epoll_wait(loop->backend_fd, &(struct epoll_event){0}, 1, 0) != 0)
+        loop->backend_fd = -1;
     ev_async opener;
     ev_async_init(&opener, NULL);
     ev_async_start(loop->ev, &opener);

@@ -23,6 +23,7 @@
 #define VM_INTERRUPT_MASK (LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT)
 #define VM_HAS_COMPILER true
 #define lua_rawlen lua_objlen
+#define lua_isinteger(L, index) 0
 #else
 /* Pure Lua can use 538 KiB before it meets the VM's own limit. */
 #define VM_STACK_SIZE ((size_t)1 << 20)
