@@ -1,0 +1,102 @@
+-- Prints what LuaSocket's calls return. The output must not depend on fiber.luasocket.
+local socket = require('socket')
+
+local function show(label, ...)
+    local words = {label, select('#', ...)}
+    for index = 1, select('#', ...) do
+        local value = select(index, ...)
+        local kind = type(value)
+        words[#words + 1] = (kind == 'table' or kind == 'userdata') and kind or ('%q'):format(tostring(value))
+    end
+    print(table.concat(words, ' '))
+end
+
+local listener = assert(socket.bind('127.0.0.1', 0))
+local _, port = listener:getsockname()
+
+local function pair()
+    local near = assert(socket.connect('127.0.0.1', port))
+    return near, assert(listener:accept())
+end
+
+for _, timeout in ipairs({0, 0.005}) do
+    for _, mode in ipairs({'b', 't'}) do
+        local near, far = pair()
+        local function arrive(text)
+            far:send(text)
+            socket.select({near}, nil)
+        end
+        show('settimeout', near:settimeout(timeout, mode))
+        show('gettimeout', near:gettimeout())
+        show('nothing', near:receive())
+        arrive('one\r\ntwo\nthr')
+        show('line', near:receive('*l', '>'))
+        show('dirty', near:dirty())
+        show('size', near:receive(4, '>'))
+        show('prefix enough', near:receive(1, 'long'))
+        show('empty line', near:receive())
+        show('partial line', near:receive('*l', '>'))
+        arrive('ab')
+        show('partial size', near:receive('5', 7))
+        arrive('cd')
+        show('partial all', near:receive('*a'))
+        show('send', near:send('hello', 2, -2))
+        show('send nothing', near:send(''))
+        show('sent', far:receive(3))
+        arrive('end')
+        far:close()
+        near:settimeout(nil, mode)
+        show('all', near:receive('*a', '>'))
+        show('all again', near:receive('*a', '>'))
+        show('after the end', near:receive(1))
+        show('close', near:close())
+        show('closed receive', near:receive())
+        show('closed send', near:send('x'))
+    end
+end
+
+local near, far = pair()
+near:settimeout(0.005)
+local done, err, sent = near:send(('x'):rep(3e7))
+show('full', done, err, sent > 0)
+local readable, writable, why = socket.select({near, far}, {far}, 0)
+show('select', #readable, readable[1] == far, readable[far] == 1, #writable, writable[far] == 1, why)
+show('select ready', socket.select({far}))
+show('select timeout', socket.select({near}, {}, 0.002))
+show('select nothing', socket.select(nil, nil, 0))
+show('bad pattern', (pcall(near.receive, near, 'x')))
+show('bad size', (pcall(near.receive, near, -1)))
+show('bad timeout', (pcall(near.settimeout, near, 'x')), (pcall(near.settimeout, near, 1, 'x')), near:gettimeout())
+show('no self', (pcall(near.receive)), (pcall(near.send, 'x')), (pcall(near.close)))
+show('no host', (pcall(near.connect, near)), (pcall(socket.connect)), (pcall(socket.connect, '127.0.0.1')))
+show('names', tostring(near):match('^[^:]*'), near:getfamily(), (select(3, near:getpeername())))
+near:close()
+show('select closed', socket.select({near}, nil, 0))
+
+listener:settimeout(0.002)
+show('accept', listener:accept())
+show('bound', socket.connect('127.0.0.1', port, '127.0.0.2'):getsockname(), nil)
+show('named', socket.connect4('localhost', port))
+listener:close()
+show('closed accept', listener:accept())
+show('refused', socket.connect('127.0.0.1', port))
+show('refused method', socket.tcp():connect('127.0.0.1', port))
+
+local receiver, sender = socket.udp(), socket.udp()
+show('udp bind', receiver:setsockname('127.0.0.1', 0))
+receiver:settimeout(0.002)
+show('udp nothing', receiver:receivefrom())
+receiver:settimeout(-1)
+show('sendto', sender:sendto('', receiver:getsockname()))
+show('udp empty', receiver:receive())
+show('udp peer', sender:setpeername(receiver:getsockname()))
+show('udp send', sender:send('datagram'))
+show('udp cut', receiver:receive(4))
+show('udp no peer', sender:setpeername('*'))
+
+show('sleep', socket.sleep(-1))
+show('toip', (socket.dns.toip('localhost')))
+show('getaddrinfo', socket.dns.getaddrinfo('127.0.0.1')[1].addr)
+show('protect', socket.protect(function(...) return socket.try(...) end)(nil, 'failure'))
+show('protect passes', socket.protect(function(...) return ... end)(1, nil))
+show('protect raises', pcall(socket.protect(function() error('fault', 0) end)))
