@@ -1,0 +1,88 @@
+-- The headers of a request, from the user's table to libcurl's lines.
+local check = require('fiber.internal.check')
+local errors = require('fiber.internal.errors')
+
+local headers = {}
+
+---libcurl's lines for each header, by lower-case name.
+---@alias fiber.http.HeaderLines table<string, string[]>
+
+---A string that cannot end its line early, here or in C.
+---@param call string
+---@param name string
+---@param value any
+---@return string
+function headers.check_line(call, name, value)
+    check.type(call, name, value, 'string')
+    if value:find('[\r\n]') or value:find('\0', 1, true) then
+        errors.misuse('%s: %s must not contain CR, LF or NUL', call, name)
+    end
+    return value
+end
+
+---A method or the name of a header.
+---@param call string
+---@param name string
+---@param value any
+---@return string
+function headers.check_token(call, name, value)
+    if not headers.check_line(call, name, value):find("^[A-Za-z0-9!#$%%&'*+.^_`|~-]+$") then
+        check.fail(call, name, 'one word of letters, digits and !#$%&\'*+-.^_`|~', value)
+    end
+    return value
+end
+
+local function to_line(call, name, value)
+    local text = type(value) == 'number' and tostring(value) or value
+    headers.check_line(call, 'header ' .. name, text)
+    -- To libcurl, 'Name:' means no such header and 'Name;' an empty one.
+    return text:find('%S') and name .. ': ' .. text or name .. ';'
+end
+
+---@param call string
+---@param option string
+---@param given any
+---@return fiber.http.HeaderLines
+function headers.check(call, option, given)
+    check.type(call, option, given, 'table')
+    local checked = {}
+    for name, value in pairs(given) do
+        local key = headers.check_token(call, 'a header name', name):lower()
+        local lines = checked[key] or {}
+        checked[key] = lines
+        if value == false then
+            lines[#lines + 1] = name .. ':'
+        else
+            for _, item in ipairs(type(value) == 'table' and value[1] and value or {value}) do
+                lines[#lines + 1] = to_line(call, name, item)
+            end
+        end
+    end
+    return checked
+end
+
+---@param checked fiber.http.HeaderLines
+---@param keeps fun(name: string): any
+---@return fiber.http.HeaderLines
+function headers.filter(checked, keeps)
+    local kept = {}
+    for name, lines in pairs(checked) do
+        kept[name] = keeps(name) and lines or nil
+    end
+    return kept
+end
+
+---@param checked fiber.http.HeaderLines
+---@return string[]
+function headers.to_curl(checked)
+    -- Before a large body libcurl would wait a second for a go-ahead that many servers never give.
+    local all = {not checked.expect and 'Expect:' or nil}
+    for _, lines in pairs(checked) do
+        for _, line in ipairs(lines) do
+            all[#all + 1] = line
+        end
+    end
+    return all
+end
+
+return headers

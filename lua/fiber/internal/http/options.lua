@@ -1,0 +1,175 @@
+-- Checks the options of a request, and turns them into libcurl's.
+local check = require('fiber.internal.check')
+local errors = require('fiber.internal.errors')
+local headers = require('fiber.internal.http.headers')
+
+---@class fiber.http.Options
+---@field timeout? number Seconds for the whole request, redirects included.
+---@field headers? table<string, string|number|false|(string|number)[]>
+---@field params? table<string, string|number|boolean|(string|number|boolean)[]>
+---@field follow_location? boolean
+---@field max_redirects? integer
+---@field max_body_size? integer
+---@field accept_encoding? string
+---@field http_version? '1.1'|'2'|'2-tls'|'2-prior-knowledge'
+---@field ca_file? string
+---@field ca_path? string
+---@field verify_peer? boolean
+---@field verify_host? boolean
+---@field ssl_cert? string
+---@field ssl_key? string
+---@field unix_socket? string
+---@field interface? string
+---@field proxy? string
+---@field proxy_port? integer
+---@field proxy_user_pwd? string
+---@field no_proxy? string
+---@field keepalive_idle? integer
+---@field keepalive_interval? integer
+---@field low_speed_limit? integer
+---@field low_speed_time? integer
+---@field max_header_name_length? integer
+---@field verbose? boolean
+
+local options = {}
+
+-- The longest string of LuaJIT, rounded down.
+local LARGEST_BODY = 2 ^ 31 - 2 ^ 20
+local LARGEST_COUNT = 2 ^ 31 - 1
+local HTTP_VERSIONS = {['1.1'] = 2, ['2'] = 3, ['2-tls'] = 4, ['2-prior-knowledge'] = 5}
+
+local function of_type(kind)
+    return function(call, name, value)
+        check.type(call, name, value, kind)
+        return value
+    end
+end
+
+local function count(least, most)
+    return function(call, name, value)
+        return check.count(call, name, value, least, most)
+    end
+end
+
+local function body_size(call, name, value)
+    return math.floor(math.min(check.count(call, name, value, 0), LARGEST_BODY))
+end
+
+local function http_version(call, name, value)
+    return HTTP_VERSIONS[tostring(value)]
+        or check.fail(call, name, "'1.1', '2', '2-tls' or '2-prior-knowledge'", value)
+end
+
+-- Unless it is told which kind it has, libcurl tries a blocking lookup of the name.
+local function interface(call, name, value)
+    local is_address = headers.check_line(call, name, value):find('^[%d.]+$') or value:find(':.*:')
+    return (is_address and 'host!' or 'if!') .. value
+end
+
+local flag, line = of_type('boolean'), headers.check_line
+
+-- By name: what checks and converts the value, and libcurl's option if it takes the result.
+local RULES = {
+    timeout = {check.timeout},
+    headers = {headers.check},
+    params = {of_type('table')},
+    follow_location = {flag},
+    max_redirects = {count(0, LARGEST_COUNT)},
+    max_body_size = {body_size},
+    max_header_name_length = {count(0, LARGEST_COUNT)},
+    verify_peer = {flag},
+    verify_host = {flag},
+    verbose = {flag},
+    accept_encoding = {line, 'ACCEPT_ENCODING'},
+    http_version = {http_version, 'HTTP_VERSION'},
+    ca_file = {line, 'CAINFO'},
+    ca_path = {line, 'CAPATH'},
+    ssl_cert = {line, 'SSLCERT'},
+    ssl_key = {line, 'SSLKEY'},
+    unix_socket = {line, 'UNIX_SOCKET_PATH'},
+    interface = {interface, 'INTERFACE'},
+    proxy = {line, 'PROXY'},
+    proxy_port = {count(1, 65535), 'PROXYPORT'},
+    proxy_user_pwd = {line, 'PROXYUSERPWD'},
+    no_proxy = {line, 'NOPROXY'},
+    keepalive_idle = {count(1, 32767), 'TCP_KEEPIDLE'},
+    keepalive_interval = {count(1, 32767), 'TCP_KEEPINTVL'},
+    low_speed_limit = {count(0, LARGEST_COUNT), 'LOW_SPEED_LIMIT'},
+    low_speed_time = {count(0, LARGEST_COUNT), 'LOW_SPEED_TIME'},
+}
+
+local CLIENT_RULES = {
+    max_connections = {count(1, LARGEST_COUNT)},
+    max_total_connections = {count(0, LARGEST_COUNT)},
+}
+for name, rule in pairs(RULES) do
+    CLIENT_RULES[name] = rule
+end
+
+local DEFAULTS = {
+    headers = {},
+    follow_location = true,
+    max_redirects = 20,
+    max_body_size = 256 * 1024 * 1024,
+    verify_peer = true,
+    max_connections = 128,
+    max_total_connections = 0,
+}
+
+local function overlay(call, given, rules, base)
+    local checked = setmetatable({}, {__index = base})
+    for name, value in pairs(check.options(call, given, rules)) do
+        checked[name] = rules[name][1](call, name, value)
+    end
+    if checked.headers ~= base.headers then
+        for name, lines in pairs(base.headers) do
+            checked.headers[name] = checked.headers[name] or lines
+        end
+    end
+    return checked
+end
+
+---The checked options of a client, which are the defaults of its requests.
+---@param call string
+---@param given any
+---@return table
+function options.of_client(call, given)
+    return overlay(call, given, CLIENT_RULES, DEFAULTS)
+end
+
+---@param call string
+---@param given any
+---@param of_client table
+---@return table
+function options.of_request(call, given, of_client)
+    local checked = given == nil and of_client or overlay(call, given, RULES, of_client)
+    if checked.ssl_key and not checked.ssl_cert then
+        errors.misuse('%s: ssl_key needs ssl_cert', call)
+    end
+    return checked
+end
+
+---@param checked table
+---@return table<string, string|integer|false>
+function options.to_curl(checked)
+    local verify_host = checked.verify_host or checked.verify_host == nil and checked.verify_peer
+    local settings = {
+        DEFAULT_PROTOCOL = 'http',
+        SSL_VERIFYPEER = checked.verify_peer and 1 or 0,
+        SSL_VERIFYHOST = verify_host and 2 or 0,
+        VERBOSE = checked.verbose and 1 or nil,
+        TCP_KEEPALIVE = (checked.keepalive_idle or checked.keepalive_interval) and 1 or nil,
+        -- Authorities that are named replace the system's. And with a directory set, as it is by
+        -- default on Debian, libcurl parses the whole bundle again for each connection.
+        [checked.ca_path and 'CAINFO' or 'CAPATH'] = false,
+    }
+    for name, rule in pairs(RULES) do
+        local value = rule[2] and checked[name]
+        if value then
+            settings[rule[2]] = value
+        end
+    end
+    return settings
+end
+
+return options
