@@ -25,43 +25,83 @@ HTTP_SOURCES = $(wildcard src/http/*.c)
 HEADERS = $(wildcard src/*/*.h)
 
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) -x c /dev/null >/dev/null 2>&1 && echo yes)
-MODULES = core $(if $(and $(HTTP_SOURCES),$(call has_header,curl/curl.h)),curl)
+need_header = $(if $(call has_header,$(1)),,$(error $(1) is missing. On Debian: apt-get install $(2)))
+MODULES = core $(if $(call has_header,curl/curl.h),curl)
 
-.PHONY: all demo test bench lint sanitize portability soak rocks clean
+# Each takes the directory of lua.h, and the file to make.
+compile_core = $(call need_header,ev.h,libev-dev) \
+	$(COMPILE) -I$(1) -o $(2) $(CORE_SOURCES) -lev -ldl -lm
+compile_curl = $(call need_header,curl/curl.h,libcurl4-openssl-dev) \
+	$(COMPILE) -I$(1) -o $(2) $(HTTP_SOURCES) -lcurl
+
+.PHONY: all clean demo test bench lint sanitize portability soak rocks install-core install-http
 
 all: $(foreach vm,$(VMS),$(MODULES:%=$(BUILD)/$(vm)/fiber/%.so))
 	$(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4 or LuaJIT. On Debian: \
 		apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
 
 $(BUILD)/%/fiber/core.so: $(CORE_SOURCES) $(HEADERS) Makefile
-	$(if $(call has_header,ev.h),,$(error libev is missing. On Debian: apt-get install libev-dev))
 	@mkdir -p $(@D)
 	@echo "cc $@"
-	@$(COMPILE) -I$(incdir_$*) -o $@.new $(CORE_SOURCES) -lev -ldl -lm && mv $@.new $@
+	@$(call compile_core,$(incdir_$*),$@.new) && mv $@.new $@
 
 $(BUILD)/%/fiber/curl.so: $(HTTP_SOURCES) $(HEADERS) Makefile
-	$(if $(call has_header,curl/curl.h),,$(error libcurl is missing. On Debian: \
-		apt-get install libcurl4-openssl-dev))
 	@mkdir -p $(@D)
 	@echo "cc $@"
-	@$(COMPILE) -I$(incdir_$*) -o $@.new $(HTTP_SOURCES) -lcurl && mv $@.new $@
+	@$(call compile_curl,$(incdir_$*),$@.new) && mv $@.new $@
+
+clean:
+	rm -rf $(BUILD)
+
+# For the rockspecs. They compile in place, so that no VM can be given another's binary.
+LUA_FILES = $(shell cd lua && find fiber -name '*.lua')
+HTTP_LUA_FILES = $(filter fiber/http.lua fiber/internal/http/% fiber/types/curl.lua,$(LUA_FILES))
+
+install-core:
+	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
+	@$(call compile_core,"$(LUA_INCDIR)","$(LIBDIR)/fiber/core.so")
+	@cd lua && cp --parents $(filter-out $(HTTP_LUA_FILES),$(LUA_FILES)) "$(LUADIR)"
+
+install-http:
+	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
+	@$(call compile_curl,"$(LUA_INCDIR)","$(LIBDIR)/fiber/curl.so")
+	@cd lua && cp --parents $(HTTP_LUA_FILES) "$(LUADIR)"
 
 FILE ?= README.md
+export FILE
 
 demo:
 	@scripts/install-packages demo
 	@$(MAKE) -s all VMS=lua5.4 MODULES=core
 	@scripts/with-vm lua5.4 examples/pipeline.lua "$$FILE"
-export FILE
+
+# Installs these groups of packages, and builds.
+prepare = scripts/install-packages $(1) && $(MAKE) -s -j2 all
 
 test:
-	@scripts/install-packages test
-	@$(MAKE) -s -j2 all
+	@+$(call prepare,test)
 	@scripts/run-specs $(SPEC)
 
-clean:
-	rm -rf $(BUILD)
+SOAK_SECONDS ?= 600
+
+soak:
+	@+$(call prepare,test)
+	@FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
+
+BENCH ?= primitives composing servers executor scale
+
+bench:
+	@+$(call prepare,bench)
+	@for name in $(BENCH); do echo "== $$name" && bench/$$name && echo || exit; done
 
 lint:
 	@scripts/install-packages test lint
-	@scripts/lint
+	@scripts/lint $(CHECKS)
+
+sanitize portability:
+	@scripts/install-packages test $@
+	@scripts/$@ $(CHECKS)
+
+rocks:
+	@+$(call prepare,test rocks)
+	@scripts/check-rocks
