@@ -84,6 +84,7 @@ end
 
 if vm.is_compiling() then
     require('fiber.internal.compiled_channel')
+    fiber.select = require('fiber.internal.compiled_select')
 end
 
 local methods = core.fiber_methods

@@ -13,7 +13,8 @@ enum {
     /* Up to this many need no allocation. */
     FEW_CASES = 8,
     /* A case's table, its object, and its message or latch. */
-    SLOTS_PER_CASE = 4,
+    SLOTS_PER_CASE = 3,
+    KNOWN_CASES = 127,
 };
 
 /* The keys, in the order of `enum key`, are upvalues 2 and up. */
@@ -40,10 +41,18 @@ struct selection {
     bool has_put;
 };
 
+/* A case table that was searched before. The addresses are only ever compared. */
+struct known_case {
+    const void *table;
+    const void *object;
+    enum key kind;
+};
+
 /* The first upvalue. Interned strings are equal if their addresses are. */
 struct select_keys {
     struct runtime *runtime;
     const void *addresses[KEY_AWAIT + 1];
+    struct known_case known[KNOWN_CASES];
 };
 
 static const struct usage usage = {.text = "fiber.select(cases [, timeout])"};
@@ -63,7 +72,8 @@ static _Noreturn void reject(lua_State *L, struct runtime *runtime, int number, 
 
 /* Finds the one key of the table on top of the stack that names an operation, and pushes its
  * value. Other keys are the user's. */
-static enum key push_operation(lua_State *L, const struct select_keys *keys, int table, int number)
+static OUT_OF_LINE enum key search_case(lua_State *L, const struct select_keys *keys, int table,
+                                        int number)
 {
     enum key kind = KEY_COUNT;
     lua_pushnil(L);
@@ -87,12 +97,29 @@ static enum key push_operation(lua_State *L, const struct select_keys *keys, int
         argument_fail(L, keys->runtime, &usage,
                       "case %d needs one of 'get', 'put', 'wait' and 'await' (is it nil?)", number);
     }
+    lua_remove(L, -2);
+    return kind;
+}
+
+/* search_case, which costs a third of a transfer, unless the table still has what it had before. */
+static enum key push_operation(lua_State *L, struct select_keys *keys, int table, int number)
+{
+    const void *address = lua_topointer(L, table);
+    struct known_case *known = &keys->known[(uint32_t)(uintptr_t)address % KNOWN_CASES];
+    if (known->table == address) {
+        push_field(L, table, known->kind);
+        if (likely(lua_topointer(L, -1) == known->object && known->object != NULL))
+            return known->kind;
+        lua_pop(L, 1);
+    }
+    enum key kind = search_case(L, keys, table, number);
+    *known = (struct known_case){.table = address, .object = lua_topointer(L, -1), .kind = kind};
     return kind;
 }
 
 /* Returns the new top of the stack. */
-static int read_case(lua_State *L, const struct select_keys *keys, struct select_case *option,
-                     int number, int top)
+static int read_case(lua_State *L, struct select_keys *keys, struct select_case *option, int number,
+                     int top)
 {
     struct runtime *runtime = keys->runtime;
     int table = top + 1;
@@ -102,8 +129,7 @@ static int read_case(lua_State *L, const struct select_keys *keys, struct select
                       number, argument_describe(L, table));
     }
     option->kind = push_operation(L, keys, table, number);
-    /* The key lies between. */
-    option->index = table + 2;
+    option->index = table + 1;
     if (option->kind == KEY_WAIT) {
         option->cond = object_test(L, option->index, &cond_tag);
         if (option->cond == NULL)
@@ -130,16 +156,11 @@ static int read_case(lua_State *L, const struct select_keys *keys, struct select
 
 static bool is_ready(const struct select_case *option)
 {
-    switch (option->kind) {
-    case KEY_GET:
+    if (likely(option->kind == KEY_GET))
         return channel_can_get(&option->channel->core);
-    case KEY_PUT:
+    if (option->kind == KEY_PUT)
         return channel_can_put(&option->channel->core);
-    case KEY_AWAIT:
-        return option->latch->is_open;
-    default:
-        return false;
-    }
+    return option->kind == KEY_AWAIT && option->latch->is_open;
 }
 
 static struct waitq *queue_of(const struct select_case *option)
@@ -176,7 +197,7 @@ static bool has_priority(lua_State *L)
 }
 
 /* One of the ready cases, each as likely as the others unless there is a priority; or NULL. */
-static struct select_case *choose(lua_State *L, const struct selection *selection)
+static ALWAYS_INLINE struct select_case *choose(lua_State *L, const struct selection *selection)
 {
     struct select_case *chosen = NULL;
     uint64_t ready_count = 0;
@@ -191,8 +212,21 @@ static struct select_case *choose(lua_State *L, const struct selection *selectio
     return chosen;
 }
 
+/* `choose` for compiled_select.lua: 1 or 2 for the channel to get from, or 0 if neither is ready.
+ */
+static int choose_of_two(const struct lua_channel *first, const struct lua_channel *second,
+                         bool prefers_first)
+{
+    if (!channel_can_get(&second->core))
+        return channel_can_get(&first->core) ? 1 : 0;
+    if (!channel_can_get(&first->core))
+        return 2;
+    return prefers_first ? 1 : 1 + (int)random_below(first->runtime, 2);
+}
+
 /* Does a case that is ready and returns it, or returns NULL. */
-static struct select_case *commit(lua_State *L, const struct selection *selection, bool *is_closed)
+static ALWAYS_INLINE struct select_case *commit(lua_State *L, const struct selection *selection,
+                                                bool *is_closed)
 {
     for (;;) {
         struct select_case *chosen = choose(L, selection);
@@ -255,17 +289,29 @@ static int run_selection(lua_State *L, const struct selection *selection, nanos 
     return 1;
 }
 
+/* With no case a select is a sleep, but select({get = channel}, 1) is a mistake. */
+static OUT_OF_LINE void check_empty(lua_State *L, struct runtime *runtime, nanos timeout)
+{
+    int key_count = 0;
+    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
+        key_count += !lua_rawequal(L, -2, lua_upvalueindex(2 + KEY_PRIORITY));
+    if (key_count > 0)
+        argument_fail(L, runtime, &usage, "cases must be a list, as in {{get = channel}}");
+    if (timeout == FOREVER)
+        argument_fail(L, runtime, &usage, "cases is empty, and there is no timeout");
+}
+
 static int fiber_select(lua_State *L)
 {
-    const struct select_keys *keys = lua_touserdata(L, lua_upvalueindex(1));
+    struct select_keys *keys = lua_touserdata(L, lua_upvalueindex(1));
     struct runtime *runtime = keys->runtime;
     if (!lua_istable(L, 1))
         argument_fail(L, runtime, &usage, "cases must be a table, got %s", argument_describe(L, 1));
     int top = lua_gettop(L);
     nanos timeout = top == 1 ? FOREVER : argument_timeout(L, runtime, 2, &usage);
     size_t count = lua_rawlen(L, 1);
-    if (count == 0 && timeout == FOREVER)
-        argument_fail(L, runtime, &usage, "cases is empty; it is a list, as in {{get = channel}}");
+    if (count == 0)
+        check_empty(L, runtime, timeout);
     if (count > MOST_CASES)
         argument_fail(L, runtime, &usage, "at most %d cases are allowed", MOST_CASES);
 
@@ -287,7 +333,7 @@ static int fiber_select(lua_State *L)
 void select_open(lua_State *L, struct runtime *runtime)
 {
     struct select_keys *keys = vm_new_userdata(L, sizeof(*keys));
-    keys->runtime = runtime;
+    *keys = (struct select_keys){.runtime = runtime};
     for (enum key key = KEY_GET; key < KEY_COUNT; key++) {
         lua_pushstring(L, key_names[key]);
         if (key <= KEY_AWAIT)
@@ -295,4 +341,6 @@ void select_open(lua_State *L, struct runtime *runtime)
     }
     lua_pushcclosure(L, fiber_select, 1 + KEY_COUNT);
     lua_setfield(L, -2, "select");
+    lua_pushlightuserdata(L, (void *)choose_of_two);
+    lua_setfield(L, -2, "choose_of_two");
 }
