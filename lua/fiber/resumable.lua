@@ -1,5 +1,5 @@
 -- A call stack that is driven by hand. Unlike a coroutine, it can suspend under C frames.
-local fiber = require('fiber')
+require('fiber')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
@@ -9,6 +9,8 @@ local vm = require('fiber.internal.vm')
 
 -- One that is being closed and swallows the error this often is left where it is.
 local MOST_REFUSALS = 100
+-- Each level has a stack of its own, so no overflow would stop a runaway recursion.
+local DEEPEST_NESTING = 10000
 
 ---@class fiber.Resumable
 ---@field package _fn? function
@@ -18,6 +20,7 @@ local MOST_REFUSALS = 100
 ---@field package _outcome? fiber.Packed What core.try gave for `_fn`.
 ---@field package _closing? fiber.Error The error that unwinds it.
 ---@field package _refusals integer
+---@field package _depth integer How many resumables it ran in when it was last driven, plus 1.
 ---@field package _guard? any
 local Resumable = {}
 
@@ -29,6 +32,10 @@ local state = shared('resumables', {
     running_in = setmetatable({}, {__mode = 'kv'}),
     started = setmetatable({}, {__mode = 'k'}),
     start_count = 0,
+    -- Collected while suspended, and yet to be unwound.
+    dropped = {},
+    is_unwinding_dropped = false,
+    is_unwinding_queued = false,
 })
 
 ---@param call string
@@ -68,10 +75,10 @@ end
 ---@param self fiber.Resumable
 ---@param message fiber.Packed
 local function drive(self, message)
-    local driver = fiber.self()
+    local driver = core.self()
     local outer = state.running_in[driver]
     state.running_in[driver] = self
-    self._status, self._message = 'running', message
+    self._status, self._message, self._depth = 'running', message, outer and outer._depth + 1 or 1
     local is_suspended, breakdown = core.enter_branch(self._branch)
     state.running_in[driver] = outer
     if is_suspended then
@@ -89,8 +96,37 @@ local function close_reporting(self)
     if self._status == 'suspended' then
         local ok, err, traceback = core.try(self.close, self)
         if not ok then
-            failures.report(err, fiber.self(), traceback)
+            failures.report(err, core.self(), traceback)
         end
+    end
+end
+
+---Each gets a fiber of its own, since its clean-up may wait.
+local function unwind_dropped()
+    -- Clean-up that starts a resumable comes here again.
+    if state.is_unwinding_dropped then
+        return
+    end
+    state.is_unwinding_dropped = true
+    while #state.dropped > 0 do
+        -- If there is no fiber to be had, the script's end will do.
+        pcall(core.create, close_reporting, table.remove(state.dropped))
+    end
+    state.is_unwinding_dropped = false
+end
+
+---Called by a finalizer, which must not switch.
+---@param self fiber.Resumable
+local function note_dropped(self)
+    if self._status ~= 'suspended' then
+        return
+    end
+    state.dropped[#state.dropped + 1] = self
+    if not state.is_unwinding_queued then
+        state.is_unwinding_queued = pcall(core.new, function()
+            state.is_unwinding_queued = false
+            unwind_dropped()
+        end)
     end
 end
 
@@ -98,14 +134,18 @@ end
 ---@param ... any
 ---@return any ... What it passes to `suspend`, or nothing if it has ended.
 function Resumable:start(...)
+    if #state.dropped > 0 then
+        -- Or a program that never waits would pile up their stacks.
+        core.check_can_switch()
+        unwind_dropped()
+    end
     check_status('resumable:start', self, 'new')
+    local outer = state.running_in[core.self()]
+    if outer and outer._depth >= DEEPEST_NESTING then
+        errors.raise('FiberError', 'resumable:start: more than %d are nested', DEEPEST_NESTING)
+    end
     local message = vm.pack(true, ...)
-    self._guard = vm.on_collect(function()
-        -- A finalizer must not switch. If there is no fiber to be had, the script's end will do.
-        if self._status == 'suspended' then
-            pcall(fiber.new, close_reporting, self)
-        end
-    end)
+    self._guard = vm.on_collect(function() note_dropped(self) end)
     self._branch = core.new_branch(function()
         self._outcome = vm.pack(core.try(self._fn, take_message(self)))
     end)
@@ -182,13 +222,13 @@ local resumable = {}
 ---@return fiber.Resumable
 function resumable.new(fn)
     check.type('resumable.new', 'fn', fn, 'function')
-    return setmetatable({_fn = fn, _status = 'new', _refusals = 0}, metatable)
+    return setmetatable({_fn = fn, _status = 'new', _refusals = 0, _depth = 0}, metatable)
 end
 
 ---The resumable that the caller runs in, if any.
 ---@return fiber.Resumable?
 function resumable.current()
-    return state.running_in[fiber.self()]
+    return state.running_in[core.self()]
 end
 
 ---Returns these values to whoever started or resumed the current resumable.
@@ -237,7 +277,7 @@ function core.callbacks.close_resumables()
     end
     table.sort(list, function(a, b) return state.started[a] > state.started[b] end)
     for _, self in ipairs(list) do
-        fiber.create(close_reporting, self)
+        core.create(close_reporting, self)
     end
 end
 

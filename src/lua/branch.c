@@ -35,7 +35,8 @@ static int new_branch(lua_State *L)
     waiting_prepare(L, runtime);
     struct branch_handle *handle = object_new(L, &branch_tag);
     lua_createtable(L, 1, 0);
-    lua_State *thread = lua_newthread(L);
+    lua_State *thread = vm_new_unhooked_thread(L);
+    script_end_pass_on_hook(L, thread);
     lua_rawseti(L, -2, 1);
     vm_attach(L, -2);
     handle->branch = branch_new(&runtime->scheduler, sizeof(struct lua_branch), run);
