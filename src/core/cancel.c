@@ -134,3 +134,8 @@ struct fiber *cancel_node_owner(struct cancel_node *node)
         node = node->parent;
     return node != NULL ? container_of(node, struct fiber, root) : NULL;
 }
+
+struct fiber *cancel_node_youngest_fiber(const struct cancel_node *node)
+{
+    return list_is_empty(&node->children) ? NULL : cancel_node_owner(node_at(node->children.prev));
+}

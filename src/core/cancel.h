@@ -67,3 +67,6 @@ bool cancel_node_absorbs(const struct cancel_node *node);
 
 /* The fiber that entered `node`, or NULL if that was on a branch that is suspended now. */
 struct fiber *cancel_node_owner(struct cancel_node *node);
+
+/* The last fiber that was hung from `node`, which must be some fiber's innermost; or NULL. */
+struct fiber *cancel_node_youngest_fiber(const struct cancel_node *node);

@@ -3,6 +3,7 @@
 #include "lua/handle.h"
 #include "lua/module.h"
 #include "lua/protect.h"
+#include "lua/waiting.h"
 
 /* Lets Lua code reach a scope's node, which lies on a C stack. */
 struct token {
@@ -162,6 +163,20 @@ static int adopt(lua_State *L)
     return 0;
 }
 
+/* join_children(token): returns once no fiber hangs from the token's node, however they ended.
+ * Cancellation reaches them through the tree, so this wait does not yield to it. */
+static int join_children(lua_State *L)
+{
+    static const struct wait_kind kind = {.name = "fiber.scope"};
+    struct runtime *runtime = runtime_of(L);
+    const struct cancel_node *node = node_of_token(L);
+    luaL_argcheck(L, node == runtime->scheduler.current->innermost, 1, "not the innermost scope");
+    struct fiber *child;
+    while ((child = cancel_node_youngest_fiber(node)) != NULL)
+        waiting_check(L, runtime, &kind, waiting_in(L, runtime, &child->joiners, &kind, FOREVER));
+    return 0;
+}
+
 void cancel_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg methods[] = {
@@ -179,6 +194,7 @@ void cancel_open(lua_State *L, struct runtime *runtime)
         {"cancel_token", cancel_token},
         {"is_token_cancelled", is_token_cancelled},
         {"adopt", adopt},
+        {"join_children", join_children},
         {NULL, NULL},
     };
     handle_add_methods(L, runtime, methods);

@@ -98,28 +98,33 @@ function fan_out.gather(tasks, options)
     local limit = options.limit == nil and math.huge or check.count(call, 'limit', options.limit, 1)
     local results, has_returned, count, started = {}, {}, #batch.keys, 0
 
+    local function run_next(group)
+        started = started + 1
+        local position = started
+        local outcome = run_task(batch, position, group)
+        if outcome then
+            results[batch.keys[position]], has_returned[position] = outcome[2], true
+        end
+    end
+
     local function work(group)
         while started < count do
-            started = started + 1
-            local position = started
-            local outcome = run_task(batch, position, group)
-            if outcome then
-                results[batch.keys[position]], has_returned[position] = outcome[2], true
-            end
-            if started < count and not pcall(core.testcancel) then
+            -- The first `limit` tasks start come what may, as all do without a limit.
+            if started >= limit and not pcall(core.testcancel) then
                 if scope.is_cancelled(group) then
                     core.testcancel()
                 end
-                -- The task cancelled its own fiber, which must not spoil those after it.
+                -- A task cancelled its own fiber, which must not spoil those after it.
                 group:spawn(work, group)
                 return
             end
+            run_next(group)
         end
     end
 
     local ok, err, traceback = core.try(core.with_timeout, timeout, scope.run, function(group)
         for _ = 1, math.min(limit, count) do
-            group:spawn(work, group)
+            group:spawn(limit < count and work or run_next, group)
         end
     end)
     if not ok then
@@ -139,8 +144,11 @@ end
 ---@param tasks table<any, function>
 ---@return any key Of the first task to return; nil if all raised.
 ---@return any ... Its results; or the errors and the tracebacks, by key.
-function fan_out.race(tasks)
+function fan_out.race(tasks, ...)
     local batch = read_tasks('fiber.race', tasks)
+    if ... ~= nil then
+        errors.misuse('fiber.race takes no options; for a deadline, use fiber.with_timeout')
+    end
     local winner, results
 
     local function compete(group, position)

@@ -110,8 +110,25 @@ function future.settle(self, ok, ...)
     future.fail(self, err, traceback, failures.is_own_cancellation(err))
 end
 
+---Takes what core.try returned, and keeps a success. Having no memory for it is a failure too.
+---@param self fiber.Future
+---@param ok boolean
+---@param ... any
+---@return boolean is_settled
+---@return any err
+---@return string? traceback
+function future.try_to_succeed(self, ok, ...)
+    if ok then
+        return core.try(future.succeed, self, ...)
+    end
+    return false, ...
+end
+
 local function run(self, fn, ...)
-    future.settle(self, core.try(fn, ...))
+    local ok, err, traceback = future.try_to_succeed(self, core.try(fn, ...))
+    if not ok then
+        future.settle(self, false, err, traceback)
+    end
 end
 
 ---Calls `fn` on a new fiber, which is queued as by fiber.new.

@@ -9,9 +9,8 @@ local vm = require('fiber.internal.vm')
 ---@class fiber.Scope
 ---@field package _token fiber.core.Token Its node in the cancellation tree.
 ---@field package _state 'open'|'deferring'|'ended'
----@field package _children integer
----@field package _childless? fiber.core.Latch
 ---@field package _deferred function[]
+---@field package _results? fiber.Packed The body's.
 ---@field package _failure? fiber.Failure The first one.
 ---@field package _was_cut_short boolean Whether a cancellation ended the body or a child.
 local Scope = {}
@@ -35,23 +34,13 @@ end
 
 ---@param self fiber.Scope
 ---@param outcome fiber.Future
----@param ok boolean
-local function end_child(self, outcome, ok, ...)
-    if ok then
-        future.succeed(outcome, ...)
-    else
-        local err, traceback = ...
+---@param fn function
+local function run_child(self, outcome, fn, ...)
+    local ok, err, traceback = future.try_to_succeed(outcome, core.try(fn, ...))
+    if not ok then
         future.fail(outcome, err, traceback, true)
         note_error(self, err, traceback)
     end
-    self._children = self._children - 1
-    if self._children == 0 and self._childless then
-        self._childless:open()
-    end
-end
-
-local function run_child(self, outcome, fn, ...)
-    end_child(self, outcome, core.try(fn, ...))
 end
 
 ---Starts a child, which is queued as by fiber.new.
@@ -66,7 +55,6 @@ function Scope:spawn(fn, ...)
     end
     local outcome = future.new()
     local child = core.new(run_child, self, outcome, fn, ...)
-    self._children = self._children + 1
     core.adopt(self._token, child)
     future.on_cancel(outcome, core.abort, child)
     return outcome
@@ -90,18 +78,10 @@ function Scope:cancel()
 end
 
 ---@param self fiber.Scope
-local function wait_for_children(self)
-    while self._children > 0 do
-        self._childless = core.latch()
-        self._childless:wait()
-    end
-end
-
----@param self fiber.Scope
 ---@param fn function
 ---@return boolean ok
-local function try_shielded(self, fn, ...)
-    local ok, err, traceback = core.try(core.shield, fn, ...)
+local function try(self, fn, ...)
+    local ok, err, traceback = core.try(fn, ...)
     if not ok then
         note_error(self, err, traceback)
     end
@@ -110,19 +90,22 @@ end
 
 ---@param self fiber.Scope
 ---@param fn function
----@return fiber.Packed
+local function call_body(self, fn)
+    self._results = vm.pack(fn(self))
+end
+
+---@param self fiber.Scope
+---@param fn function
 local function run_body(self, fn)
-    local outcome = vm.pack(core.try(fn, self))
+    local ok, err, traceback = core.try(call_body, self, fn)
     -- A body that awaited the failed child and raised its error again adds no second failure.
-    if not outcome[1] and not (self._failure and rawequal(outcome[2], self._failure.error)) then
-        note_error(self, outcome[2], outcome[3])
+    if not ok and not (self._failure and rawequal(err, self._failure.error)) then
+        note_error(self, err, traceback)
     end
-    -- Cancellation reaches the children through the tree, so the wait need not hear of it. Only a
-    -- deadlock or Ctrl-C can end it early, and that failure cancels them.
-    if not try_shielded(self, wait_for_children, self) then
-        try_shielded(self, wait_for_children, self)
+    -- Only a deadlock or Ctrl-C ends the wait early, and that failure cancels the children.
+    if not try(self, core.join_children, self._token) then
+        core.join_children(self._token)
     end
-    return outcome
 end
 
 local scope = {}
@@ -137,14 +120,13 @@ function scope.run(fn)
     local self = setmetatable({
         _token = core.new_token(),
         _state = 'open',
-        _children = 0,
         _deferred = {},
         _was_cut_short = false,
     }, metatable)
-    local outcome = core.under_token(function() return run_body(self, fn) end, self._token)
+    try(self, core.under_token, function() run_body(self, fn) end, self._token)
     self._state = 'deferring'
     while #self._deferred > 0 do
-        try_shielded(self, table.remove(self._deferred))
+        try(self, core.shield, table.remove(self._deferred))
     end
     self._state = 'ended'
 
@@ -154,8 +136,8 @@ function scope.run(fn)
         -- Raises if the cancellation came from outside.
         core.testcancel()
     end
-    if outcome[1] then
-        return vm.unpack(outcome, 2, outcome.n)
+    if self._results then
+        return vm.unpack(self._results, 1, self._results.n)
     end
 end
 

@@ -307,6 +307,12 @@ function core.is_token_cancelled(token) end
 ---@param f fiber.Fiber
 function core.adopt(token, f) end
 
+---@param token fiber.core.Token
+function core.join_children(token) end
+
+---@type lightuserdata See compiled_select.lua.
+core.choose_of_two = nil
+
 ---@class fiber.core.Latch
 ---@field wait fun(self: fiber.core.Latch, timeout?: number): boolean
 ---@field open fun(self: fiber.core.Latch)
