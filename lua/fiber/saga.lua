@@ -224,13 +224,13 @@ function saga.run(steps, options)
 
     local report, all = compensate(run, stages)
     local is_wanted, cancellation = pcall(fiber.testcancel)
-    if is_wanted then
-        return false, report
+    if not is_wanted then
+        for _, failure in ipairs(all) do
+            report_unless_cancellation(failure)
+        end
+        core.raise(cancellation)
     end
-    for _, failure in ipairs(all) do
-        report_unless_cancellation(failure)
-    end
-    return core.raise(cancellation)
+    return false, report
 end
 
 return saga
