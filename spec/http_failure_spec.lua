@@ -2,6 +2,7 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local http = require('fiber.http')
+local native = require('spec.support.native')
 local peers = require('spec.support.peers')
 local process = require('spec.support.process')
 local servers = require('spec.support.servers')
@@ -99,6 +100,12 @@ describe('fiber.http', function()
         peers.stop_all()
         local err = failure_of(client:get(gone.url))
         assert.same({'HttpError', 7, 111}, {err.type, err.code, err.errno})
+    end)
+
+    it('lets other fibers run between requests that fail at once', function()
+        local other = fiber.async(function() end)
+        assert.equal(3, failure_of(client:get('')).code)
+        assert.is_true(other:is_done())
     end)
 
     it('does not take half of the headers for a response', function()
@@ -233,6 +240,23 @@ describe('a process that uses fiber.http', function()
             for _ = 1, 5 do fiber.create(client.get, client, url) end
             os.exit(0, true)
         ]]))
+    end)
+
+    it('frees every descriptor in lua_close #native', function()
+        assert.equal('0\n', output(native.require('host') .. [=[
+            local count = require('spec.support.peers').count_descriptors
+            local before, state = count(), host.open()
+            host.run(state, ([[
+                local fiber, url, options = require('fiber'), %q, {proxy = ''}
+                assert(fiber.http.get(url, options))
+                for _ = 1, 5 do fiber.create(fiber.http.get, url, options):set_daemon(true) end
+                fiber.step()
+                return 1
+            ]]):format(url))
+            assert(count() > before)
+            host.close(state)
+            print(count() - before)
+        ]=]))
     end)
 
     it('gets an error and recovers when it runs out of descriptors', function()

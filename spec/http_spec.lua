@@ -177,7 +177,7 @@ describe('fiber.http', function()
     describe('sends', function()
         it('headers that are empty, repeated, numeric or removed', function()
             local headers = sent_by('GET', '/', nil, {headers = {
-                Empty = '', Twice = {'a', 'b'}, Number = 7, Accept = false,
+                Empty = '', Twice = {'a', 'b'}, None = {}, Number = 14 / 2, Accept = false,
             }}).headers
             headers.host = nil
             assert.same({empty = '', twice = 'a|b', number = '7'}, headers)
@@ -198,7 +198,7 @@ describe('fiber.http', function()
         end)
 
         it('params as a query or a form', function()
-            local options = {params = {q = 'a b&c=\r\n', n = {2, 1}, yes = true}}
+            local options = {params = {q = 'a b&c=\r\n', n = {2, 1.0}, none = {}, yes = true}}
             local encoded = 'n=2&n=1&q=a%20b%26c%3D%0D%0A&yes=true'
             assert.equal('GET /?x=1&' .. encoded .. ' HTTP/1.1',
                 sent_by('GET', '/?x=1#part', nil, options).line)

@@ -134,8 +134,13 @@ static int new_transfer(lua_State *L)
     for (lua_pushnil(L); code == CURLE_OK && lua_next(L, SETTINGS); lua_pop(L, 1))
         code = set_option(L, transfer->easy);
     lua_settop(L, top);
-    for (lua_pushnil(L); code == CURLE_OK && lua_next(L, HEADER_LINES); lua_pop(L, 1))
-        code = transfer_add_header(transfer, luaL_checkstring(L, -1));
+    for (int i = 1; code == CURLE_OK; i++) {
+        lua_rawgeti(L, HEADER_LINES, i);
+        if (!lua_isstring(L, -1))
+            break;
+        code = transfer_add_header(transfer, lua_tostring(L, -1));
+        lua_pop(L, 1);
+    }
     lua_settop(L, top);
     if (code == CURLE_OK)
         return 1;

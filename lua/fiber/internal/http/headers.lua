@@ -32,8 +32,20 @@ function headers.check_token(call, name, value)
     return value
 end
 
-local function to_line(call, name, value)
-    local text = type(value) == 'number' and tostring(value) or value
+---The values of a header or a parameter, which is one value or a list. Numbers become text, whole
+---ones without the '.0' of Lua 5.4.
+---@param given any
+---@return any[]
+function headers.values_of(given)
+    local is_list = type(given) == 'table' and (given[1] ~= nil or next(given) == nil)
+    local values = {}
+    for index, value in ipairs(is_list and given or {given}) do
+        values[index] = type(value) == 'number' and (tostring(value):gsub('%.0$', '')) or value
+    end
+    return values
+end
+
+local function to_line(call, name, text)
     headers.check_line(call, 'header ' .. name, text)
     -- To libcurl, 'Name:' means no such header and 'Name;' an empty one.
     return text:find('%S') and name .. ': ' .. text or name .. ';'
@@ -53,7 +65,7 @@ function headers.check(call, option, given)
         if value == false then
             lines[#lines + 1] = name .. ':'
         else
-            for _, item in ipairs(type(value) == 'table' and value[1] and value or {value}) do
+            for _, item in ipairs(headers.values_of(value)) do
                 lines[#lines + 1] = to_line(call, name, item)
             end
         end

@@ -31,6 +31,13 @@ function Pool:_lead(id)
     local driver, running = assert(self._driver), self._running
     self._leader = id
     while true do
+        -- wait_fd neither switches nor notices a cancellation while there is always work.
+        core.yield()
+        local ready, err = core.wait_fd(driver, 'r')
+        if not ready then
+            return err
+        end
+        core.testcancel()
         local ok, message, code = driver:advance()
         for ended in driver.take_ended, driver do
             running[ended]:signal()
@@ -41,13 +48,6 @@ function Pool:_lead(id)
         elseif not ok then
             return failure.new(code, message)
         end
-        -- wait_fd neither switches nor notices a cancellation while data keeps coming.
-        core.yield()
-        local ready, err = core.wait_fd(driver, 'r')
-        if not ready then
-            return err
-        end
-        core.testcancel()
     end
 end
 

@@ -26,11 +26,11 @@ end
 local function encode(call, params)
     local fields = {}
     for name, value in pairs(params) do
-        local repeats, is_list = {}, type(value) == 'table' and value[1] ~= nil
-        for index, item in ipairs(is_list and value or {value}) do
+        local repeats = {}
+        for index, item in ipairs(headers.values_of(value)) do
             repeats[index] = escape(call, name) .. '=' .. escape(call, item)
         end
-        fields[#fields + 1] = table.concat(repeats, '&')
+        fields[#fields + 1] = repeats[1] and table.concat(repeats, '&')
     end
     table.sort(fields)
     return table.concat(fields, '&')
@@ -63,8 +63,8 @@ return function(call, method, url, body, options)
     if body ~= nil then
         check.type(call, 'body', body, 'string')
     end
-    if options.params and next(options.params) ~= nil then
-        local encoded = encode(call, options.params)
+    local encoded = options.params and encode(call, options.params) or ''
+    if encoded ~= '' then
         if HAS_BODY[method] and not body then
             body = encoded
         else

@@ -1,4 +1,5 @@
 -- Name lookup for LuaSocket, which is then given numeric addresses only.
+local core = require('fiber.core')
 local getaddrinfo = require('fiber.socket').getaddrinfo
 local interruptible = require('fiber.internal.interruptible')
 local waiting = require('fiber.internal.luasocket.waiting')
@@ -17,8 +18,8 @@ local MESSAGES = {
 
 -- LuaSocket deals with anything else, or refuses it, without a lookup.
 local function is_name(host)
-    return type(host) == 'string' and host ~= '*' and host ~= '' and not host:find(':')
-        and not host:find('^%d+%.%d+%.%d+%.%d+$')
+    return type(host) == 'string' and host ~= '*' and host ~= ''
+        and not core.parse_address(host, '0', 0, 0, 0, 0)
 end
 
 ---@return fiber.Address[]?

@@ -1,0 +1,120 @@
+-- fiber.http and fiber.luasocket while the system's resolver hangs.
+local native = require('spec.support.native')
+local process = require('spec.support.process')
+
+-- A lookup that blocked the thread would hang these scripts, since they open the gate themselves.
+local PRELUDE = [[
+    local peers, socket = require('spec.support.peers'), require('socket')
+    local gate = os.getenv('GATE')
+    local port = peers.answering(peers.response('200 OK', '', 'ok')).port
+    local function at_gate(fn, ...)
+        local call = fiber.async(fn, ...)
+        while not os.remove(gate .. '.reached') do fiber.sleep(0.001) end
+        return call
+    end
+    local function settle_at(count)
+        while peers.count_descriptors() > count do fiber.sleep(0.001) end
+    end
+]]
+
+local function output(source)
+    local gate = process.temporary_file('')
+    finally(function()
+        os.remove(gate)
+        os.remove(gate .. '.reached')
+    end)
+    return process.output(PRELUDE .. source .. ' peers.stop_all()',
+        {prefix = ('GATE=%s %s'):format(process.quote(gate), native.preload('gated_resolver'))})
+end
+
+describe('while a lookup hangs #native', function()
+    it('fiber.http is cancelled, times out, closes, and frees what it held', function()
+        assert.equal('FiberIsCancelled\nTimedOut\nok\nthe HTTP client is closed\nok\n6\n', output([[
+            local url, before = 'http://gated.test:' .. port, peers.count_descriptors()
+            local client = fiber.http.new({proxy = ''})
+            local call = at_gate(client.get, client, url)
+            call:cancel()
+            print(select(2, call:await()).type)
+            print(select(3, at_gate(client.get, client, url, {timeout = 0.3}):await()).type)
+            print(client:get('http://127.0.0.1:' .. port).body)
+            call = at_gate(client.get, client, url)
+            client:close()
+            print((select(3, call:await())))
+
+            client = fiber.http.new({proxy = ''})
+            call = at_gate(client.get, client, url)
+            os.remove(gate)
+            print(select(2, call:await()).body)
+            print(select(2, client:get('http://absent.test')).code)
+            client:close()
+            settle_at(before)
+        ]]))
+    end)
+
+    it('the state closes', function()
+        assert.equal('', output([[
+            at_gate(fiber.http.get, 'http://gated.test:' .. port, {proxy = ''})
+            os.exit(0, true)
+        ]]))
+    end)
+
+    it("fiber.http does not look up an interface's name", function()
+        assert.equal('45\n', output([[
+            local options = {proxy = '', interface = 'gated.test'}
+            print(select(2, fiber.http.get('http://127.0.0.1:' .. port, options)).code)
+        ]]))
+    end)
+
+    it('each call of LuaSocket that takes a name lets the others run', function()
+        assert.equal('timeout\nclosed\nok\n127.0.0.1\n127.0.0.1\ntrue\n1.0\n1.0\n', output([[
+            local sock = socket.tcp()
+            sock:settimeout(0.01)
+            print((select(3, at_gate(sock.connect, sock, 'gated.test', port):await())))
+            sock:settimeout(nil)
+            local call = at_gate(sock.connect, sock, 'gated.test', port)
+            sock:close()
+            print((select(3, call:await())))
+
+            local udp = socket.udp()
+            local calls = {
+                at_gate(require('socket.http').request, 'http://gated.test:' .. port),
+                at_gate(socket.dns.toip, 'gated.test'),
+                at_gate(function() return socket.dns.getaddrinfo('gated.test')[1].addr end),
+                at_gate(function() return socket.bind('gated.test', 0) ~= nil end),
+                at_gate(udp.setpeername, udp, 'gated.test', port),
+                at_gate(sock.bind, socket.tcp(), 'gated.test', 0),
+            }
+            os.remove(gate)
+            for _, each in ipairs(calls) do
+                local _, result = each:await()
+                print(result == 1 and '1.0' or result)
+            end
+        ]]))
+    end)
+end)
+
+describe('a name under fiber.luasocket #native', function()
+    it('connects to whichever of its addresses listens, as without it', function()
+        local source = [[
+            local socket = require('socket')
+            for _, host in ipairs({'127.0.0.1', '::1'}) do
+                local listener = socket.bind(host, 0)
+                if listener then
+                    local _, port = listener:getsockname()
+                    local sock = socket.tcp()
+                    print(sock:connect('both.test', port), sock:send('line\n'), sock:getfamily())
+                    print((sock:getpeername()), select(3, sock:getpeername()))
+                    print(listener:accept():receive())
+                    listener:close()
+                    print(socket.connect('both.test', port))
+                end
+            end
+            print(socket.connect('absent.test', 0))
+            print(socket.dns.getaddrinfo('absent.test'))
+        ]]
+        local options = {prefix = native.preload('gated_resolver')}
+        local plain = process.output(source, options)
+        assert.truthy(plain:find('line'))
+        assert.equal(plain, process.output('fiber.luasocket.install() ' .. source, options))
+    end)
+end)
