@@ -16,8 +16,18 @@ static void watch_events(struct fd_watch *watch, int events)
     ev_io_stop(ev, &watch->io);
     if (events == 0)
         return;
-    ev_io_set(&watch->io, watch->io.fd, events);
+    /* Not ev_io_set, which announces a new descriptor and so forces an epoll_ctl. */
+    watch->io.events = (watch->io.events & ~BOTH_EVENTS) | events;
     ev_io_start(ev, &watch->io);
+}
+
+static void wake_for(struct fd_watch *watch, int ready)
+{
+    watch->ready = ready;
+    if (ready & EV_READ)
+        waitq_wake_all(&watch->readers, WAIT_DONE);
+    if (ready & EV_WRITE)
+        waitq_wake_all(&watch->writers, WAIT_DONE);
 }
 
 static void on_event(struct ev_loop *ev, ev_io *io, int events)
@@ -27,13 +37,10 @@ static void on_event(struct ev_loop *ev, ev_io *io, int events)
     int awaited = (waitq_is_empty(&watch->readers) ? 0 : EV_READ) |
                   (waitq_is_empty(&watch->writers) ? 0 : EV_WRITE);
     /* After an error the watcher is stopped, and the waiters' own calls will tell the cause. */
-    watch->ready = events & EV_ERROR ? BOTH_EVENTS : events & BOTH_EVENTS;
-    if (!(events & EV_ERROR) && (watch->ready & ~awaited))
-        watch_events(watch, awaited);
-    if (watch->ready & EV_READ)
-        waitq_wake_all(&watch->readers, WAIT_DONE);
-    if (watch->ready & EV_WRITE)
-        waitq_wake_all(&watch->writers, WAIT_DONE);
+    int ready = events & EV_ERROR ? BOTH_EVENTS : events & BOTH_EVENTS;
+    if (!(events & EV_ERROR) && (ready & ~awaited))
+        watch_events(watch, watched_events(watch) & ~(ready & ~awaited));
+    wake_for(watch, ready);
 }
 
 bool fd_watch_create(struct fd_watch *watch, struct loop *loop, int fd)
@@ -48,13 +55,29 @@ bool fd_watch_create(struct fd_watch *watch, struct loop *loop, int fd)
     return true;
 }
 
+/* libev will register the descriptor anew for its remaining watchers, and abort if it is closed by
+ * then. A false event has those that borrow it check first. */
+static void alert_other_watchers(struct ev_loop *ev, int fd)
+{
+    ev_feed_fd_event(ev, fd, BOTH_EVENTS);
+    if (ev_depth(ev) == 0 && ev_pending_count(ev) > 0)
+        ev_invoke_pending(ev);
+}
+
 void fd_watch_destroy(struct fd_watch *watch)
 {
     /* A finalizer can get here after the loop is gone. */
-    if (watch->loop->ev != NULL)
+    if (watch->loop->ev != NULL) {
         watch_events(watch, 0);
+        alert_other_watchers(watch->loop->ev, watch->io.fd);
+    }
     waitq_wake_all(&watch->readers, WAIT_CLOSED);
     waitq_wake_all(&watch->writers, WAIT_CLOSED);
+}
+
+bool fd_is_watched(const struct fd_watch *watch, int events)
+{
+    return (watched_events(watch) & events) == events;
 }
 
 enum wait_status fd_wait(struct fd_watch *watch, struct fiber *self, const struct wait_kind *kind,
@@ -71,18 +94,7 @@ enum wait_status fd_wait(struct fd_watch *watch, struct fiber *self, const struc
     return wait_park_holding(self, kind, timeout);
 }
 
-/* A closed descriptor gives no event, and libev aborts if it has yet to register it. So a borrowed
- * one is checked just before libev first sees it, and now and then afterwards. */
-struct borrowed_fd {
-    struct fd_watch watch;
-    ev_prepare first_check;
-    ev_timer later_checks;
-};
-
-#define CHECK_INTERVAL_SECONDS 1.0
-
-/* The `events` that are ready now, or -1 if `fd` is not open. */
-static int probe(int fd, int events)
+int fd_probe(int fd, int events)
 {
     struct pollfd query = {
         .fd = fd,
@@ -96,19 +108,34 @@ static int probe(int fd, int events)
     return (query.revents & POLLIN ? EV_READ : 0) | (query.revents & POLLOUT ? EV_WRITE : 0);
 }
 
-static void check_still_open(struct ev_loop *ev, struct fd_watch *watch)
+/* A closed descriptor gives no event, and libev aborts if it has yet to register it. So a borrowed
+ * one is checked just before libev registers it, and now and then afterwards. */
+struct borrowed_fd {
+    struct fd_watch watch;
+    ev_prepare next_check;
+    ev_timer later_checks;
+};
+
+#define CHECK_INTERVAL_SECONDS 1.0
+
+static void close_borrowed(struct ev_loop *ev, struct fd_watch *watch)
 {
-    if (probe(watch->io.fd, 0) >= 0)
-        return;
     fd_watch_destroy(watch);
+    /* The loop may be about to sleep, and the waiter is ready now. */
     ev_break(ev, EVBREAK_ONE);
 }
 
-static void on_first_check(struct ev_loop *ev, ev_prepare *check, int events)
+static void check_still_open(struct ev_loop *ev, struct fd_watch *watch)
+{
+    if (fd_probe(watch->io.fd, 0) < 0)
+        close_borrowed(ev, watch);
+}
+
+static void on_next_check(struct ev_loop *ev, ev_prepare *check, int events)
 {
     (void)events;
     ev_prepare_stop(ev, check);
-    check_still_open(ev, &container_of(check, struct borrowed_fd, first_check)->watch);
+    check_still_open(ev, &container_of(check, struct borrowed_fd, next_check)->watch);
 }
 
 static void on_later_check(struct ev_loop *ev, ev_timer *check, int events)
@@ -117,12 +144,28 @@ static void on_later_check(struct ev_loop *ev, ev_timer *check, int events)
     check_still_open(ev, &container_of(check, struct borrowed_fd, later_checks)->watch);
 }
 
+/* The event may be a false one, from alert_other_watchers. */
+static void on_borrowed_event(struct ev_loop *ev, ev_io *io, int events)
+{
+    (void)events;
+    struct borrowed_fd *borrowed = container_of(io, struct borrowed_fd, watch.io);
+    struct fd_watch *watch = &borrowed->watch;
+    int ready = fd_probe(io->fd, io->events & BOTH_EVENTS);
+    if (ready < 0) {
+        close_borrowed(ev, watch);
+        return;
+    }
+    ev_prepare_start(ev, &borrowed->next_check);
+    if (ready != 0)
+        wake_for(watch, ready);
+}
+
 enum wait_status fd_wait_borrowed(struct fiber *self, const struct wait_kind *kind, int fd,
                                   int *events, nanos timeout)
 {
     struct loop *loop = &self->scheduler->loop;
     int wanted = *events;
-    *events = fd < 0 || fd == loop->backend_fd ? -1 : probe(fd, wanted);
+    *events = fd < 0 || fd == loop->backend_fd ? -1 : fd_probe(fd, wanted);
     if (*events < 0) {
         errno = EBADF;
         return WAIT_CLOSED;
@@ -136,16 +179,17 @@ enum wait_status fd_wait_borrowed(struct fiber *self, const struct wait_kind *ki
     struct borrowed_fd borrowed;
     if (!fd_watch_create(&borrowed.watch, loop, fd))
         return WAIT_CLOSED;
-    ev_prepare_init(&borrowed.first_check, on_first_check);
-    ev_prepare_start(loop->ev, &borrowed.first_check);
+    ev_set_cb(&borrowed.watch.io, on_borrowed_event);
+    ev_prepare_init(&borrowed.next_check, on_next_check);
+    ev_prepare_start(loop->ev, &borrowed.next_check);
     ev_timer_init(&borrowed.later_checks, on_later_check, CHECK_INTERVAL_SECONDS,
                   CHECK_INTERVAL_SECONDS);
     ev_timer_start(loop->ev, &borrowed.later_checks);
     enum wait_status status = fd_wait(&borrowed.watch, self, kind, wanted, timeout);
     ev_timer_stop(loop->ev, &borrowed.later_checks);
-    ev_prepare_stop(loop->ev, &borrowed.first_check);
+    ev_prepare_stop(loop->ev, &borrowed.next_check);
     fd_watch_destroy(&borrowed.watch);
-    *events = borrowed.watch.ready & wanted;
+    *events = borrowed.watch.ready;
     errno = EBADF;
     return status;
 }

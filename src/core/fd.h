@@ -21,6 +21,12 @@ bool fd_watch_create(struct fd_watch *watch, struct loop *loop, int fd);
 /* Wakes the waiters with WAIT_CLOSED. Call it before closing the descriptor. */
 void fd_watch_destroy(struct fd_watch *watch);
 
+/* Whether a wait for `events` would cost no system call of its own. */
+bool fd_is_watched(const struct fd_watch *watch, int events);
+
+/* The `events` that are ready now, or -1 if `fd` is not open. */
+int fd_probe(int fd, int events);
+
 /* Parks `self` until one of `events` (EV_READ, EV_WRITE) may be possible. All waiters for an
  * event wake together, so each must try its call and be ready to wait again. */
 enum wait_status fd_wait(struct fd_watch *watch, struct fiber *self, const struct wait_kind *kind,

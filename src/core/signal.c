@@ -61,9 +61,13 @@ void signal_watch_stop(struct signal_watch *watch, struct loop *loop)
     sigemptyset(&only);
     sigaddset(&only, number);
     pthread_sigmask(SIG_BLOCK, &only, &mask);
-    ev_signal_stop(loop->ev, &watch->watcher);
     list_remove(&watch->in_loop);
-    if (find_watch(loop, number) == NULL)
+    bool is_last = find_watch(loop, number) == NULL;
+    /* Uses up libev's note of an undelivered signal, which a later watcher would get. */
+    if (is_last)
+        ev_feed_signal_event(loop->ev, number);
+    ev_signal_stop(loop->ev, &watch->watcher);
+    if (is_last)
         sigaction(number, &watch->earlier, NULL);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
 }
