@@ -36,12 +36,12 @@ static const struct constant levels[] = {
 };
 static const struct constant options[] = {
     CONSTANT(SO_BROADCAST), CONSTANT(SO_KEEPALIVE), CONSTANT(SO_RCVBUF), CONSTANT(SO_REUSEADDR),
-    CONSTANT(SO_REUSEPORT), CONSTANT(SO_SNDBUF), CONSTANT(SO_ERROR), CONSTANT(TCP_NODELAY),
-    CONSTANT(TCP_KEEPIDLE), CONSTANT(TCP_KEEPINTVL), CONSTANT(TCP_KEEPCNT), CONSTANT(IPV6_V6ONLY),
-    END,
+    CONSTANT(SO_REUSEPORT), CONSTANT(SO_SNDBUF), CONSTANT(SO_ERROR), CONSTANT(SO_LINGER),
+    CONSTANT(TCP_NODELAY), CONSTANT(TCP_KEEPIDLE), CONSTANT(TCP_KEEPINTVL), CONSTANT(TCP_KEEPCNT),
+    CONSTANT(IPV6_V6ONLY), END,
 };
 static const struct constant failures[] = {
-    CONSTANT(EAGAIN), CONSTANT(EMFILE), CONSTANT(ENFILE), CONSTANT(EAFNOSUPPORT), END,
+    CONSTANT(EAGAIN), CONSTANT(EMFILE), END,
 };
 // clang-format on
 
@@ -82,19 +82,19 @@ void address_add_kind(lua_State *L, int type, int protocol)
     set_named(L, "protocol", protocols, protocol);
 }
 
-static socklen_t read_path(const char *path, struct sockaddr_un *address)
+static int read_path(const char *path, struct socket_address *address)
 {
+    struct sockaddr_un *local = (struct sockaddr_un *)&address->storage;
     size_t size = strlen(path) + 1;
-    if (size > sizeof(address->sun_path)) {
-        errno = ENAMETOOLONG;
-        return 0;
-    }
-    address->sun_family = AF_UNIX;
-    memcpy(address->sun_path, path, size);
-    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size);
+    if (size > sizeof(local->sun_path))
+        return ENAMETOOLONG;
+    local->sun_family = AF_UNIX;
+    memcpy(local->sun_path, path, size);
+    address->size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size);
+    return 0;
 }
 
-socklen_t address_read(lua_State *L, int index, struct sockaddr_storage *address)
+int address_read(lua_State *L, int index, struct socket_address *address)
 {
     static const struct addrinfo hints = {
         .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
@@ -103,16 +103,14 @@ socklen_t address_read(lua_State *L, int index, struct sockaddr_storage *address
     const char *host = luaL_checkstring(L, index);
     const char *port = luaL_checkstring(L, index + 1);
     if (strcmp(host, UNIX_HOST) == 0)
-        return read_path(port, (struct sockaddr_un *)address);
+        return read_path(port, address);
     struct addrinfo *found;
-    if (getaddrinfo(host, port, &hints, &found) != 0) {
-        errno = EINVAL;
-        return 0;
-    }
-    socklen_t size = found->ai_addrlen;
-    memcpy(address, found->ai_addr, size);
+    if (getaddrinfo(host, port, &hints, &found) != 0)
+        return EINVAL;
+    address->size = found->ai_addrlen;
+    memcpy(&address->storage, found->ai_addr, address->size);
     freeaddrinfo(found);
-    return size;
+    return 0;
 }
 
 static void set_constants(lua_State *L, const char *group, const struct constant *constants)

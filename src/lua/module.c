@@ -23,6 +23,9 @@ static void (*const parts[])(lua_State *, struct runtime *) = {
     signal_open,
     address_open,
     lookup_open,
+    stream_open,
+    socket_functions_open,
+    child_open,
     interpreter_open,
     script_end_open,
 };

@@ -14,3 +14,145 @@ function core.parse_address(host, service, family, type, protocol, flags) end
 ---@return fiber.Address[]? addresses
 ---@return fiber.Error? err
 function core.look_up(host, service, family, type, protocol, flags, timeout) end
+
+---@class fiber.ReadOptions
+---@field chunk? integer The most bytes to return.
+---@field delimiter? string|string[]
+
+---A socket, a pipe, a terminal or a file, with a read buffer.
+---@class fiber.Stream
+local Stream = {}
+
+---Reads `what` bytes, or up to and including a delimiter. A read that fails consumes nothing.
+---@param what integer|string|fiber.ReadOptions
+---@param timeout? number
+---@return string? data Less at the end of the stream, and then ''.
+---@return fiber.Error? err
+function Stream:read(what, timeout) end
+
+---Like read, but too few bytes are an 'EndOfStream' error.
+---@param size integer
+---@param timeout? number
+---@return string? data
+---@return fiber.Error? err
+function Stream:read_exactly(size, timeout) end
+
+---Iterates over lines, without their LF or CRLF. A failure is raised.
+---@param timeout? number For each line.
+---@return fun(): string?
+function Stream:lines(timeout) end
+
+---Returns what has arrived, without waiting.
+---@param size? integer
+---@return string? data Nil, with EAGAIN, if nothing has.
+---@return fiber.Error? err
+function Stream:sysread(size) end
+
+---Sets the most bytes that a read up to a delimiter may return.
+---@param size integer
+function Stream:set_limit(size) end
+
+---@param data string
+---@param timeout? number
+---@return integer? size
+---@return fiber.Error? err
+---@return integer? written How much went out before the failure.
+function Stream:write(data, timeout) end
+
+---Writes what goes out without waiting.
+---@param data string
+---@return integer? written Nil, with EAGAIN, if nothing does.
+---@return fiber.Error? err
+function Stream:syswrite(data) end
+
+---@param timeout? number
+---@return boolean is_ready
+---@return fiber.Error? err
+function Stream:readable(timeout) end
+
+---@param timeout? number
+---@return boolean is_ready
+---@return fiber.Error? err
+function Stream:writable(timeout) end
+
+---Wakes all waiters.
+---@return true
+function Stream:close() end
+
+---@return integer
+function Stream:fd() end
+
+---The errno of the last call, or 0.
+---@return integer
+function Stream:errno() end
+
+---The text of errno().
+---@return string?
+function Stream:error() end
+
+---@type table
+core.stream_metatable = {}
+
+---@return fiber.Stream
+function core.standard_stream(number) end
+
+---@return fiber.Stream? stream
+---@return fiber.Error? err
+function core.open_file(path, mode) end
+
+---@return fiber.Stream? socket
+---@return fiber.Error err
+function core.socket_open(family, type) end
+
+---@return true? ok
+---@return fiber.Error err
+function core.socket_connect(socket, host, port, timeout) end
+
+---@return true? ok
+---@return fiber.Error err
+function core.socket_bind(socket, host, port) end
+
+---@return true? ok
+---@return fiber.Error err
+function core.socket_listen(socket, backlog) end
+
+---@return fiber.Stream? connection
+---@return any address_or_error
+function core.socket_accept(socket) end
+
+---@return true? ok
+---@return fiber.Error err
+function core.socket_send_to(socket, host, port, data, timeout) end
+
+---@return string? data
+---@return any address_or_error
+function core.socket_receive_from(socket, size, timeout) end
+
+---@param is_quiet? boolean Leave errno() as it is.
+---@return fiber.Address? address
+---@return fiber.Error? err
+function core.socket_address(socket, is_peers, is_quiet) end
+
+---@return true? ok
+---@return fiber.Error? err
+function core.socket_shutdown(stream, stops_reading, stops_writing) end
+
+---@param second_value? integer
+---@return true? ok
+---@return fiber.Error? err
+function core.socket_set_option(socket, level, option, value, second_value) end
+
+---@return integer? value
+---@return any second_value_or_error
+function core.socket_get_option(socket, level, option) end
+
+---@class fiber.core.Child
+---@field wait fun(self: fiber.core.Child, timeout?: number): 'exit'|'signal'|nil, any
+---@field signal fun(self: fiber.core.Child, number: integer): true?, fiber.Error?
+
+---@return fiber.core.Child? child
+---@return any pid_or_error
+---@return fiber.Stream stdin
+---@return fiber.Stream stdout
+---@return fiber.Stream stderr
+function core.spawn(owner, argv, environment, directory, stdin, stdout, stderr) end

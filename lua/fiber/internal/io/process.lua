@@ -1,0 +1,155 @@
+-- fiber.io.spawn
+local arguments = require('fiber.internal.io.arguments')
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local signal = require('fiber.internal.signal')
+
+local CALL = 'fiber.io.spawn'
+local OPTIONS = {cwd = true, env = true, stdin = true, stdout = true, stderr = true}
+local STREAMS = {'stdin', 'stdout', 'stderr'}
+local TARGETS = {pipe = 'pipe', inherit = 'inherit', null = 'null'}
+local STDERR_TARGETS = {pipe = 'pipe', inherit = 'inherit', null = 'null', stdout = 'stdout'}
+
+-- As a shell reports it.
+local SIGNAL_EXIT_BASE = 128
+local LAST_SIGNAL = 64
+
+---@class fiber.SpawnOptions
+---@field cwd? string
+---@field env? table<string, string|number> The child's whole environment.
+---@field stdin? 'pipe'|'inherit'|'null'
+---@field stdout? 'pipe'|'inherit'|'null'
+---@field stderr? 'pipe'|'inherit'|'null'|'stdout'
+
+---@class fiber.Process
+---@field pid integer
+---@field stdin fiber.Stream Nil unless it is a pipe, like the other two.
+---@field stdout fiber.Stream
+---@field stderr fiber.Stream
+---@field package _child fiber.core.Child
+local Process = {}
+
+local metatable = {__index = Process, __name = 'fiber.process'}
+
+local function name_of_signal(number)
+    for name, known in pairs(core.signal_numbers) do
+        if known == number then
+            return name
+        end
+    end
+    return 'SIG' .. number
+end
+
+---Waits for it to end. Any number of fibers may, any number of times.
+---@param timeout? number
+---@return integer? code 128 plus the signal's number, if one killed it.
+---@return string|fiber.Error|nil signal_or_error
+function Process:wait(timeout)
+    check.self('process:wait', self, metatable, 'process')
+    local how, result = self._child:wait(timeout)
+    if how == 'exit' then
+        return result --[[@as integer]]
+    elseif how == 'signal' then
+        return SIGNAL_EXIT_BASE + result, name_of_signal(result)
+    end
+    return nil, result --[[@as fiber.Error]]
+end
+
+---@param name? string|integer 'SIGTERM' by default.
+---@return true? ok Nil if it has ended.
+---@return fiber.Error? err
+function Process:kill(name)
+    local call = 'process:kill'
+    check.self(call, self, metatable, 'process')
+    return self._child:signal(type(name) == 'number'
+        and check.count(call, 'signal', name, 0, LAST_SIGNAL)
+        or (signal.look_up(call, name or 'SIGTERM')))
+end
+
+---Closes its pipes, and kills it if it still runs.
+---@return true
+function Process:close()
+    check.self('process:close', self, metatable, 'process')
+    self._child:signal(core.signal_numbers.SIGKILL)
+    for _, name in ipairs(STREAMS) do
+        if self[name] then
+            self[name]:close()
+        end
+    end
+    return true
+end
+
+metatable.__close = Process.close
+
+local function read_word(name, value)
+    return arguments.text(CALL, name, type(value) == 'number' and tostring(value) or value)
+end
+
+local function read_argv(argv)
+    if type(argv) ~= 'table' then
+        check.fail(CALL, 'argv', "a list such as {'ls', '-l'} (there is no shell)", argv)
+    end
+    -- A nil in the middle must not cut the command short.
+    local words, count = {}, 1
+    for key in pairs(argv) do
+        count = math.max(count, check.count(CALL, 'a key of argv', key, 1))
+    end
+    for position = 1, count do
+        words[position] = read_word(('argv[%d]'):format(position), argv[position])
+    end
+    return words
+end
+
+local function read_environment(env)
+    check.type(CALL, 'env', env, 'table')
+    local entries = {}
+    for name, value in pairs(env) do
+        if not arguments.text(CALL, 'a name in env', name):find('^[^=]+$') then
+            check.fail(CALL, 'a name in env', "text without '='", name)
+        end
+        entries[#entries + 1] = name .. '=' .. read_word('env.' .. name, value)
+    end
+    table.sort(entries)
+    return entries
+end
+
+local function start(argv, options)
+    local targets = {}
+    for position, name in ipairs(STREAMS) do
+        targets[position] = arguments.choice(CALL, name, options[name] or 'pipe',
+            name == 'stderr' and STDERR_TARGETS or TARGETS)
+    end
+    -- Whoever keeps one pipe keeps all: collecting stderr would kill a child that writes to it.
+    local self = setmetatable({}, metatable)
+    local child, pid, stdin, stdout, stderr = core.spawn(self, argv,
+        options.env ~= nil and read_environment(options.env) or nil,
+        options.cwd ~= nil and arguments.text(CALL, 'cwd', options.cwd) or nil,
+        targets[1], targets[2], targets[3])
+    if not child then
+        local err = pid --[[@as fiber.Error]]
+        err.message = 'cannot run ' .. err.message
+            .. (options.cwd and ' (in ' .. options.cwd .. ')' or '')
+        return nil, err
+    end
+    self._child, self.pid = child, pid
+    for position, pipe in ipairs({stdin, stdout, stderr}) do
+        self[STREAMS[position]] = targets[position] == 'pipe' and pipe or nil
+    end
+    return self
+end
+
+---Starts a program, found on PATH, without a shell.
+---@param argv (string|number)[]
+---@param options? fiber.SpawnOptions
+---@return fiber.Process? process
+---@return fiber.Error? err
+return function(argv, options)
+    argv, options = read_argv(argv), check.options(CALL, options, OPTIONS)
+    local process, err = start(argv, options)
+    if err and err.errno == core.socket_constants.errno.EMFILE then
+        -- The collector cannot see that the pipes of dropped processes are costly.
+        collectgarbage()
+        return start(argv, options)
+    end
+    return process, err
+end

@@ -1,0 +1,178 @@
+-- The methods of a stream that are off its hot path. The rest are in C.
+local arguments = require('fiber.internal.io.arguments')
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+
+local metatable = core.stream_metatable
+
+---@class fiber.Stream
+local Stream = metatable.__index
+
+local stream = {}
+
+local LARGEST_INT = 2 ^ 31 - 1
+
+local address_metatable = {
+    __tostring = function(address) return address.host .. ':' .. address.port end,
+}
+
+---Makes an address print as "host:port". Passes a failure through.
+---@param address fiber.Address?
+---@return fiber.Address? address
+---@return fiber.Error? err
+function stream.printable(address, ...)
+    return address and setmetatable(address, address_metatable), ...
+end
+
+---@param call string
+---@param advice string
+function stream.refuse(call, advice)
+    errors.raise('Unsupported',
+        "%s is not supported: Tarantool's raw socket calls are left out; %s", call, advice)
+end
+
+---Makes each of Tarantool's calls in `names` raise an error that says it is left out.
+---@param target table
+---@param prefix string Such as 'stream:'.
+---@param names string[]
+---@param advice string
+function stream.leave_out(target, prefix, names, advice)
+    for _, name in ipairs(names) do
+        target[name] = function()
+            stream.refuse(prefix .. name, advice)
+        end
+    end
+end
+
+---The address of this end.
+---@return fiber.Address? address
+---@return fiber.Error? err
+function Stream:name()
+    return stream.printable(core.socket_address(self, false))
+end
+
+---The address of the other end.
+---@return fiber.Address? address
+---@return fiber.Error? err
+function Stream:peer()
+    return stream.printable(core.socket_address(self, true))
+end
+
+local SIDES = {
+    r = 'r', read = 'r', receive = 'r', w = 'w', write = 'w', send = 'w',
+    rw = 'rw', read_write = 'rw', both = 'rw',
+}
+local SIDES_BY_NUMBER = {[0] = 'r', 'w', 'rw'}
+
+---Ends the input ('R'), the output ('W') or both.
+---@param how? 'R'|'W'|'RW'|string|integer
+---@return true? ok
+---@return fiber.Error? err
+function Stream:shutdown(how)
+    check.self('stream:shutdown', self, metatable, 'stream')
+    local sides = SIDES_BY_NUMBER[how]
+        or arguments.choice('stream:shutdown', 'how', how or 'rw', SIDES)
+    return core.socket_shutdown(self, sides ~= 'w', sides ~= 'r')
+end
+
+local function read_option(call, self, level, option)
+    check.self(call, self, metatable, 'stream')
+    return arguments.constant(call, 'level', level), arguments.constant(call, 'option', option)
+end
+
+---@param level string|integer Such as 'SOL_SOCKET'.
+---@param option string|integer Such as 'SO_KEEPALIVE'.
+---@param value boolean|integer
+---@return true? ok
+---@return fiber.Error? err
+function Stream:setsockopt(level, option, value)
+    local call = 'stream:setsockopt'
+    level, option = read_option(call, self, level, option)
+    if type(value) == 'boolean' then
+        value = value and 1 or 0
+    end
+    return core.socket_set_option(self, level, option,
+        check.count(call, 'value', value, 0, LARGEST_INT))
+end
+
+---@param level string|integer
+---@param option string|integer
+---@return integer? value
+---@return fiber.Error? err
+function Stream:getsockopt(level, option)
+    return core.socket_get_option(self, read_option('stream:getsockopt', self, level, option))
+end
+
+---Sets SO_LINGER if `is_active` is given, and returns it. With (true, 0), close() resets.
+---@param is_active? boolean
+---@param seconds? integer
+---@return boolean? is_active
+---@return integer|fiber.Error seconds
+function Stream:linger(is_active, seconds)
+    local level, option = read_option('stream:linger', self, 'SOL_SOCKET', 'SO_LINGER')
+    if is_active ~= nil then
+        core.socket_set_option(self, level, option, is_active and 1 or 0,
+            check.count('stream:linger', 'seconds', seconds or 0, 0, LARGEST_INT))
+    end
+    local flag, result = core.socket_get_option(self, level, option)
+    return flag and flag ~= 0, result
+end
+
+stream.leave_out(Stream, 'stream:', {'sysconnect', 'bind', 'listen', 'accept'},
+    'use socket.tcp_connect or socket.tcp_server')
+stream.leave_out(Stream, 'stream:', {'send', 'recv', 'sendto', 'recvfrom'},
+    'use read and write, or socket.udp')
+stream.leave_out(Stream, 'stream:', {'nonblock', 'wait'},
+    'a stream never blocks the thread, and has readable and writable')
+
+function metatable.__tostring(self)
+    local is_open, fd = pcall(self.fd, self)
+    if not is_open then
+        return 'closed stream'
+    end
+    local name, peer = core.socket_address(self, false, true), core.socket_address(self, true, true)
+    return 'fd ' .. fd .. (name and ', aka ' .. tostring(stream.printable(name)) or '')
+        .. (peer and ', peer ' .. tostring(stream.printable(peer)) or '')
+end
+
+---@param family string
+---@param kind 'SOCK_STREAM'|'SOCK_DGRAM'
+---@return fiber.Stream? socket
+---@return fiber.Error? err
+function stream.open_socket(family, kind)
+    return core.socket_open(core.socket_constants.family[family], core.socket_constants.type[kind])
+end
+
+---Calls `fn(socket, ...)`, which returns true or nil, err. Closes the socket unless it succeeds.
+---@param socket fiber.Stream|fiber.Server
+---@param fn function
+---@param ... any
+---@return true? ok
+---@return fiber.Error? err
+function stream.set_up(socket, fn, ...)
+    local has_returned, result, err = core.try(fn, socket, ...)
+    if has_returned and result then
+        return true
+    end
+    socket:close()
+    if not has_returned then
+        core.rethrow(result, err)
+    end
+    return nil, err
+end
+
+---Says in a failure's message which address it was about.
+---@param err any
+---@param action string Such as 'connect to'.
+---@param address fiber.Address
+---@return fiber.Error
+function stream.blame(err, action, address)
+    if err.errno then
+        err.message = ('cannot %s %s:%s: %s')
+            :format(action, address.host, address.port, err.message:match('[^:]*$'):sub(2))
+    end
+    return err
+end
+
+return stream

@@ -1,0 +1,164 @@
+-- socket.udp
+local arguments = require('fiber.internal.io.arguments')
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local lookup = require('fiber.internal.io.lookup')
+local stream = require('fiber.internal.io.stream')
+
+local LARGEST_DATAGRAM = 65535
+local FAMILIES = {AF_INET = 'AF_INET', AF_INET6 = 'AF_INET6'}
+
+---A UDP socket. It is opened at its first use, so that the first address can decide its family.
+---@class fiber.Udp
+---@field package _socket? fiber.Stream
+---@field package _family? string
+---@field package _is_closed? boolean
+---@field name fun(self: fiber.Udp): fiber.Address?, fiber.Error?
+---@field fd fun(self: fiber.Udp): integer
+---@field readable fun(self: fiber.Udp, timeout?: number): boolean
+---@field writable fun(self: fiber.Udp, timeout?: number): boolean
+---@field setsockopt fun(self, level: string, option: string, value: any): true?, fiber.Error?
+---@field getsockopt fun(self: fiber.Udp, level: string, option: string): integer?, fiber.Error?
+local Udp = {}
+
+local metatable = {__index = Udp, __name = 'fiber.udp'}
+
+local function check_open(call, self)
+    check.self(call, self, metatable, 'UDP socket')
+    if self._is_closed then
+        errors.misuse('%s: attempt to use closed socket', call)
+    end
+end
+
+---@return fiber.Stream? socket
+---@return fiber.Error? err
+local function open(self, family)
+    local err
+    if not self._socket then
+        family = self._family or family or 'AF_INET'
+        self._socket, err = stream.open_socket(family, 'SOCK_DGRAM')
+        self._family = self._socket and family or self._family
+    end
+    return self._socket, err
+end
+
+---Resolves the address, and opens the socket for it.
+---@return fiber.Address? address
+---@return fiber.Error? err
+local function open_for(call, self, host, port, time_left, flags)
+    if host == 'unix/' then
+        check.fail(call, 'host', 'a name or an IP address', host)
+    end
+    local addresses, err = lookup.resolve(call, host, port, time_left,
+        {type = 'SOCK_DGRAM', family = self._family, flags = flags})
+    if not addresses then
+        return nil, err
+    elseif self._is_closed then
+        return nil, errors.new('Closed', '%s: closed by another fiber', call)
+    end
+    local socket, failure = open(self, addresses[1].family)
+    return socket and addresses[1], failure
+end
+
+---@param host string? Nil for every interface.
+---@param port integer|string 0 lets the system pick.
+---@param timeout? number For the name lookup.
+---@return true? ok
+---@return fiber.Error? err
+function Udp:bind(host, port, timeout)
+    local call = 'udp:bind'
+    check_open(call, self)
+    local address, err =
+        open_for(call, self, host, port, arguments.countdown(call, timeout), 'AI_PASSIVE')
+    if not address then
+        return nil, err
+    end
+    local ok, failure = core.socket_bind(self._socket, address.host, address.port)
+    return ok, failure and stream.blame(failure, 'bind to', address)
+end
+
+---Sends one datagram.
+---@param host string
+---@param port integer|string
+---@param data string
+---@param timeout? number
+---@return integer? size
+---@return fiber.Error? err
+function Udp:sendto(host, port, data, timeout)
+    local call = 'udp:sendto'
+    check_open(call, self)
+    check.type(call, 'host', host, 'string')
+    check.type(call, 'data', data, 'string')
+    local time_left = arguments.countdown(call, timeout)
+    local address, err = open_for(call, self, host, port, time_left)
+    if not address then
+        return nil, err
+    end
+    local ok, failure =
+        core.socket_send_to(self._socket, address.host, address.port, data, time_left())
+    return ok and #data, failure
+end
+
+---Waits for one datagram.
+---@param size? integer Cuts it to this many bytes.
+---@param timeout? number
+---@return string? data
+---@return fiber.Address|fiber.Error from_or_error
+function Udp:recvfrom(size, timeout)
+    local call = 'udp:recvfrom'
+    check_open(call, self)
+    size = math.min(check.count(call, 'size', size or LARGEST_DATAGRAM, 1), LARGEST_DATAGRAM)
+    timeout = check.timeout(call, 'timeout', timeout)
+    local socket, err = open(self)
+    if not socket then
+        return nil, err --[[@as fiber.Error]]
+    end
+    local data, from = core.socket_receive_from(socket, size, timeout)
+    return data, data and stream.printable(from) or from
+end
+
+---@return true
+function Udp:close()
+    check.self('udp:close', self, metatable, 'UDP socket')
+    self._is_closed = true
+    return not self._socket or self._socket:close()
+end
+
+metatable.__close = Udp.close
+
+---The errno of the last call, or 0.
+---@return integer
+function Udp:errno()
+    check.self('udp:errno', self, metatable, 'UDP socket')
+    return self._socket and self._socket:errno() or 0
+end
+
+---@return string? text
+function Udp:error()
+    check.self('udp:error', self, metatable, 'UDP socket')
+    return self._socket and self._socket:error()
+end
+
+for _, name in ipairs({'name', 'fd', 'readable', 'writable', 'setsockopt', 'getsockopt'}) do
+    Udp[name] = function(self, ...)
+        check_open('udp:' .. name, self)
+        local socket, err = open(self)
+        if not socket then
+            return nil, err
+        end
+        return socket[name](socket, ...)
+    end
+end
+
+stream.leave_out(Udp, 'udp:', {'sysconnect', 'send', 'recv', 'nonblock', 'wait'},
+    'use sendto and recvfrom')
+
+---@param family? 'AF_INET'|'AF_INET6' By default, that of the first address that it is given.
+---@return fiber.Udp
+return function(family)
+    if family ~= nil then
+        family = arguments.choice('socket.udp', 'family', family, FAMILIES)
+    end
+    return setmetatable({_family = family}, metatable)
+end

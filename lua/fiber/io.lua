@@ -1,0 +1,28 @@
+-- The standard streams, named pipes and child processes, with waits that suspend only the fiber.
+local arguments = require('fiber.internal.io.arguments')
+local core = require('fiber.core')
+local shared = require('fiber.internal.shared')
+local spawn = require('fiber.internal.io.process')
+require('fiber.internal.io.stream')
+
+local MODES = {r = 'r', w = 'w', a = 'a', rb = 'r', wb = 'w', ab = 'a'}
+
+-- A reload must not lose what stdin has buffered.
+local standard = shared('standard_streams',
+    {core.standard_stream(0), core.standard_stream(1), core.standard_stream(2)})
+
+---@class fiber.io
+local fiber_io = {stdin = standard[1], stdout = standard[2], stderr = standard[3], spawn = spawn}
+
+---Opens a file, a named pipe or a device as a stream.
+---@param path string
+---@param mode? 'r'|'w'|'a'
+---@return fiber.Stream? stream
+---@return fiber.Error? err
+function fiber_io.open(path, mode)
+    local call = 'fiber.io.open'
+    return core.open_file(arguments.text(call, 'path', path),
+        arguments.choice(call, 'mode', mode or 'r', MODES))
+end
+
+return fiber_io

@@ -1,0 +1,29 @@
+/* Bytes that have been read and not yet taken. An empty buffer holds no memory. */
+#pragma once
+
+#include "core/base.h"
+
+struct buffer {
+    char *memory;
+    size_t capacity;
+    size_t start;
+    size_t end;
+    /* How many bytes have ever been taken, so that a position outlives another reader's take. */
+    uint64_t taken;
+};
+
+static inline size_t buffer_size(const struct buffer *buffer)
+{
+    return buffer->end - buffer->start;
+}
+
+static inline const char *buffer_bytes(const struct buffer *buffer)
+{
+    return buffer->memory != NULL ? buffer->memory + buffer->start : "";
+}
+
+/* Makes room for at least `room` bytes after `end`, at a cost that is linear over all calls. */
+bool buffer_reserve(struct buffer *buffer, size_t room);
+
+/* Drops `size` bytes from the front, and frees the memory if none is left. */
+void buffer_take(struct buffer *buffer, size_t size);

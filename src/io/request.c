@@ -1,0 +1,71 @@
+#include "io/request.h"
+
+#include <string.h>
+
+/* Several delimiters are sought a stretch at a time, or one that is absent would be sought through
+ * the whole buffer for each line. */
+enum { STRETCH = 256 };
+
+/* The earliest end of a delimiter that is after `from` and not after `to`, or 0. */
+static size_t find_end(const struct request *request, const char *bytes, size_t from, size_t to)
+{
+    size_t end = 0;
+    for (int i = 0; i < request->delimiter_count; i++) {
+        const struct delimiter *delimiter = &request->delimiters[i];
+        size_t start = from >= delimiter->size ? from - delimiter->size + 1 : 0;
+        const char *found = memmem(bytes + start, to - start, delimiter->bytes, delimiter->size);
+        if (found != NULL)
+            end = to = (size_t)(found - bytes) + delimiter->size;
+    }
+    return end;
+}
+
+static bool search(struct request *request, const struct buffer *buffer, size_t size)
+{
+    size_t from = request->searched > buffer->taken ? request->searched - buffer->taken : 0;
+    while (from < size) {
+        size_t to = request->delimiter_count > 1 && size - from > STRETCH ? from + STRETCH : size;
+        request->size = find_end(request, buffer_bytes(buffer), from, to);
+        if (request->size > 0)
+            return true;
+        from = to;
+    }
+    request->searched = buffer->taken + from;
+    return false;
+}
+
+enum request_state request_check(struct request *request, const struct buffer *buffer)
+{
+    size_t size = buffer_size(buffer) < request->most ? buffer_size(buffer) : request->most;
+    if (request->delimiter_count > 0 && search(request, buffer, size))
+        return REQUEST_MET;
+    request->size = size;
+    if (size == request->most)
+        return request->kind == REQUEST_DELIMITED ? REQUEST_TOO_LONG : REQUEST_MET;
+    return request->kind == REQUEST_ANY && size > 0 ? REQUEST_MET : REQUEST_UNMET;
+}
+
+void request_remember(const struct request *request, struct search_memo *memo)
+{
+    *memo = (struct search_memo){0};
+    size_t used = 0;
+    for (int i = 0; i < request->delimiter_count; i++) {
+        const struct delimiter *delimiter = &request->delimiters[i];
+        if (delimiter->size >= sizeof(memo->delimiters) - used) {
+            *memo = (struct search_memo){0};
+            return;
+        }
+        memo->delimiters[used++] = (char)delimiter->size;
+        memcpy(memo->delimiters + used, delimiter->bytes, delimiter->size);
+        used += delimiter->size;
+    }
+    memo->searched = request->searched;
+}
+
+void request_recall(struct request *request, const struct search_memo *memo)
+{
+    struct search_memo own;
+    request_remember(request, &own);
+    if (own.delimiters[0] != 0 && !memcmp(own.delimiters, memo->delimiters, sizeof(own.delimiters)))
+        request->searched = memo->searched;
+}
