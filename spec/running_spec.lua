@@ -105,6 +105,21 @@ describe('an uncaught error', function()
         assert.equal(err, reports[1].error)
     end)
 
+    if not process.is_luajit then
+        it('keeps its traceback although a __close meets errors of its own', function()
+            local reports = helpers.reported_by(function()
+                fiber.new(assert(load([[
+                    local fiber = ...
+                    local _ <close> = setmetatable({}, {__close = function()
+                        fiber.with_timeout(0, fiber.sleep, 1)
+                        pcall(fiber.shield, error, 'inner')
+                    end})
+                    error({})]], '=body')), fiber)
+            end)
+            assert_contains(reports[1].traceback, 'body:6:')
+        end)
+    end
+
     it('is printed together with the error of an on_error that fails', function()
         local result = process.run([[
             fiber.configure({on_error = function() error('second') end})

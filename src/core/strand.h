@@ -10,6 +10,8 @@ struct strand {
     struct context context;
     struct stack stack;
     struct list in_pool;
+    /* For the layer above: what it keeps on this stack about its innermost protected call. */
+    void *innermost_call;
 };
 
 struct strand_pool {

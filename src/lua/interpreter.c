@@ -10,6 +10,8 @@
 
 #define INTERRUPTED "interrupted!"
 
+enum { DEEPEST_SEARCH = 200 };
+
 /* lua_getstack costs as much as the level is deep, so this searches by halves. */
 static bool find_bottom_frame(lua_State *thread, lua_Debug *frame)
 {
@@ -99,13 +101,15 @@ static bool is_interrupt_handled(struct sigaction *action)
     return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
-bool interpreter_is_in_chunk(const struct runtime *runtime)
+bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runtime)
 {
+    lua_State *thread = runtime->main.thread;
     lua_Debug frame;
-    struct sigaction action;
+    if (thread != NULL)
+        return lua_getstack(thread, thread == caller ? 2 : 1, &frame);
     /* It handles SIGINT only meanwhile. */
-    return runtime->main.thread != NULL ? lua_getstack(runtime->main.thread, 0, &frame)
-                                        : is_interrupt_handled(&action);
+    struct sigaction action;
+    return is_interrupt_handled(&action);
 }
 
 #ifdef VM_LUAJIT
@@ -180,7 +184,10 @@ void interpreter_expect_error(lua_State *L, struct runtime *runtime)
 {
     const struct interpreter *interpreter = &runtime->interpreter;
     lua_Debug frame;
-    if (interpreter->entry == NULL || L != runtime->main.thread || !find_bottom_frame(L, &frame))
+    if (interpreter->entry == NULL || L != runtime->main.thread)
+        return;
+    /* An error that is raised again at each level of a deep recursion must not pay at each. */
+    if (lua_getstack(L, DEEPEST_SEARCH, &frame) || !find_bottom_frame(L, &frame))
         return;
     lua_getinfo(L, "f", &frame);
     bool is_entry = lua_tocfunction(L, -1) == interpreter->entry;

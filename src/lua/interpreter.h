@@ -21,8 +21,8 @@ struct interpreter {
     int message_handler;
 };
 
-/* Whether it is running Lua code, and not on its way out. */
-bool interpreter_is_in_chunk(const struct runtime *runtime);
+/* Whether it is running a chunk, apart from the C function that asks, on the thread `caller`. */
+bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runtime);
 
 /* Whether Ctrl-C was pressed and the main fiber has yet to hear of it. */
 bool interpreter_is_interrupted(struct runtime *runtime);

@@ -29,40 +29,35 @@ void protect_push_traceback(lua_State *L)
     luaL_traceback(L, L, NULL, 1);
 }
 
-/* The message handler. It files the traceback under the thread, for protect_call to collect. */
+/* The message handler. Each protect_call has its own place for the traceback, since a __close may
+ * fail another while the error is on its way. */
 static int record_traceback(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
+    int *traceback = runtime->scheduler.current->strand->innermost_call;
+    luaL_unref(L, LUA_REGISTRYINDEX, *traceback);
+    *traceback = LUA_REFNIL;
     /* Cancellations are frequent, and no fault. */
     if (!error_is_cancellation(L, runtime, 1)) {
         protect_push_traceback(L);
-        runtime_push(L, runtime, KEPT_TRACEBACKS);
-        lua_pushthread(L);
-        lua_pushvalue(L, -3);
-        lua_rawset(L, -3);
+        *traceback = luaL_ref(L, LUA_REGISTRYINDEX);
     }
     lua_settop(L, 1);
     return 1;
 }
 
-static OUT_OF_LINE void collect_traceback(lua_State *L, struct runtime *runtime)
-{
-    runtime_push(L, runtime, KEPT_TRACEBACKS);
-    lua_pushthread(L);
-    lua_rawget(L, -2);
-    if (!lua_isnil(L, -1)) {
-        lua_pushthread(L);
-        lua_pushnil(L);
-        lua_rawset(L, -4);
-    }
-    lua_remove(L, -2);
-}
-
 bool protect_call(lua_State *L, struct runtime *runtime)
 {
-    if (likely(lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1) == 0))
+    struct strand *strand = runtime->scheduler.current->strand;
+    void *outer_call = strand->innermost_call;
+    int traceback = LUA_REFNIL;
+    strand->innermost_call = &traceback;
+    int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
+    strand->innermost_call = outer_call;
+    if (likely(status == 0))
         return true;
-    collect_traceback(L, runtime);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, traceback);
+    luaL_unref(L, LUA_REGISTRYINDEX, traceback);
     return false;
 }
 
@@ -113,6 +108,4 @@ void protect_open(lua_State *L, struct runtime *runtime)
     runtime_keep(L, runtime, KEPT_RETHROW);
     runtime_push_function(L, runtime, record_traceback);
     runtime_keep(L, runtime, KEPT_TRACEBACK_HANDLER);
-    push_weak_table(L, "k");
-    runtime_keep(L, runtime, KEPT_TRACEBACKS);
 }

@@ -214,7 +214,7 @@ static void on_close(struct runtime *runtime)
     struct script_end *end = &runtime->script_end;
     lua_State *L = runtime->interpreter.hooked_thread;
     end->is_ahead = false;
-    if (end->has_failed || !is_needed(runtime) || interpreter_is_in_chunk(runtime))
+    if (end->has_failed || !is_needed(runtime) || interpreter_is_in_chunk(NULL, runtime))
         return;
     lua_rawgeti(L, LUA_REGISTRYINDEX, end->finish_function);
     if (lua_pcall(L, 0, 0, 0) != 0) {
@@ -286,8 +286,7 @@ static int on_collection(lua_State *L)
     struct script_end *end = &runtime_of(L)->script_end;
     if (!end->is_ahead)
         return 0;
-    lua_Debug frame;
-    end->has_failed = vm_is_main_thread(L) && !lua_getstack(L, 2, &frame);
+    end->has_failed = !interpreter_is_in_chunk(L, runtime_of(L));
     /* Loading the next chunk can end a cycle there too, but then that chunk is called. */
     if (end->has_failed && lua_gethookmask(L) == 0)
         lua_sethook(L, on_call_after_collection, LUA_MASKCALL, 0);
