@@ -1,0 +1,110 @@
+-- Random programs, checked against a model in plain Lua.
+-- FIBER_SOAK=seconds goes on for that long, from a new seed. FIBER_SEED=number sets the first seed.
+local fiber = require('fiber')
+local interpret = require('spec.support.model.interpreter')
+local ledger = require('spec.support.model.ledger')
+local model = require('spec.support.model.fiber')
+local new_program = require('spec.support.model.program')
+
+local LINES_SHOWN = 40
+
+local function number_from(variable)
+    local text = os.getenv(variable)
+    if text and text ~= '' then
+        return assert(tonumber(text:match('^%s*(%d+)%s*$')), variable .. ' must be a whole number')
+    end
+end
+
+local soak_seconds = number_from('FIBER_SOAK')
+local first_seed = number_from('FIBER_SEED') or soak_seconds and os.time() or 1
+
+-- Calls `check` with `count` programs, or with as many as `share` of the soak allows.
+local function for_programs(count, share, check)
+    local seed, start = first_seed, fiber.now()
+    repeat
+        local ok, err = pcall(check, new_program(seed))
+        if not ok then
+            error(('FIBER_SEED=%d: %s'):format(seed, tostring(err)), 0)
+        end
+        seed = seed + 1
+        local is_over = seed - first_seed >= count
+        if soak_seconds then
+            is_over = fiber.now() - start >= soak_seconds * share
+        end
+    until is_over
+    if soak_seconds then
+        print(('%d programs passed'):format(seed - first_seed))
+    end
+end
+
+local function run_real(program, options)
+    local run = interpret(fiber, program, options)
+    local fault = run.ledger:audit()
+    if fault then
+        error(fault .. '\n' .. table.concat(run.trace, '\n'), 0)
+    end
+    return run
+end
+
+local function assert_same_trace(expected, actual)
+    for line = 1, math.max(#expected, #actual) do
+        if expected[line] ~= actual[line] then
+            error(('the module and the model differ after\n%s\nmodel:  %s\nmodule: %s'):format(
+                table.concat(actual, '\n', math.max(1, line - LINES_SHOWN), line - 1),
+                tostring(expected[line]), tostring(actual[line])), 0)
+        end
+    end
+end
+
+describe('random programs', function()
+    local on_error
+
+    setup(function()
+        -- Fibers that another spec has left would shift the polls.
+        fiber.run()
+        on_error = fiber.configure().on_error
+        if soak_seconds then
+            -- A crash prints nothing.
+            print('FIBER_SEED=' .. first_seed)
+            io.stdout:flush()
+        end
+    end)
+
+    teardown(function()
+        fiber.configure({on_error = on_error})
+    end)
+
+    it('do exactly what the model does, in the same order', function()
+        for_programs(1000, 0.7, function(program)
+            local real = run_real(program, {})
+            assert_same_trace(interpret(model, program, {choices = real.choices}).trace, real.trace)
+        end)
+    end)
+
+    it('lose, double and reorder nothing when timeouts race in real time', function()
+        for_programs(150, 0.3, function(program)
+            run_real(program, {short_seconds = 0.0004})
+        end)
+    end)
+end)
+
+describe("the model's ledger", function()
+    local function audit(...)
+        local book = ledger.new()
+        book:accept(book:offer('sender', 1))
+        book:accept(book:offer('sender', 1))
+        book:offer('sender', 1)
+        for _, message in ipairs({...}) do
+            book:receive('receiver', 1, message)
+        end
+        return book:audit()
+    end
+
+    it('finds each kind of fault', function()
+        assert.is_nil(audit(1, 2))
+        assert.matches('2 is lost', audit(1))
+        assert.matches('2 is doubled', audit(1, 2, 2))
+        assert.matches('1 is reordered', audit(2, 1))
+        assert.matches('3 is received, but was not accepted', audit(1, 2, 3))
+    end)
+end)
