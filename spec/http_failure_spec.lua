@@ -275,6 +275,21 @@ describe('a process that uses fiber.http', function()
         ]], 'ulimit -n 64;'))
     end)
 
+    it('gets an error, not SIGPIPE, when the peer hangs up on an upload', function()
+        assert.equal('HttpError\nHttpError\n', output(([[
+            local options = {verify_peer = false, http_version = '1.1'}
+            for _, base in ipairs({%q, %q}) do
+                print(select(2, client:post(base .. '/hang-up', ('x'):rep(2e7), options)).type)
+            end
+        ]]):format(nginx.http, nginx.https), 'env --default-signal=PIPE'))
+    end)
+
+    it('takes its proxy from the environment', function()
+        assert.equal('hello\n', output([[
+            print(fiber.http.get('http://127.0.0.1:0/hello', {no_proxy = ''}).body)
+        ]], 'http_proxy=' .. nginx.http))
+    end)
+
     it('gives no connection to a child', function()
         assert.equal('0\n', output([[
             local function count_sockets()

@@ -103,15 +103,16 @@ describe('under fiber.luasocket', function()
     end)
 
     it('libraries that are loaded afterwards cooperate too', function()
-        assert.equal('false\t0\n', process.output([[
+        assert.equal('false\tclosed\n', process.output([[
             fiber.luasocket.install()
             local listener = assert(require('socket').bind('127.0.0.1', 0))
             local url = ('http://%s:%s/'):format(listener:getsockname())
             collectgarbage('stop')
-            local ok = fiber.with_timeout(0.05, require('socket.http').request, url)
+            local request = fiber.async(require('socket.http').request, url)
             local far = listener:accept()
-            far:receive('*a')
-            print(ok, #select(3, far:receive()))
+            repeat until far:receive() == ''
+            request:cancel()
+            print((request:await()), (select(2, far:receive())))
         ]]))
     end)
 

@@ -80,6 +80,7 @@ local NGINX_CONFIGURATION = [[
             location = /client { return 200 '$remote_addr $ssl_client_verify'; }
             location /echo { return 200 '$request_method $request_uri'; }
             location = /moved { return 302 /hello; }
+            location = /hang-up { return 444; }
             location = /loop { return 302 /loop; }
             location = /zipped { gzip on; gzip_types *; alias large; }
             location /files/ { dav_methods PUT DELETE; create_full_put_path on; }
