@@ -26,6 +26,7 @@ static void (*const parts[])(lua_State *, struct runtime *) = {
     stream_open,
     socket_functions_open,
     child_open,
+    port_open,
     interpreter_open,
     script_end_open,
 };

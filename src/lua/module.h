@@ -17,6 +17,7 @@ void interpreter_open(lua_State *L, struct runtime *runtime);
 void join_open(lua_State *L, struct runtime *runtime);
 void latch_open(lua_State *L, struct runtime *runtime);
 void lookup_open(lua_State *L, struct runtime *runtime);
+void port_open(lua_State *L, struct runtime *runtime);
 void protect_open(lua_State *L, struct runtime *runtime);
 void ring_access_open(lua_State *L, struct runtime *runtime);
 void run_open(lua_State *L, struct runtime *runtime);

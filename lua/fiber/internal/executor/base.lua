@@ -1,0 +1,176 @@
+-- The interface that all executors have.
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local family = require('fiber.internal.executor.family')
+local future = require('fiber.internal.future')
+local jobs = require('fiber.internal.executor.job')
+local shared = require('fiber.internal.shared')
+
+---What differs from one kind of executor to another.
+---@class fiber.ExecutorKind
+---@field read_task fun(call: string, name: string, fn: any): any Raises for one that it cannot run.
+---@field prepare fun(call: string, task: any, ...: any): any Makes a job's request.
+---@field find_lenders fun(self: any): fiber.RunningTask[]? Nil unless the caller forks a subtask.
+---@field start fun(self: any, job: fiber.Job)
+---@field cancel fun(self: any, job: fiber.Job)
+---@field stop fun(self: any) Opens `_stopped` once all that was accepted has ended.
+---@field count fun(self: any): fiber.ExecutorStats
+
+---@class fiber.ExecutorStats
+---@field size number The most tasks that run at once.
+---@field workers integer The threads or fibers that it has now.
+---@field queued integer
+---@field running integer
+---@field submitted integer The sum of `queued`, `running` and the next three.
+---@field completed integer Tasks that returned.
+---@field failed integer Tasks that raised.
+---@field cancelled integer
+---@field stolen integer Subtasks that one thread took from another's queue.
+
+---Fields that begin with an underscore are for the modules beside this one.
+---@class fiber.Executor
+---@field _kind fiber.ExecutorKind
+---@field _size number
+---@field _busy integer The places that its tasks hold in this Lua state.
+---@field _tickets? fiber.Channel Has a message for each job that counts towards the bound.
+---@field _is_closed boolean
+---@field _stopped fiber.core.Latch
+local Executor = {}
+
+local metatable = shared('executor_metatable', {__index = Executor, __name = 'fiber.executor'})
+
+-- How far `map` runs ahead of the workers. This bounds its memory, however long the list is.
+local MAP_LEAD = 1024
+
+---@param job fiber.Job
+---@param ok boolean
+local function deliver_to_future(job, ok, ...)
+    if ok then
+        return future.succeed(job.future, ...)
+    end
+    local err, traceback = ...
+    future.fail(job.future, err, traceback, core.is_cancellation(err))
+end
+
+---Has `fn(...)` run. Waits only while the `queue` bound is reached.
+---@param fn fiber.Task
+---@param ... any
+---@return fiber.Future
+function Executor:submit(fn, ...)
+    local call = 'executor:submit'
+    check.self(call, self, metatable, 'fiber.executor')
+    local kind = self._kind
+    local request = kind.prepare(call, kind.read_task(call, 'fn', fn), ...)
+    local outcome = future.new()
+    local job = {executor = self, request = request, deliver = deliver_to_future, future = outcome}
+    future.on_cancel(outcome, jobs.cancel, job)
+    jobs.start(call, job)
+    return outcome
+end
+
+---Calls `fn` with each item, and waits for all. The first failure cancels the rest and is raised.
+---@param list any[]
+---@param fn fiber.Task
+---@return any[] results The first result for each item, at the item's position.
+function Executor:map(list, fn)
+    local call = 'executor:map'
+    check.self(call, self, metatable, 'fiber.executor')
+    check.type(call, 'list', list, 'table')
+    local kind, window = self._kind, self._size + MAP_LEAD
+    local task = kind.read_task(call, 'fn', fn)
+    local results, unsettled, count, failure = {}, {}, 0, nil
+    local enough, is_enough = 0, nil
+
+    local function deliver(job, ok, value, traceback)
+        unsettled[job], count = nil, count - 1
+        if ok then
+            results[job.position] = value
+        elseif not failure then
+            failure = {value, traceback}
+            jobs.cancel_all(unsettled)
+        end
+        if is_enough and count <= enough then
+            is_enough:open()
+        end
+    end
+
+    local function wait_until_at_most(most)
+        if count > most then
+            enough, is_enough = most, core.latch()
+            is_enough:wait()
+        end
+    end
+
+    local ok, err, traceback = core.try(function()
+        for position = 1, #list do
+            local request = kind.prepare(call, task, list[position])
+            local job = {executor = self, request = request, deliver = deliver, position = position}
+            unsettled[job], count = true, count + 1
+            jobs.start(call, job)
+            if count >= window then
+                wait_until_at_most(window - MAP_LEAD / 2)
+            end
+            if failure then
+                return
+            end
+        end
+        wait_until_at_most(0)
+    end)
+    if not ok then
+        failure = failure or {err, traceback}
+        jobs.cancel_all(unsettled)
+    end
+    if failure then
+        core.rethrow(failure[1], failure[2])
+    end
+    return results
+end
+
+---@return fiber.ExecutorStats
+function Executor:stats()
+    check.self('executor:stats', self, metatable, 'fiber.executor')
+    return self._kind.count(self)
+end
+
+---Refuses new tasks, and waits until those that were accepted have ended.
+function Executor:close()
+    check.self('executor:close', self, metatable, 'fiber.executor')
+    if self._kind.find_lenders(self) then
+        errors.misuse('executor:close: a task cannot close the executor that runs it')
+    end
+    if not self._is_closed then
+        self._kind.stop(self)
+        self._is_closed = true
+        if self._tickets then
+            self._tickets:close()
+        end
+    end
+    self._stopped:wait()
+end
+
+metatable.__close = Executor.close
+
+local base = {}
+
+---@param kind fiber.ExecutorKind
+---@param size number
+---@param queue integer?
+---@param fields table Those of the kind.
+---@return any executor
+function base.new(kind, size, queue, fields)
+    fields._kind, fields._size, fields._busy, fields._is_closed = kind, size, 0, false
+    fields._tickets = queue and size < math.huge and core.channel(size + queue) or nil
+    fields._stopped = core.latch()
+    return setmetatable(fields, metatable)
+end
+
+---A `find_lenders` for executors whose tasks are known by their fibers.
+---@param self fiber.Executor
+---@return fiber.RunningTask[]?
+function base.find_own_task(self)
+    local task = family.find(self)
+    return task and {task}
+end
+
+return base

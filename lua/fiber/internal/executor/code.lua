@@ -1,0 +1,97 @@
+-- What a task calls: a function or the name of one, and its way to another Lua state.
+local check = require('fiber.internal.check')
+local errors = require('fiber.internal.errors')
+
+---@alias fiber.Task function|string A function, or 'module.function'.
+
+local code = {}
+
+local NAME = '^([^%s%c]+)%.([^%s%c.]+)$'
+local BYTECODE_MARK = 27
+local MOST_LOADED = 256
+
+---@param call string
+---@param name string Of the argument.
+---@param task any
+function code.check(call, name, task)
+    if type(task) ~= 'function' and not (type(task) == 'string' and task:find(NAME)) then
+        check.fail(call, name, "a function or a name such as 'module.function'", task)
+    end
+end
+
+---Loads the module if `task` is a name.
+---@param task fiber.Task
+---@return function
+function code.resolve(task)
+    if type(task) == 'function' then
+        return task
+    end
+    local module_name, name = task:match(NAME)
+    local module = require(module_name)
+    local fn = type(module) == 'table' and module[name]
+    if type(fn) ~= 'function' then
+        errors.misuse("executor: module '%s' has no function '%s'", module_name, name)
+    end
+    return fn
+end
+
+local function check_portable(call, name, fn)
+    if debug.getinfo(fn, 'S').what == 'C' then
+        errors.misuse("%s: %s is a C function, which cannot be copied to another thread; "
+            .. "give its name instead, as in 'os.time'", call, name)
+    end
+    for position = 1, math.huge do
+        local upvalue, value = debug.getupvalue(fn, position)
+        if not upvalue then
+            return
+        end
+        -- Lua 5.4 reaches the globals through an upvalue, which stripped code leaves unnamed.
+        local is_globals = upvalue == '_ENV' or upvalue:find('^%(') and rawequal(value, _G)
+        if not is_globals then
+            errors.misuse("%s: %s uses the upvalue '%s', which another thread cannot see; "
+                .. 'pass it as an argument, or require it inside the function', call, name, upvalue)
+        end
+    end
+end
+
+local dumps = setmetatable({}, {__mode = 'k'})
+
+---A string from which code.load makes the function again in any Lua state.
+---@param call string
+---@param name string Of the argument.
+---@param task any
+---@return string
+function code.dump(call, name, task)
+    local dump = dumps[task]
+    if dump then
+        return dump
+    end
+    code.check(call, name, task)
+    if type(task) == 'string' then
+        return task
+    end
+    check_portable(call, name, task)
+    dumps[task] = string.dump(task)
+    return dumps[task]
+end
+
+-- Not a weak table: with each function, LuaJIT would lose the machine code that it has made.
+local loaded, loaded_count = {}, 0
+
+---@param dump string
+---@return function
+function code.load(dump)
+    local fn = loaded[dump]
+    if fn then
+        return fn
+    elseif dump:byte() ~= BYTECODE_MARK then
+        return code.resolve(dump)
+    elseif loaded_count == MOST_LOADED then
+        loaded, loaded_count = {}, 0
+    end
+    fn = assert(load(dump, '=task', 'b'))
+    loaded[dump], loaded_count = fn, loaded_count + 1
+    return fn
+end
+
+return code

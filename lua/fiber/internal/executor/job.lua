@@ -1,0 +1,99 @@
+-- A task as its submitter sees it: accepted, settled when it has an outcome, and retired when its
+-- executor is rid of it. Cancelling settles it at once, so those two may come in either order.
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local family = require('fiber.internal.executor.family')
+local future = require('fiber.internal.future')
+
+---@type fiber.core.Thread
+local thread = core.thread
+
+---@class fiber.Job: fiber.RunningTask
+---@field deliver fun(job: fiber.Job, ok: boolean, ...: any) Gets the outcome, once.
+---@field request any What the executor's `prepare` made.
+---@field future? fiber.Future
+---@field position? integer In the list of a `map`.
+---@field lenders? fiber.RunningTask[] Set in a subtask.
+---@field has_ticket? boolean Whether it counts towards the `queue` bound.
+---@field is_daemon? boolean Whether it must not keep the process alive.
+---@field is_settled? boolean
+---@field handle? any What its executor needs to cancel it.
+
+local jobs = {}
+
+---Waits until the executor has room, and raises if it is closed. Subtasks skip this: they are part
+---of work that was accepted, which could otherwise never end.
+---@param call string
+---@param job fiber.Job
+local function admit(call, job)
+    local executor = job.executor
+    local tickets = executor._tickets
+    job.has_ticket = tickets ~= nil and not executor._is_closed and tickets:put(true)
+    if executor._is_closed then
+        errors.misuse('%s: the executor is closed', call)
+    end
+end
+
+---@param job fiber.Job
+function jobs.retire(job)
+    local tickets = job.has_ticket and job.executor._tickets
+    job.has_ticket = false
+    if tickets and not tickets:is_closed() then
+        tickets:get()
+    end
+end
+
+---@param job fiber.Job
+---@param ok boolean
+---@param ... any The results, or the error and its traceback.
+function jobs.settle(job, ok, ...)
+    if not job.is_settled then
+        job.is_settled = true
+        if job.lenders then
+            family.release(job)
+        end
+        job.deliver(job, ok, ...)
+    elseif job.future and not ok and not core.is_cancellation((...)) then
+        -- Its own future has said "cancelled". One that nobody has takes this to `on_error`.
+        local err, traceback = ...
+        future.fail(future.new(), err, traceback, false)
+    end
+end
+
+---Hands a job to its executor, unless it is cancelled while it waits for room.
+---@param call string
+---@param job fiber.Job
+function jobs.start(call, job)
+    local executor = job.executor
+    local lenders = executor._kind.find_lenders(executor)
+    if lenders then
+        family.fork(job, lenders)
+    else
+        admit(call, job)
+    end
+    if job.is_settled then
+        return jobs.retire(job)
+    end
+    job.is_daemon = thread.is_daemon()
+    executor._kind.start(executor, job)
+end
+
+---@param job fiber.Job
+function jobs.cancel(job)
+    if job.is_settled then
+        return
+    end
+    jobs.settle(job, false, errors.cancelled())
+    if job.handle then
+        job.executor._kind.cancel(job.executor, job)
+    end
+end
+
+---@param list? table<fiber.Job, true>
+function jobs.cancel_all(list)
+    for job in pairs(list or {}) do
+        jobs.cancel(job)
+    end
+end
+
+return jobs

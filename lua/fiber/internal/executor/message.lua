@@ -1,0 +1,97 @@
+-- Values on their way to another thread, and what to say of those that cannot go.
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local vm = require('fiber.internal.vm')
+
+---@type fiber.core.Thread
+local thread = core.thread
+local encode = thread.encode
+
+local message = {}
+
+local LONGEST_PATH = 12
+
+local EXCESSES = {
+    levels = ('tables are nested more than %d deep'):format(thread.MOST_LEVELS),
+    values = ('there are more than %d'):format(thread.MOST_VALUES - 1),
+    bytes = ('they take more than %d bytes'):format(thread.MOST_BYTES),
+}
+
+local function describe_step(key)
+    if type(key) == 'string' and #key <= 40 and key:find('^[%a_][%w_]*$') then
+        return '.' .. key
+    end
+    return '[' .. (type(key) == 'boolean' and tostring(key) or check.describe(key)) .. ']'
+end
+
+---Searches level by level. A place is {value, parent, key}, and has no key if it is one.
+local function find_place(values, wanted)
+    local places, is_listed = {}, {}
+    local function add(value, parent, key)
+        if rawequal(value, wanted) or type(value) == 'table' and not is_listed[value] then
+            is_listed[value] = true
+            places[#places + 1] = {value = value, parent = parent, key = key}
+        end
+    end
+    for position = 1, values.n do
+        add(values[position], nil, position)
+    end
+    for _, place in ipairs(places) do
+        if rawequal(place.value, wanted) then
+            return place
+        end
+        for key, value in next, place.value do
+            add(key, place, nil)
+            add(value, place, key)
+        end
+    end
+end
+
+---Such as "argument 2 holds a function at .handlers[3]".
+local function describe_culprit(noun, culprit, ...)
+    local metatable = debug.getmetatable(culprit)
+    local class = metatable and rawget(metatable, '__name')
+    local kind = type(culprit) .. (type(class) == 'string' and ' (' .. class .. ')' or '')
+    local place, steps = find_place(vm.pack(...), culprit), {}
+    while place.parent do
+        table.insert(steps, 1, place.key == nil and '<key>' or describe_step(place.key))
+        place = place.parent
+    end
+    if #steps == 0 then
+        return ('%s %d is a %s'):format(noun, place.key, kind)
+    end
+    local path = table.concat(steps, '', 1, math.min(#steps, LONGEST_PATH))
+    return ('%s %d holds a %s at %s%s'):format(noun, place.key, kind, path,
+        #steps > LONGEST_PATH and '...' or '')
+end
+
+---Encodes `header` and the values after it, or raises.
+---@param call string
+---@param noun string What one of the values is called.
+---@param header string|boolean
+---@param ... any
+---@return string
+function message.encode(call, noun, header, ...)
+    local bytes, trouble, culprit = encode(header, ...)
+    if trouble == 'type' then
+        errors.misuse('%s: %s, which cannot be copied to another thread',
+            call, describe_culprit(noun, culprit, ...))
+    elseif trouble then
+        errors.misuse('%s: the %ss cannot be copied to another thread: %s',
+            call, noun, EXCESSES[trouble])
+    end
+    return bytes --[[@as string]]
+end
+
+---An error that cannot be copied is replaced with one that has its text.
+---@param err any
+---@param traceback string?
+---@return string
+function message.encode_failure(err, traceback)
+    return encode(false, err, traceback) or assert(encode(false, errors.new('FiberError',
+        'executor: a task raised a %s that cannot be copied to another thread: %s',
+        type(err), errors.to_text(err)), traceback))
+end
+
+return message
