@@ -3,10 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#ifdef VM_LUAJIT
-#define lua_isinteger(L, index) 0
-#endif
-
 enum tag { TAG_NIL, TAG_FALSE, TAG_TRUE, TAG_INTEGER, TAG_FLOAT, TAG_STRING, TAG_TABLE };
 
 /* Followed by `size` bytes: the values of the keys from 1 up, then the other keys and values. */
@@ -17,7 +13,13 @@ struct block {
     uint32_t has_metatable;
 };
 
-enum { WORKING_SLOTS = 8, SMALL_MESSAGE = 1024 };
+enum {
+    WORKING_SLOTS = 8,
+    SMALL_MESSAGE = 1024,
+    /* A message that outgrows this is measured first, and then written in a second pass. So one
+     * that is too large is refused before it has cost that much memory. */
+    LARGE_MESSAGE = 16 << 20,
+};
 
 struct encoder {
     lua_State *L;
@@ -26,6 +28,7 @@ struct encoder {
     char *bytes;
     size_t size;
     size_t capacity;
+    bool is_measuring;
     /* Stack slots: for the userdata that owns `bytes`, so that an error leaks nothing; and for a
      * table that maps each table met to its number, and back. */
     int buffer;
@@ -34,23 +37,32 @@ struct encoder {
     uint32_t table_count;
 };
 
+static void reserve(struct encoder *encoder, size_t capacity)
+{
+    char *larger = vm_new_userdata(encoder->L, capacity);
+    encoder->bytes = memcpy(larger, encoder->bytes, encoder->size);
+    encoder->capacity = capacity;
+    lua_replace(encoder->L, encoder->buffer);
+}
+
+/* Returns whether the bytes are to be written. */
 static OUT_OF_LINE bool grow(struct encoder *encoder, size_t extra)
 {
     if (extra > CODEC_MOST_BYTES - encoder->size) {
         encoder->status = CODEC_TOO_LARGE;
         return false;
     }
-    size_t capacity = 2 * encoder->size + extra + SMALL_MESSAGE;
-    encoder->capacity = capacity < CODEC_MOST_BYTES ? capacity : CODEC_MOST_BYTES;
-    char *larger = vm_new_userdata(encoder->L, encoder->capacity);
-    encoder->bytes = memcpy(larger, encoder->bytes, encoder->size);
-    lua_replace(encoder->L, encoder->buffer);
-    return true;
+    encoder->is_measuring = encoder->size + extra > LARGE_MESSAGE;
+    if (encoder->is_measuring)
+        encoder->capacity = encoder->size += extra;
+    else
+        reserve(encoder, 2 * encoder->size + extra + SMALL_MESSAGE);
+    return !encoder->is_measuring;
 }
 
 static ALWAYS_INLINE void put(struct encoder *encoder, const void *bytes, size_t size)
 {
-    if (unlikely(size > encoder->capacity - encoder->size) && !grow(encoder, size))
+    if (unlikely(size >= encoder->capacity - encoder->size) && !grow(encoder, size))
         return;
     memcpy(encoder->bytes + encoder->size, bytes, size);
     encoder->size += size;
@@ -124,7 +136,7 @@ static size_t begin_block(struct encoder *encoder)
 
 static void end_block(struct encoder *encoder, size_t start, struct block block)
 {
-    if (encoder->status != CODEC_OK)
+    if (encoder->status != CODEC_OK || encoder->is_measuring)
         return;
     block.size = (uint32_t)(encoder->size - start - sizeof(block));
     memcpy(encoder->bytes + start, &block, sizeof(block));
@@ -170,6 +182,15 @@ static void put_tables(struct encoder *encoder)
     }
 }
 
+static void put_message(struct encoder *encoder, int first, int count)
+{
+    size_t start = begin_block(encoder);
+    for (int i = 0; i < count && encoder->status == CODEC_OK; i++)
+        put_value(encoder, first + i);
+    end_block(encoder, start, (struct block){.list_count = (uint32_t)count});
+    put_tables(encoder);
+}
+
 enum codec_status codec_encode(lua_State *L, int first, int count, int metatable)
 {
     if (count > CODEC_MOST_VALUES)
@@ -186,11 +207,15 @@ enum codec_status codec_encode(lua_State *L, int first, int count, int metatable
         .metatable = metatable,
     };
     lua_settop(L, encoder.tables);
-    size_t start = begin_block(&encoder);
-    for (int i = 0; i < count && encoder.status == CODEC_OK; i++)
-        put_value(&encoder, first + i);
-    end_block(&encoder, start, (struct block){.list_count = (uint32_t)count});
-    put_tables(&encoder);
+    put_message(&encoder, first, count);
+    /* More than once only if a finalizer adds to the tables meanwhile. */
+    while (encoder.is_measuring && encoder.status == CODEC_OK) {
+        size_t needed = encoder.size;
+        encoder.size = encoder.table_count = 0;
+        encoder.is_measuring = false;
+        reserve(&encoder, needed + 1);
+        put_message(&encoder, first, count);
+    }
     if (encoder.status == CODEC_OK)
         lua_pushlstring(L, encoder.bytes, encoder.size);
     return encoder.status;

@@ -24,3 +24,6 @@
 ---@field MOST_LEVELS integer
 ---@field MOST_VALUES integer
 ---@field MOST_BYTES integer
+
+---@class fiber.core
+---@field thread fiber.core.Thread

@@ -28,11 +28,11 @@ function code.resolve(task)
     end
     local module_name, name = task:match(NAME)
     local module = require(module_name)
-    local fn = type(module) == 'table' and module[name]
+    local fn = type(module) == 'table' and module[name] or nil
     if type(fn) ~= 'function' then
         errors.misuse("executor: module '%s' has no function '%s'", module_name, name)
     end
-    return fn
+    return fn --[[@as function]]
 end
 
 local function check_portable(call, name, fn)

@@ -5,7 +5,6 @@ local errors = require('fiber.internal.errors')
 local family = require('fiber.internal.executor.family')
 local future = require('fiber.internal.future')
 
----@type fiber.core.Thread
 local thread = core.thread
 
 ---@class fiber.Job: fiber.RunningTask

@@ -4,7 +4,6 @@ local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local vm = require('fiber.internal.vm')
 
----@type fiber.core.Thread
 local thread = core.thread
 local encode = thread.encode
 

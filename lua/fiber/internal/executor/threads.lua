@@ -8,7 +8,6 @@ local jobs = require('fiber.internal.executor.job')
 local message = require('fiber.internal.executor.message')
 local shared = require('fiber.internal.shared')
 
----@type fiber.core.Thread
 local thread = core.thread
 local ANSWER, END = thread.ANSWER, thread.END
 

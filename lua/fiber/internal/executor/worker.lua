@@ -7,7 +7,6 @@ local message = require('fiber.internal.executor.message')
 local threads = require('fiber.internal.executor.threads')
 require('fiber')
 
----@type fiber.core.Thread
 local thread = core.thread
 local ANSWER, TASK, END = thread.ANSWER, thread.TASK, thread.END
 
