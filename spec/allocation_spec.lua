@@ -10,7 +10,8 @@ end
 
 describe('when each allocation fails in turn #native', function()
     for _, case in ipairs({
-        {'channels', 'lua'}, {'failures', 'lua'}, {'composing', 'lua'},
+        {'channels', 'lua'}, {'failures', 'lua'}, {'composing', 'lua'}, {'futures', 'lua'},
+        {'resumables', 'lua'},
         {'stacks', 'malloc'}, {'stacks', 'mmap'},
     }) do
         it(('in %s, by %s, nothing is lost or leaked'):format(case[1], case[2]), function()

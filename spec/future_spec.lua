@@ -123,6 +123,9 @@ describe('a future', function()
             assert_raises("call a method with ':'", future[method])
         end
         future:await()
+        local own
+        own = fiber.async(function() return own:await() end)
+        helpers.assert_contains(select(2, own:await()), 'cannot await itself')
     end))
 end)
 

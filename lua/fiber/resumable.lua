@@ -109,8 +109,12 @@ local function unwind_dropped()
     end
     state.is_unwinding_dropped = true
     while #state.dropped > 0 do
-        -- If there is no fiber to be had, the script's end will do.
-        pcall(core.create, close_reporting, table.remove(state.dropped))
+        local self = table.remove(state.dropped)
+        if not pcall(core.create, close_reporting, self) then
+            -- There is no fiber to be had. The next call will do, or the script's end.
+            table.insert(state.dropped, self)
+            break
+        end
     end
     state.is_unwinding_dropped = false
 end

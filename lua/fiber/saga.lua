@@ -43,9 +43,15 @@ local LONGEST_BACKOFF = 5
 ---@field failure? fiber.Failure
 ---@field failed_step? string
 
+---Whether `err` is Ctrl-C, which the interpreters mark by this text alone.
+local function is_interrupt(err)
+    return type(err) == 'string' and err:find('interrupted!$') ~= nil
+end
+
 ---Whether the call was given up on, so that nobody knows what it did.
 local function is_inconclusive(err)
-    return core.is_cancellation(err) or (errors.is_error(err) and err.type == 'TimedOut')
+    return core.is_cancellation(err) or is_interrupt(err)
+        or (errors.is_error(err) and err.type == 'TimedOut')
 end
 
 ---Calls the function. Returns its result, or raises for each of the ways in which it can fail.
@@ -90,7 +96,7 @@ local function call_with_retries(task, run)
         local ok, result, traceback = core.try(call_in_time, task, run, attempt)
         if ok then
             return result
-        elseif attempt > task.retries or core.is_cancelled() then
+        elseif attempt > task.retries or core.is_cancelled() or is_interrupt(result) then
             core.rethrow(result, traceback)
         end
         fiber.sleep(pause)
@@ -223,12 +229,16 @@ function saga.run(steps, options)
     end
 
     local report, all = compensate(run, stages)
-    local is_wanted, cancellation = pcall(fiber.testcancel)
+    -- The caller's cancellation, or Ctrl-C, goes on its way. The report then reaches nobody.
+    local is_wanted, interruption = pcall(fiber.testcancel)
+    if is_wanted and is_interrupt(report.error) then
+        is_wanted, interruption = false, table.remove(all, 1).error
+    end
     if not is_wanted then
         for _, failure in ipairs(all) do
             report_unless_cancellation(failure)
         end
-        core.raise(cancellation)
+        core.raise(interruption)
     end
     return false, report
 end

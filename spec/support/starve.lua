@@ -1,5 +1,6 @@
 -- Fails each allocation of a scenario in turn. Run in a subprocess by allocation_spec.lua.
 local fiber = require('fiber')
+local resumable = require('fiber.resumable')
 
 local MESSAGES = 40
 
@@ -87,6 +88,28 @@ function scenarios.composing(ledger)
     fiber.with_timeout(1000, function()
         repeat until not receive(ledger, select(2, fiber.select(cases)))
     end)
+end
+
+-- A call that went well has nothing missing.
+function scenarios.futures(ledger)
+    fiber.scope(function(scope)
+        scope:spawn(produce, ledger)
+        scope:spawn(consume, ledger)
+        scope:defer(fiber.yield)
+    end)
+    assert(ledger.got == MESSAGES, 'a scope returned although a child failed')
+    assert(fiber.async(fiber.shield, fiber.yield):await())
+    local results, errors = fiber.gather({fiber.id, fiber.id, fiber.id}, {limit = 2})
+    for key = 1, 3 do
+        assert(results[key], errors[key])
+    end
+end
+
+function scenarios.resumables()
+    local r = resumable.new(resumable.suspend)
+    r:start(1)
+    r:resume(2)
+    assert(r:result() == 2, 'a value was lost')
 end
 
 local function is_memory_error(err)

@@ -59,8 +59,13 @@ void cancel_node_cancel(struct cancel_node *node, enum cancel_cause cause)
 
 void cancel_node_move(struct cancel_node *node, struct cancel_node *parent)
 {
-    if (node->parent != NULL)
+    if (node->parent != NULL) {
         list_remove(&node->in_parent);
+        if (node->owes_outcome) {
+            node->parent->has_lost_child = true;
+            cancel_node_cancel(node->parent, CANCEL_SCOPE);
+        }
+    }
     node->parent = parent;
     if (parent != NULL)
         list_append(&parent->children, &node->in_parent);
@@ -88,6 +93,7 @@ void cancel_leave(struct fiber *self, struct cancel_node *node)
         timer_stop(&self->scheduler->timers, node->deadline);
     while (!list_is_empty(&node->children)) {
         struct cancel_node *orphan = node_at(node->children.next);
+        orphan->owes_outcome = false;
         cancel_node_cancel(orphan, CANCEL_SCOPE);
         cancel_node_move(orphan, NULL);
     }

@@ -26,6 +26,10 @@ enum cancel_node_kind { CANCEL_NODE_ROOT, CANCEL_NODE_PLAIN, CANCEL_NODE_SHIELD 
 struct cancel_node {
     uint8_t pending;
     uint8_t causes;
+    /* Set in the root of a scope's child until it has told the scope how it ended. If it leaves
+     * before that (it ran out of memory), the scope's node is cancelled and has lost a child. */
+    bool owes_outcome;
+    bool has_lost_child;
     enum cancel_node_kind kind;
     /* The fiber whose innermost node this is, if any. */
     struct fiber *fiber;

@@ -158,12 +158,20 @@ static int adopt(lua_State *L)
     const struct handle *handle = handle_check(L, runtime, 2);
     luaL_argcheck(L, node != NULL && handle->state == HANDLE_LIVE, 1, "the scope has ended");
     cancel_node_move(&handle->carrier->fiber.root, node);
+    handle->carrier->fiber.root.owes_outcome = true;
     const struct fiber *owner = cancel_node_owner(node);
     fiber_set_daemon(&handle->carrier->fiber, owner != NULL && owner->is_daemon);
     return 0;
 }
 
-/* join_children(token): returns once no fiber hangs from the token's node, however they ended.
+/* The last call of a fiber that was adopted. */
+static int confirm_outcome(lua_State *L)
+{
+    runtime_of(L)->scheduler.current->root.owes_outcome = false;
+    return 0;
+}
+
+/* join_children(token) -> whether all confirmed their outcome, once no fiber hangs from its node.
  * Cancellation reaches them through the tree, so this wait does not yield to it. */
 static int join_children(lua_State *L)
 {
@@ -174,6 +182,16 @@ static int join_children(lua_State *L)
     struct fiber *child;
     while ((child = cancel_node_youngest_fiber(node)) != NULL)
         waiting_check(L, runtime, &kind, waiting_in(L, runtime, &child->joiners, &kind, FOREVER));
+    lua_pushboolean(L, !node->has_lost_child);
+    return 1;
+}
+
+/* forward_interrupt(err): see interpreter_forward_interrupt. */
+static int forward_interrupt(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    if (!runtime_is_in_main(runtime))
+        interpreter_forward_interrupt(L, runtime, 1);
     return 0;
 }
 
@@ -194,6 +212,8 @@ void cancel_open(lua_State *L, struct runtime *runtime)
         {"cancel_token", cancel_token},
         {"is_token_cancelled", is_token_cancelled},
         {"adopt", adopt},
+        {"confirm_outcome", confirm_outcome},
+        {"forward_interrupt", forward_interrupt},
         {"join_children", join_children},
         {NULL, NULL},
     };

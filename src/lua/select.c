@@ -160,7 +160,7 @@ static bool is_ready(const struct select_case *option)
         return channel_can_get(&option->channel->core);
     if (option->kind == KEY_PUT)
         return channel_can_put(&option->channel->core);
-    return option->kind == KEY_AWAIT && option->latch->is_open;
+    return option->kind == KEY_AWAIT && latch_is_open(option->latch);
 }
 
 static struct waitq *queue_of(const struct select_case *option)
@@ -171,7 +171,7 @@ static struct waitq *queue_of(const struct select_case *option)
     case KEY_PUT:
         return &option->channel->core.writers;
     case KEY_AWAIT:
-        return &option->latch->waiters;
+        return latch_queue(option->latch);
     default:
         return &option->cond->waiters;
     }

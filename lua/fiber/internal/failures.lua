@@ -27,11 +27,13 @@ function failures.report(err, f, traceback)
     end
 end
 
----Records an error of the running fiber, to be raised or reported later.
+---Records an error of the running fiber, to be raised or reported later. On LuaJIT it may be a
+---Ctrl-C that was meant for the main fiber, which must still get it.
 ---@param err any
 ---@param traceback string?
 ---@return fiber.Failure
 function failures.capture(err, traceback)
+    core.forward_interrupt(err)
     core.keep_name(core.self())
     return {error = err, traceback = traceback, fiber = core.self()}
 end

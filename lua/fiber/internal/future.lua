@@ -9,6 +9,7 @@ local vm = require('fiber.internal.vm')
 ---The outcome of work that may not have ended yet.
 ---@class fiber.Future
 ---@field package _latch fiber.core.Latch Open once it is done. fiber.select reads this field.
+---@field package _fiber? fiber.Fiber The one whose end opens the latch at the latest.
 ---@field package _results? fiber.Packed
 ---@field package _failure? fiber.Failure
 ---@field package _guard? any Reports the failure if it is collected unseen.
@@ -17,6 +18,11 @@ local vm = require('fiber.internal.vm')
 local Future = {}
 
 local metatable = shared('future_metatable', {__index = Future, __name = 'fiber.future'})
+
+---@return fiber.Error
+local function lost_outcome()
+    return errors.new('FiberError', 'the fiber left no outcome: it had no memory or was abandoned')
+end
 
 ---Waits for the outcome. A cancellation point, unless the future is done already.
 ---@param timeout? number
@@ -31,6 +37,8 @@ function Future:await(timeout)
     if failure then
         failures.mark_seen(failure)
         return false, failure.error
+    elseif not self._results then
+        return false, lost_outcome()
     end
     return true, vm.unpack(self._results, 1, self._results.n)
 end
@@ -46,7 +54,7 @@ end
 ---@return boolean
 function Future:is_done()
     check.self('future:is_done', self, metatable, 'future')
-    return self._results ~= nil or self._failure ~= nil
+    return self._latch:is_open()
 end
 
 ---Where the work raised its error; nil if it has not, or was cancelled.
@@ -110,25 +118,19 @@ function future.settle(self, ok, ...)
     future.fail(self, err, traceback, failures.is_own_cancellation(err))
 end
 
----Takes what core.try returned, and keeps a success. Having no memory for it is a failure too.
+---Ties a future to the fiber that will settle it as its last deed. cancel() cancels that fiber.
 ---@param self fiber.Future
----@param ok boolean
----@param ... any
----@return boolean is_settled
----@return any err
----@return string? traceback
-function future.try_to_succeed(self, ok, ...)
-    if ok then
-        return core.try(future.succeed, self, ...)
-    end
-    return false, ...
+---@param f fiber.Fiber
+function future.tie(self, f)
+    self._fiber = f
+    self._latch:follow(f)
+    future.on_cancel(self, core.abort, f)
 end
 
+future.lost_outcome = lost_outcome
+
 local function run(self, fn, ...)
-    local ok, err, traceback = future.try_to_succeed(self, core.try(fn, ...))
-    if not ok then
-        future.settle(self, false, err, traceback)
-    end
+    future.settle(self, core.try(fn, ...))
 end
 
 ---Calls `fn` on a new fiber, which is queued as by fiber.new.
@@ -138,7 +140,7 @@ end
 function future.async(fn, ...)
     check.type('fiber.async', 'fn', fn, 'function')
     local self = future.new()
-    future.on_cancel(self, core.abort, core.new(run, self, fn, ...))
+    future.tie(self, core.new(run, self, fn, ...))
     return self
 end
 

@@ -13,6 +13,7 @@ local vm = require('fiber.internal.vm')
 ---@field package _results? fiber.Packed The body's.
 ---@field package _failure? fiber.Failure The first one.
 ---@field package _was_cut_short boolean Whether a cancellation ended the body or a child.
+---@field package _has_lost_child boolean Whether one ended without an outcome.
 local Scope = {}
 
 local metatable = {__index = Scope, __name = 'fiber.scope'}
@@ -34,13 +35,20 @@ end
 
 ---@param self fiber.Scope
 ---@param outcome fiber.Future
----@param fn function
-local function run_child(self, outcome, fn, ...)
-    local ok, err, traceback = future.try_to_succeed(outcome, core.try(fn, ...))
-    if not ok then
+---@param ok boolean
+local function end_child(self, outcome, ok, ...)
+    if ok then
+        future.succeed(outcome, ...)
+    else
+        local err, traceback = ...
         future.fail(outcome, err, traceback, true)
         note_error(self, err, traceback)
     end
+    core.confirm_outcome()
+end
+
+local function run_child(self, outcome, fn, ...)
+    end_child(self, outcome, core.try(fn, ...))
 end
 
 ---Starts a child, which is queued as by fiber.new.
@@ -56,7 +64,7 @@ function Scope:spawn(fn, ...)
     local outcome = future.new()
     local child = core.new(run_child, self, outcome, fn, ...)
     core.adopt(self._token, child)
-    future.on_cancel(outcome, core.abort, child)
+    future.tie(outcome, child)
     return outcome
 end
 
@@ -79,13 +87,11 @@ end
 
 ---@param self fiber.Scope
 ---@param fn function
----@return boolean ok
 local function try(self, fn, ...)
     local ok, err, traceback = core.try(fn, ...)
     if not ok then
         note_error(self, err, traceback)
     end
-    return ok
 end
 
 ---@param self fiber.Scope
@@ -103,9 +109,8 @@ local function run_body(self, fn)
         note_error(self, err, traceback)
     end
     -- Only a deadlock or Ctrl-C ends the wait early, and that failure cancels the children.
-    if not try(self, core.join_children, self._token) then
-        core.join_children(self._token)
-    end
+    try(self, core.join_children, self._token)
+    self._has_lost_child = not core.join_children(self._token)
 end
 
 local scope = {}
@@ -122,6 +127,7 @@ function scope.run(fn)
         _state = 'open',
         _deferred = {},
         _was_cut_short = false,
+        _has_lost_child = false,
     }, metatable)
     try(self, core.under_token, function() run_body(self, fn) end, self._token)
     self._state = 'deferring'
@@ -132,11 +138,13 @@ function scope.run(fn)
 
     if self._failure then
         core.rethrow(self._failure.error, self._failure.traceback)
-    elseif self._was_cut_short then
+    elseif self._was_cut_short or self._has_lost_child then
         -- Raises if the cancellation came from outside.
         core.testcancel()
     end
-    if self._results then
+    if self._has_lost_child then
+        core.raise(future.lost_outcome())
+    elseif self._results then
         return vm.unpack(self._results, 1, self._results.n)
     end
 end

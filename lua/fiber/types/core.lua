@@ -308,7 +308,13 @@ function core.is_token_cancelled(token) end
 function core.adopt(token, f) end
 
 ---@param token fiber.core.Token
+---@return boolean have_all_confirmed
 function core.join_children(token) end
+
+function core.confirm_outcome() end
+
+---@param err any
+function core.forward_interrupt(err) end
 
 ---@type lightuserdata See compiled_select.lua.
 core.choose_of_two = nil
@@ -316,6 +322,8 @@ core.choose_of_two = nil
 ---@class fiber.core.Latch
 ---@field wait fun(self: fiber.core.Latch, timeout?: number): boolean
 ---@field open fun(self: fiber.core.Latch)
+---@field is_open fun(self: fiber.core.Latch): boolean
+---@field follow fun(self: fiber.core.Latch, producer: fiber.Fiber)
 
 ---@return fiber.core.Latch
 function core.latch() end

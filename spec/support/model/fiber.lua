@@ -206,15 +206,15 @@ end
 local Future = class()
 
 local function start_future(fn, parent, on_failure)
-    local future = setmetatable({waiters = {}}, Future)
+    local future = setmetatable({}, Future)
     future.fiber = scheduler.spawn(function()
         future.ok, future.result = pcall(fn)
         future.is_settled = true
-        wake_all(future.waiters, 'done')
         if on_failure and not future.ok then
             on_failure(future.result)
         end
     end, parent)
+    future.waiters = future.fiber.joiners
     return future
 end
 
