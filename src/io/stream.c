@@ -36,9 +36,9 @@ bool stream_has(struct stream *stream, struct request *request)
 static ssize_t read_more(struct stream *stream)
 {
     struct buffer *input = &stream->input;
-    if (!buffer_reserve(input, stream->is_drained ? SMALL_READ : LARGE_READ))
+    size_t room = stream->is_drained ? SMALL_READ : LARGE_READ;
+    if (!buffer_reserve(input, room))
         return -ENOMEM;
-    size_t room = input->capacity - input->end;
     ssize_t count = descriptor_read(&stream->descriptor, input->memory + input->end, room);
     if (count <= 0) {
         count = count < 0 ? -errno : 0;
