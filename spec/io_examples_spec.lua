@@ -1,0 +1,111 @@
+local fiber = require('fiber')
+local helpers = require('spec.support.helpers')
+local process = require('spec.support.process')
+local sockets = require('spec.support.sockets')
+
+local test = sockets.test
+
+local function start(example, argument)
+    local command = ('exec %s examples/%s.lua %s'):format(process.interpreter, example, argument)
+    return sockets.keep(fiber.io.spawn({'sh', '-c', command}))
+end
+
+describe('examples/pipeline.lua', function()
+    local TEXT = 'The cat, the hat.\n\nA "cat" and the -- bat\n'
+
+    local function run(args, stdin)
+        local result = process.run_file('examples/pipeline.lua', {args = args, stdin = stdin})
+        local summary = result.stdout:gsub('lines by worker: [%d, ]+\n$', '')
+        return {result.status, summary .. result.stderr}
+    end
+
+    it('sums up a file or standard input, whatever its line ends', function()
+        local expected =
+            {0, 'lines: 3\nwords: 10\ncommonest: the (3), cat (2), a (1), and (1), bat (1)\n'}
+        local path = process.temporary_file(TEXT)
+        assert.same(expected, run(path))
+        os.remove(path)
+        assert.same(expected, run('-', (TEXT:gsub('\n', '\r\n'))))
+        assert.same(expected, run('', TEXT:sub(1, -2)))
+        assert.same({0, 'lines: 0\nwords: 0\ncommonest: none\n'}, run('', ''))
+    end)
+
+    it('says what is wrong with its argument', function()
+        assert.same({1, 'pipeline: absent.txt: No such file or directory\n'}, run('absent.txt'))
+        assert.same({1, 'pipeline: spec: Is a directory\n'}, run('spec'))
+        assert.same({1, 'pipeline: expected one file, or `-` for standard input\n'}, run('a b'))
+    end)
+
+    it('counts every line that it has read when Ctrl-C comes', test(function()
+        -- What the pipeline leaves in the pipe, wc counts.
+        local shell = sockets.keep(fiber.io.spawn({'sh', '-c',
+            ("sh -c 'echo $$; exec %s examples/pipeline.lua'; wc -l"):format(process.interpreter)}))
+        local pid, sent = shell.stdout:lines()(), 0
+        local function send()
+            sent = sent + assert(shell.stdin:write(('seven b\n'):rep(2 ^ 15))) / 8
+        end
+        send()
+        local interrupter = sockets.keep(fiber.io.spawn({'kill', '-INT', pid}))
+        repeat
+            send()
+        until interrupter:wait(0)
+        send()
+        shell.stdin:close()
+        local output = shell.stdout:read({})
+        local counted, left = output:match('^interrupted.-\nlines: (%d+).*\n%s*(%d+)\n$')
+        assert.equal(sent, counted + left)
+        helpers.assert_contains(output, ('words: %d\n'):format(2 * counted))
+    end))
+
+    it('ends at Ctrl-C while its input is silent', test(function()
+        local pipeline = start('pipeline', '-')
+        pipeline.stdin:write(('word\n'):rep(20000))
+        pipeline:kill('INT')
+        assert.equal(0, pipeline:wait())
+        helpers.assert_contains(pipeline.stdout:read({}), 'interrupted')
+    end))
+end)
+
+describe('examples/chat.lua', function()
+    local function open_room()
+        local chat = start('chat', 0)
+        local port = chat.stdout:read('\n'):match('^listening on 127.0.0.1:(%d+)\n$')
+        return chat, function(name)
+            local client = sockets.connect(port)
+            client:write(name .. '\r\n')
+            assert.equal('What is your name?\nWelcome, ' .. name .. '.\n', client:read('.\n'))
+            return client
+        end
+    end
+
+    it('passes lines on, tells who comes and goes, and stops at Ctrl-C', test(function()
+        local chat, join = open_room()
+        local ann, bob = join('ann'), join('bob')
+        bob:write('hello\27[2J\n')
+        assert.equal('* bob has joined\nbob: hello [2J\n', ann:read('J\n'))
+        bob:linger(true, 0)
+        bob:close()
+        assert.equal('* bob has left\n', ann:read('\n'))
+        chat:kill('INT')
+        assert.same({'* the server is stopping\n', 0, ''},
+            {ann:read({}), chat:wait(), chat.stderr:read({})})
+    end))
+
+    it('drops a client that does not read, and the others miss nothing', test(function()
+        local _, join = open_room()
+        local _, talker, listener = join('deaf'), join('talker'), join('listener')
+        local count, heard, others = 5000, 0, {}
+        fiber.create(talker.write, talker, (('x'):rep(4000) .. '\n'):rep(count))
+        for line in listener:lines() do
+            if #line == #'talker: ' + 4000 then
+                heard = heard + 1
+            else
+                others[#others + 1] = line
+            end
+            if heard == count then
+                break
+            end
+        end
+        assert.same({count, {'* deaf has left'}}, {heard, others})
+    end))
+end)

@@ -1,0 +1,95 @@
+local fiber = require('fiber')
+local helpers = require('spec.support.helpers')
+local luasocket = require('socket')
+local sockets = require('spec.support.sockets')
+
+local assert_fails, assert_raises = sockets.assert_fails, helpers.assert_raises
+local begin, pair, test = sockets.begin, sockets.pair, sockets.test
+
+-- The descriptor of a connection that is neither readable nor writable, and a function that closes
+-- it without telling the scheduler.
+local function foreign_descriptor()
+    local held = sockets.keep(fiber.channel())
+    local port = sockets.serve(function() held:get() end)
+    local connection = sockets.keep(require('socket.core').tcp())
+    assert(connection:connect(sockets.HOST, port))
+    connection:settimeout(0)
+    repeat
+        connection:send(sockets.FLOOD)
+    until not fiber.wait_fd(connection, 'w', 0.05)
+    return connection:getfd(), function() connection:close() end
+end
+
+describe('fiber.wait_fd', function()
+    it('gives the modes that are ready', test(function()
+        local near, far = pair()
+        assert.equal('w', fiber.wait_fd(near:fd(), 'rw'))
+        local waiters = {begin(fiber.wait_fd, near:fd(), 'r'), begin(fiber.wait_fd, near:fd(), 'R')}
+        far:write('x')
+        assert.same({{true, 'r'}, {true, 'r'}}, {{waiters[1]:await()}, {waiters[2]:await()}})
+        assert.equal('rw', fiber.wait_fd({getfd = function() return near:fd() end}, 'rw', 0))
+    end))
+
+    it('sees a hang-up, and takes a file as ready', test(function()
+        local cat = sockets.keep(fiber.io.spawn({'cat'}))
+        local waiter = begin(fiber.wait_fd, cat.stdout:fd(), 'r')
+        cat.stdin:close()
+        assert.same({true, 'r'}, {waiter:await()})
+        assert.equal('r', fiber.wait_fd(sockets.keep(fiber.io.open('Makefile')):fd(), 'r'))
+    end))
+
+    it('times out and is cancelled', test(function()
+        local fd = pair():fd()
+        assert_fails('TimedOut', fiber.wait_fd(fd, 'r', 0))
+        assert_fails('TimedOut', fiber.wait_fd(fd, 'r', 0.005))
+        assert_fails('TimedOut', fiber.with_timeout(0.005, fiber.wait_fd, fd, 'r'))
+        local waiter = begin(fiber.wait_fd, fd, 'r')
+        waiter:cancel()
+        assert_fails('FiberIsCancelled', waiter:await())
+    end))
+
+    it('fails for a descriptor that is not open', test(function()
+        assert_fails('EBADF', fiber.wait_fd(1000000, 'r'))
+        local closed = luasocket.udp()
+        closed:close()
+        assert_fails('EBADF', fiber.wait_fd(closed, 'r'))
+    end))
+
+    it('fails when the descriptor is closed before the loop has seen it', test(function()
+        local fd, close = foreign_descriptor()
+        fiber.new(close)
+        assert_fails('EBADF', fiber.wait_fd(fd, 'r'))
+    end))
+
+    it('fails when the descriptor is closed during the wait', test(function()
+        local fd, close = foreign_descriptor()
+        local waiter = begin(fiber.wait_fd, fd, 'r')
+        close()
+        assert_fails('EBADF', select(2, waiter:await()))
+    end))
+
+    it('fails when another waiter, for the other mode, gives up and closes it', test(function()
+        local fd, close = foreign_descriptor()
+        local reader = begin(fiber.wait_fd, fd, 'r')
+        assert_fails('TimedOut', fiber.wait_fd(fd, 'w', 0.005))
+        close()
+        assert_fails('EBADF', select(2, reader:await()))
+    end))
+
+    it('fails when a stream that owns the descriptor is closed', test(function()
+        local near = pair()
+        local reader = begin(fiber.wait_fd, near:fd(), 'r')
+        begin(near.write, near, sockets.FLOOD)
+        fiber.sleep(0.005)
+        near:close()
+        assert_fails('EBADF', select(2, reader:await()))
+    end))
+
+    it('names what is wrong with an argument', function()
+        assert_raises('fd must be', fiber.wait_fd, '0', 'r')
+        assert_raises('got 1.5', fiber.wait_fd, 1.5, 'r')
+        assert_raises('getfd', fiber.wait_fd, io.stdin, 'r')
+        assert_raises("got 'read'", fiber.wait_fd, 0, 'read')
+        assert_raises('got NaN', fiber.wait_fd, 0, 'r', 0 / 0)
+    end)
+end)
