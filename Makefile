@@ -55,7 +55,7 @@ clean:
 
 # For the rockspecs. They compile in place, so that no VM can be given another's binary.
 LUA_FILES = $(shell cd lua && find fiber -name '*.lua')
-HTTP_LUA_FILES = $(filter fiber/http.lua fiber/internal/http/% fiber/types/curl.lua,$(LUA_FILES))
+HTTP_LUA_FILES = $(filter fiber/internal/http/% fiber/types/curl.lua,$(LUA_FILES))
 
 install-core:
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"

@@ -14,6 +14,13 @@ local slice = require('fiber.internal.slice')
 local vm = require('fiber.internal.vm')
 
 ---@class fiber
+---@field executor fiber.executor
+---@field http fiber.http
+---@field io fiber.io
+---@field luasocket fiber.luasocket
+---@field resumable fiber.resumable
+---@field saga fiber.saga
+---@field socket fiber.socket
 local fiber = {
     create = core.create,
     new = core.new,

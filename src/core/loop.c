@@ -52,14 +52,16 @@ struct ev_loop *loop_open(struct loop *loop)
     loop->ev = ev_loop_new(EVFLAG_NOENV | EVFLAG_NOSIGMASK);
     if (loop->ev == NULL)
         return NULL;
-    /* Another thread may have taken that number first. */
-    if (epoll_wait(loop->backend_fd, &(struct epoll_event){0}, 1, 0) != 0)
-        loop->backend_fd = -1;
     ev_async opener;
     ev_async_init(&opener, NULL);
     ev_async_start(loop->ev, &opener);
     ev_async_stop(loop->ev, &opener);
     return loop->ev;
+}
+
+bool loop_owns(const struct loop *loop, int fd)
+{
+    return fd == loop->backend_fd && epoll_wait(fd, &(struct epoll_event){0}, 1, 0) >= 0;
 }
 
 bool loop_can_wake_someone(const struct loop *loop)

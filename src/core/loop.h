@@ -19,7 +19,7 @@ struct loop {
     /* Made on first use. libev aborts when it cannot allocate, so a program that needs only
      * channels and timers never meets it. */
     struct ev_loop *ev;
-    /* libev's epoll descriptor. Watching it would abort. */
+    /* libev's epoll descriptor, unless another thread took that number first. */
     int backend_fd;
     ev_timer alarm;
     /* Outside events that are being waited for. While there are any, idleness is no deadlock. */
@@ -34,6 +34,9 @@ void loop_destroy(struct loop *loop);
 /* The libev loop, or NULL with errno set. Watcher callbacks run on any fiber's stack; they may
  * decide waits, but must not switch or call Lua. */
 struct ev_loop *loop_open(struct loop *loop);
+
+/* Whether `fd` is the loop's own descriptor. Watching that would abort. */
+bool loop_owns(const struct loop *loop, int fd);
 
 bool loop_can_wake_someone(const struct loop *loop);
 
