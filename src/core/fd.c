@@ -91,7 +91,13 @@ enum wait_status fd_wait(struct fd_watch *watch, struct fiber *self, const struc
         waitq_add(&watch->readers, self, &reader);
     if (events & EV_WRITE)
         waitq_add(&watch->writers, self, &writer);
-    return wait_park_holding(self, kind, timeout);
+    watch->ready = 0;
+    enum wait_status status = wait_park_holding(self, kind, timeout);
+    /* A turn that a poll has given must not bring the next poll nearer. That one would report all
+     * the descriptors again whose fibers are still in line, and turn their watchers off. */
+    if (watch->ready != 0)
+        self->scheduler->switches_to_poll++;
+    return status;
 }
 
 int fd_probe(int fd, int events)

@@ -11,7 +11,7 @@ struct fd_watch {
     struct loop *loop;
     struct waitq readers;
     struct waitq writers;
-    /* EV_READ and EV_WRITE, as last reported. */
+    /* EV_READ and EV_WRITE, as reported since the last wait began. */
     int ready;
 };
 
