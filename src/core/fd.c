@@ -171,7 +171,7 @@ enum wait_status fd_wait_borrowed(struct fiber *self, const struct wait_kind *ki
 {
     struct loop *loop = &self->scheduler->loop;
     int wanted = *events;
-    *events = fd < 0 || fd == loop->backend_fd ? -1 : fd_probe(fd, wanted);
+    *events = fd < 0 || loop_owns(loop, fd) ? -1 : fd_probe(fd, wanted);
     if (*events < 0) {
         errno = EBADF;
         return WAIT_CLOSED;
