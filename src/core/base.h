@@ -15,3 +15,5 @@ enum { CACHE_LINE = 64 };
 /* Keeps a rare path out of its caller, whose frame and code then stay small. */
 #define OUT_OF_LINE __attribute__((noinline))
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+/* For the hottest entry points: all that they call, unless OUT_OF_LINE, is compiled into them. */
+#define FLATTENED __attribute__((flatten))

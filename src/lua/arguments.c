@@ -8,8 +8,8 @@
 
 enum { LONGEST_QUOTED = 40 };
 
-void argument_fail(lua_State *L, struct runtime *runtime, const struct usage *usage,
-                   const char *format, ...)
+OUT_OF_LINE void argument_fail(lua_State *L, struct runtime *runtime, const struct usage *usage,
+                               const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -20,14 +20,14 @@ void argument_fail(lua_State *L, struct runtime *runtime, const struct usage *us
     error_raise_misuse(L, runtime, "%s: %s", usage->text, cause);
 }
 
-void argument_fail_self(lua_State *L, struct runtime *runtime, const struct usage *usage,
-                        const char *class)
+OUT_OF_LINE void argument_fail_self(lua_State *L, struct runtime *runtime,
+                                    const struct usage *usage, const char *class)
 {
     argument_fail(L, runtime, usage, "self must be a %s, got %s (call a method with ':', not '.')",
                   class, argument_describe(L, 1));
 }
 
-const char *argument_describe(lua_State *L, int index)
+OUT_OF_LINE const char *argument_describe(lua_State *L, int index)
 {
     int type = lua_type(L, index);
     if (type == LUA_TNUMBER && isnan(lua_tonumber(L, index)))
@@ -55,16 +55,24 @@ double argument_number(lua_State *L, struct runtime *runtime, int index, const s
     return number;
 }
 
-nanos argument_timeout(lua_State *L, struct runtime *runtime, int index, const struct usage *usage)
+static OUT_OF_LINE nanos read_unusual_timeout(lua_State *L, struct runtime *runtime, int index,
+                                              const struct usage *usage)
 {
     if (lua_isnoneornil(L, index))
         return FOREVER;
-    double seconds = argument_number(L, runtime, index, usage, "timeout");
-    if (unlikely(seconds < 0)) {
+    if (argument_number(L, runtime, index, usage, "timeout") < 0) {
         argument_fail(L, runtime, usage, "timeout must not be negative, got %s",
                       argument_describe(L, index));
     }
-    return timeout_from_seconds(seconds);
+    return 0;
+}
+
+nanos argument_timeout(lua_State *L, struct runtime *runtime, int index, const struct usage *usage)
+{
+    double seconds = lua_tonumberx(L, index, NULL);
+    if (likely(seconds > 0))
+        return timeout_from_seconds(seconds);
+    return read_unusual_timeout(L, runtime, index, usage);
 }
 
 void *object_new(lua_State *L, const struct class_tag *tag)

@@ -73,7 +73,7 @@ static OUT_OF_LINE void unpack_call(lua_State *L, int count)
 
 /* The bottom frame of a carrier's thread. Resting inside it keeps the thread from ever looking
  * like a coroutine that a stale coroutine.running() value could resume. */
-static int serve(lua_State *L)
+static FLATTENED int serve(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     struct carrier *self = runtime_current(runtime);
@@ -205,7 +205,7 @@ static ALWAYS_INLINE struct fiber *begin(lua_State *L, struct runtime *runtime, 
     return &carrier->fiber;
 }
 
-static int fiber_new_queued(lua_State *L)
+static FLATTENED int fiber_new_queued(lua_State *L)
 {
     scheduler_enqueue(begin(L, runtime_of(L), "fiber.new(function, ...)"));
     return 1;

@@ -163,7 +163,7 @@ static ALWAYS_INLINE struct lua_channel *check_self(lua_State *L, const struct u
 
 #define USAGE(call) (&(const struct usage){"usage: channel:" call, true})
 
-static int method_put(lua_State *L)
+static FLATTENED int method_put(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:put(var [, timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
@@ -175,7 +175,7 @@ static int method_put(lua_State *L)
     return 1;
 }
 
-static int method_get(lua_State *L)
+static FLATTENED int method_get(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:get([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
@@ -200,7 +200,7 @@ static int method_recv(lua_State *L)
 }
 
 /* The iterator of each(): (channel, count so far) -> count, message */
-static int next_message(lua_State *L)
+static FLATTENED int next_message(lua_State *L)
 {
     struct lua_channel *channel = check_self(L, USAGE("each()"));
     size_t count = (size_t)lua_tointeger(L, 2) + 1;

@@ -62,7 +62,8 @@ void error_push(lua_State *L, struct runtime *runtime, const char *type, const c
     va_end(arguments);
 }
 
-void error_raise(lua_State *L, struct runtime *runtime, const char *type, const char *format, ...)
+OUT_OF_LINE void error_raise(lua_State *L, struct runtime *runtime, const char *type,
+                             const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -71,7 +72,7 @@ void error_raise(lua_State *L, struct runtime *runtime, const char *type, const 
     error_raise_top(L, runtime);
 }
 
-void error_raise_top(lua_State *L, struct runtime *runtime)
+OUT_OF_LINE void error_raise_top(lua_State *L, struct runtime *runtime)
 {
     vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
     interpreter_expect_error(L, runtime);

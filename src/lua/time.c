@@ -21,7 +21,7 @@ static int fiber_sleep(lua_State *L)
     return pause_for(L, runtime, &kind, timeout_from_seconds(delay));
 }
 
-static int fiber_yield(lua_State *L)
+static FLATTENED int fiber_yield(lua_State *L)
 {
     static const struct wait_kind kind = {"fiber.yield", CANCEL_ANY | WAIT_WAKEUP, true};
     return pause_for(L, runtime_of(L), &kind, 0);

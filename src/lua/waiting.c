@@ -13,8 +13,8 @@ struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime)
     return &self->fiber;
 }
 
-void waiting_fail(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
-                  enum wait_status status)
+OUT_OF_LINE void waiting_fail(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
+                              enum wait_status status)
 {
     if (status == WAIT_CANCELLED)
         error_raise_cancelled(L, runtime);
