@@ -39,8 +39,9 @@ local function count_primes(below)
 end
 
 local function measure_map()
+    -- LuaJIT is some eight times as fast here.
     local items = {}
-    for i = 1, 64 do
+    for i = 1, jit and 128 or 24 do
         items[i] = 20000
     end
     local function map_on(size)
@@ -53,7 +54,7 @@ local function measure_map()
 end
 
 local function measure_round_trip()
-    local TRIPS, ROUNDS = 1000, 41
+    local TRIPS, ROUNDS = 500, 41
     -- As many threads as libuv has.
     local pool = fiber.executor.threads({size = 4})
     local function empty() end
@@ -78,7 +79,7 @@ local function measure_round_trip()
         assert(left == 0)
     end
 
-    -- A round's time depends on whether its two threads share a core, so the best is a matter of luck.
+    -- The median, as the best round is the one whose two threads happened to share a core.
     local own, luv = compare(ROUNDS, ours, theirs)
     local median = (ROUNDS + 1) / 2
     show('empty round trip : luv new_work', 'us', own[median] / TRIPS * 1e6, luv[median] / TRIPS * 1e6,

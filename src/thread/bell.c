@@ -1,5 +1,10 @@
 #include "thread/bell.h"
 
+/* Long enough for the thread that was just answered to wake up and ask again. */
+#define LINGERING (MILLISECOND / 20)
+
+enum { MOST_TURNS_OFF = 127 };
+
 void bell_create(struct bell *bell)
 {
     *bell = (struct bell){0};
@@ -33,6 +38,26 @@ void bell_ring(struct bell *bell)
         ev_async_send(bell->ev, bell->async);
     pthread_mutex_unlock(&bell->lock);
     pthread_cond_signal(&bell->rung);
+}
+
+bool bell_linger(struct bell *bell)
+{
+    if (bell->turns_off > 0) {
+        bell->turns_off--;
+        return false;
+    }
+    nanos deadline = clock_now() + LINGERING;
+    while (!bell->is_rung) {
+        if (clock_now() < deadline)
+            continue;
+        /* Rings are rare, or the ringer needs this very core. */
+        bell->turns_off = bell->penalty;
+        bell->penalty = bell->penalty < MOST_TURNS_OFF ? 2 * bell->penalty + 1 : MOST_TURNS_OFF;
+        return false;
+    }
+    bell->is_rung = false;
+    bell->penalty /= 2;
+    return true;
 }
 
 bool bell_sleep(struct bell *bell, nanos deadline)

@@ -4,6 +4,7 @@
 
 #include <ev.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "core/base.h"
 #include "core/clock.h"
@@ -11,10 +12,13 @@
 struct bell {
     pthread_mutex_t lock;
     pthread_cond_t rung;
-    bool is_rung;
+    atomic_bool is_rung;
     /* NULL unless it is connected. */
     struct ev_loop *ev;
     ev_async *async;
+    /* The sleeper's own: how many turns bell_linger is to sit out, now and after its next miss. */
+    unsigned turns_off;
+    unsigned penalty;
 };
 
 void bell_create(struct bell *bell);
@@ -24,6 +28,10 @@ void bell_destroy(struct bell *bell);
 void bell_connect(struct bell *bell, struct ev_loop *ev, ev_async *async);
 
 void bell_ring(struct bell *bell);
+
+/* Stays awake for some microseconds, and returns whether the bell has rung since the last sleep.
+ * To fall asleep and be woken costs both threads more than a short task does. */
+bool bell_linger(struct bell *bell);
 
 /* Blocks the thread until the bell has rung since the last sleep. Returns false if the monotonic
  * `deadline`, which may be FOREVER, comes first. */

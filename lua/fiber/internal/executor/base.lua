@@ -63,7 +63,7 @@ function Executor:submit(fn, ...)
     local kind = self._kind
     local request = kind.prepare(call, kind.read_task(call, 'fn', fn), ...)
     local outcome = future.new()
-    local job = {executor = self, request = request, deliver = deliver_to_future, future = outcome}
+    local job = jobs.new(self, request, deliver_to_future, outcome, nil)
     future.on_cancel(outcome, jobs.cancel, job)
     jobs.start(call, job)
     return outcome
@@ -105,7 +105,7 @@ function Executor:map(list, fn)
     local ok, err, traceback = core.try(function()
         for position = 1, #list do
             local request = kind.prepare(call, task, list[position])
-            local job = {executor = self, request = request, deliver = deliver, position = position}
+            local job = jobs.new(self, request, deliver, nil, position)
             unsettled[job], count = true, count + 1
             jobs.start(call, job)
             if count >= window then

@@ -13,12 +13,26 @@ local thread = core.thread
 ---@field future? fiber.Future
 ---@field position? integer In the list of a `map`.
 ---@field lenders? fiber.RunningTask[] Set in a subtask.
----@field has_ticket? boolean Whether it counts towards the `queue` bound.
+---@field has_ticket? boolean Whether it counts towards the `queue` bound until it is retired.
 ---@field is_daemon? boolean Whether it must not keep the process alive.
 ---@field is_settled? boolean
 ---@field handle? any What its executor needs to cancel it.
 
 local jobs = {}
+
+---@param executor fiber.Executor
+---@param request any
+---@param deliver fun(job: fiber.Job, ok: boolean, ...: any)
+---@param outcome fiber.Future?
+---@param position integer?
+---@return fiber.Job
+function jobs.new(executor, request, deliver, outcome, position)
+    -- With room for the usual fields, so that the table need not grow.
+    return {
+        executor = executor, request = request, deliver = deliver, future = outcome,
+        position = position, handle = nil, is_daemon = thread.is_daemon(), is_settled = false,
+    }
+end
 
 ---Waits until the executor has room, and raises if it is closed. Subtasks skip this: they are part
 ---of work that was accepted, which could otherwise never end.
@@ -27,7 +41,9 @@ local jobs = {}
 local function admit(call, job)
     local executor = job.executor
     local tickets = executor._tickets
-    job.has_ticket = tickets ~= nil and not executor._is_closed and tickets:put(true)
+    if tickets and not executor._is_closed then
+        job.has_ticket = tickets:put(true)
+    end
     if executor._is_closed then
         errors.misuse('%s: the executor is closed', call)
     end
@@ -36,7 +52,6 @@ end
 ---@param job fiber.Job
 function jobs.retire(job)
     local tickets = job.has_ticket and job.executor._tickets
-    job.has_ticket = false
     if tickets and not tickets:is_closed() then
         tickets:get()
     end
@@ -73,7 +88,6 @@ function jobs.start(call, job)
     if job.is_settled then
         return jobs.retire(job)
     end
-    job.is_daemon = thread.is_daemon()
     executor._kind.start(executor, job)
 end
 

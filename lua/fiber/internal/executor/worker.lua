@@ -21,7 +21,7 @@ end
 ---@param pool fiber.ThreadExecutor
 ---@param handle lightuserdata
 local function run_task(pool, handle)
-    local port, task = pool._port, {executor = pool}
+    local port, task = pool._port, {executor = pool, fiber = nil, loans = 0}
     family.enter(task)
     local ok, answer, traceback = core.try(perform, port, handle)
     if not ok then
