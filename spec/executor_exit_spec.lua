@@ -84,6 +84,26 @@ describe('with executors,', function()
             end)
         end
 
+        it("waits for a task that follows a daemon's", function()
+            assert.equal('finished\ndismissed\n', assert_ends([[
+                local daemon = fiber.new(function()
+                    pool:submit(function(at)
+                        require('fiber.executor').current():submit('spec.support.tasks.wait_at', at)
+                    end, gate):await()
+                end)
+                daemon:set_daemon(true)
+                daemon:set_joinable(true)
+                daemon:join()
+                local cleaner = fiber.create(function()
+                    pcall(fiber.sleep, 1000)
+                    print('dismissed')
+                end)
+                cleaner:set_daemon(true)
+                pool:submit('_G.print', 'finished')
+                os.remove(gate.path)
+            ]], 0))
+        end)
+
         it("runs the workers' finalizers", function()
             assert.equal('finalized\n', assert_ends([[
                 pool:submit(function()

@@ -121,6 +121,17 @@ describe('executor.threads', function()
             end)
         end)
 
+        it('do not pile up when pools are dropped', function()
+            local ids, alive = {}, 0
+            for i = 1, 12 do
+                ids[i] = value_of(executor.threads({size = 64}):submit(task('thread_id')))
+            end
+            for _, id in ipairs(ids) do
+                alive = alive + (tasks.list_threads()[id] and 1 or 0)
+            end
+            assert.is_true(alive < 8, alive)
+        end)
+
         it('may have pools of their own', function()
             local pool = new_pool()
             assert.same({1, 2}, value_of(pool:submit(function(at)

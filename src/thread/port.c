@@ -25,10 +25,10 @@ static struct port *check_port(lua_State *L)
     return port;
 }
 
-static struct task *check_task(lua_State *L)
+static struct task *check_task(lua_State *L, int index)
 {
-    luaL_checktype(L, 2, LUA_TLIGHTUSERDATA);
-    return lua_touserdata(L, 2);
+    luaL_checktype(L, index, LUA_TLIGHTUSERDATA);
+    return lua_touserdata(L, index);
 }
 
 static struct bell *bell_of(const struct port *port)
@@ -87,11 +87,30 @@ static int method_submit(lua_State *L)
     return 1;
 }
 
-/* port:cancel(task) -> whether it is dropped, so that no answer will come */
+/* Pushes what the table `sent`, at index 2, has for a task, and removes it there. Doing that here
+ * keeps a deleted task out of that table whatever error the caller meets next. */
+static void take_from_sent(lua_State *L, void *task)
+{
+    lua_pushlightuserdata(L, task);
+    lua_rawget(L, 2);
+    if (lua_isnil(L, -1))
+        return;
+    lua_pushlightuserdata(L, task);
+    lua_pushnil(L);
+    lua_rawset(L, 2);
+}
+
+/* port:cancel(sent, task) -> whether it is dropped, so that no answer will come */
 static int method_cancel(lua_State *L)
 {
     const struct port *port = object_test(L, 1, &port_tag);
-    lua_pushboolean(L, port != NULL && port->pool && pool_cancel(port->pool, check_task(L)));
+    luaL_checktype(L, 2, LUA_TTABLE);
+    struct task *task = check_task(L, 3);
+    /* A future can be cancelled by a finalizer that comes after the port's. */
+    bool is_dropped = port != NULL && port->pool != NULL && pool_cancel(port->pool, task);
+    if (is_dropped)
+        take_from_sent(L, task);
+    lua_pushboolean(L, is_dropped);
     return 1;
 }
 
@@ -115,19 +134,24 @@ static void await_ring(lua_State *L, struct runtime *runtime, struct port *port)
     }
 }
 
-/* port:receive(has_room) -> news, task. If there is none, waits until there may be some. */
+/* port:receive(sent, has_room) -> news, and the task to run or the entry of the answered one.
+ * If there is no news, waits until there may be some. */
 static int method_receive(lua_State *L)
 {
     struct port *port = check_port(L);
+    luaL_checktype(L, 2, LUA_TTABLE);
     struct task *task = NULL;
     task_delete(port->in_hand);
     port_apply_cancellations(port);
-    enum pool_news news = pool_poll(port->pool, port->worker, lua_toboolean(L, 2), &task);
+    enum pool_news news = pool_poll(port->pool, port->worker, lua_toboolean(L, 3), &task);
     port->in_hand = news == POOL_ANSWER ? task : NULL;
     if (news == POOL_NOTHING)
         await_ring(L, runtime_of(L), port);
     lua_pushinteger(L, news);
-    lua_pushlightuserdata(L, task);
+    if (news == POOL_ANSWER)
+        take_from_sent(L, task);
+    else
+        lua_pushlightuserdata(L, task);
     return 2;
 }
 
@@ -175,7 +199,7 @@ static int method_read_answer(lua_State *L)
 static int method_begin(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    struct task *task = check_task(L);
+    struct task *task = check_task(L, 2);
     task->context = runtime->scheduler.current;
     return port_push_values(L, runtime, task->request);
 }
@@ -184,7 +208,7 @@ static int method_begin(lua_State *L)
 static int method_answer(lua_State *L)
 {
     struct port *port = check_port(L);
-    struct task *task = check_task(L);
+    struct task *task = check_task(L, 2);
     size_t size;
     const char *bytes = luaL_optlstring(L, 4, NULL, &size);
     bool was_cancelled = true;

@@ -139,12 +139,12 @@ function Executor:close()
     if self._kind.find_lenders(self) then
         errors.misuse('executor:close: a task cannot close the executor that runs it')
     end
-    if not self._is_closed then
+    if not self._stopped:is_open() then
         self._kind.stop(self)
-        self._is_closed = true
-        if self._tickets then
-            self._tickets:close()
-        end
+    end
+    self._is_closed = true
+    if self._tickets then
+        self._tickets:close()
     end
     self._stopped:wait()
 end

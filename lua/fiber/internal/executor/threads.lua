@@ -11,13 +11,15 @@ local shared = require('fiber.internal.shared')
 local thread = core.thread
 local ANSWER, END = thread.ANSWER, thread.END
 
+local KIB_PER_THREAD = 256
+
 ---@class fiber.ThreadExecutor: fiber.Executor
 ---@field _port fiber.core.Port
 ---@field _sent table<lightuserdata, fiber.Job> The jobs that are not answered yet.
 ---@field _sent_count integer
 ---@field _daemon_count integer Those of them that are daemons.
 ---@field _collector? fiber.Fiber Lives while any task is unfinished, and so holds the process.
----@field _is_stopping? boolean
+---@field _is_daemon boolean Whether the collector is one.
 
 local threads = {count_cores = thread.count_cores}
 
@@ -25,152 +27,149 @@ local threads = {count_cores = thread.count_cores}
 ---@type {global: fiber.ThreadExecutor?, own: fiber.ThreadExecutor?, is_worker: boolean?}
 local state = shared('executor_pools', {})
 
+---The collector is a daemon while all the tasks that it waits for are.
 ---@param self fiber.ThreadExecutor
 ---@param job fiber.Job
 ---@param change 1|-1
 local function count_sent(self, job, change)
-    local had_daemons = self._daemon_count > 0
-    self._sent[job.handle] = change > 0 and job or nil
-    self._sent_count = self._sent_count + change
-    if job.is_daemon then
-        self._daemon_count = self._daemon_count + change
-    end
-    if (had_daemons or job.is_daemon) and self._collector and self._sent_count > 0 then
-        self._collector:set_daemon(self._daemon_count == self._sent_count)
+    local total = self._sent_count + change
+    local daemon_count = self._daemon_count + (job.is_daemon and change or 0)
+    local is_daemon = total > 0 and daemon_count == total
+    self._sent_count, self._daemon_count = total, daemon_count
+    if is_daemon ~= self._is_daemon and self._collector then
+        self._is_daemon = is_daemon
+        self._collector:set_daemon(is_daemon)
     end
 end
 
----@param self fiber.ThreadExecutor
----@param job fiber.Job
-local function forget(self, job)
+local function conclude(self, job, was_read, ...)
     count_sent(self, job, -1)
-    job.handle = nil
     jobs.retire(job)
-end
-
-local function settle_with_answer(job, was_read, ...)
+    if self._collector and not (was_read and (...)) then
+        -- A report of the failure will name this fiber.
+        self._collector:name('executor')
+    end
     if was_read then
         return jobs.settle(job, ...)
     end
-    jobs.settle(job, false, ...)
+    return jobs.settle(job, false, ...)
 end
 
 ---Settles the job whose answer the port has just received.
 ---@param self fiber.ThreadExecutor
----@param task lightuserdata
-function threads.take_answer(self, task)
-    local job, port = self._sent[task], self._port
-    -- A worker also gets the answers that were meant for one that broke down before it.
+---@param job fiber.Job? A worker also gets the answers for one that broke down before it.
+function threads.take_answer(self, job)
     if job then
-        forget(self, job)
-        settle_with_answer(job, pcall(port.read_answer, port))
+        return conclude(self, job, pcall(self._port.read_answer, self._port))
     end
 end
 
 ---@param self fiber.ThreadExecutor
 local function take_answers(self)
-    local port = self._port
+    local port, sent = self._port, self._sent
     repeat
-        local news, task = port:receive()
+        local news, job = port:receive(sent)
         if news == ANSWER then
-            threads.take_answer(self, task)
+            threads.take_answer(self, job)
         end
     until news == END
 end
 
+---For the end of the script, when daemons are dismissed.
+---@param self fiber.ThreadExecutor
+local function dismiss_daemons(self)
+    for _, job in pairs(self._sent) do
+        if job.is_daemon then
+            jobs.cancel(job)
+        end
+    end
+    core.shield(take_answers, self)
+end
+
 ---@param self fiber.ThreadExecutor
 local function collect(self)
-    if not pcall(take_answers, self) then
-        -- The script has ended, and daemons are dismissed.
-        for _, job in pairs(self._sent) do
-            if job.is_daemon then
-                jobs.cancel(job)
-            end
-        end
-        core.shield(take_answers, self)
+    local ok, err = pcall(take_answers, self)
+    if not ok and core.is_cancellation(err) then
+        ok, err = pcall(dismiss_daemons, self)
     end
-    self._collector = nil
-    if self._is_stopping then
+    self._collector, self._is_daemon = nil, false
+    if not ok then
+        core.raise(err)
+    elseif self._is_closed then
         self._port:join()
         self._stopped:open()
     end
 end
 
 ---@param self fiber.ThreadExecutor
-local function ensure_collector(self)
-    self._collector = self._collector or core.new(collect, self)
-end
-
----@param self fiber.ThreadExecutor
 ---@param job fiber.Job
 local function send(self, job)
+    if self == state.own then
+        self._port:nudge()
+    else
+        self._collector = self._collector or core.new(collect, self)
+        -- Nothing keeps a worker alive, so the pools that it makes must stop when it does.
+        job.is_daemon = job.is_daemon or state.is_worker
+    end
     job.handle, job.request = self._port:submit(job.request), nil
-    count_sent(self, job, 1)
+    self._sent[job.handle] = job
+    return count_sent(self, job, 1)
+end
+
+local function prepare(call, dump, ...)
+    return message.encode(call, 'argument', dump, ...)
 end
 
 ---@param self fiber.ThreadExecutor
 ---@param job fiber.Job
-local function collect_and_send(self, job)
-    ensure_collector(self)
-    -- Nothing keeps a worker alive, so the pools that it makes must stop when it does.
-    job.is_daemon = job.is_daemon or state.is_worker
-    send(self, job)
+local function start(self, job)
+    local is_sent, err = pcall(send, self, job)
+    if not is_sent then
+        jobs.settle(job, false, err)
+        jobs.retire(job)
+    end
 end
 
 ---@param self fiber.ThreadExecutor
 ---@param job fiber.Job
-local function send_and_help(self, job)
-    send(self, job)
-    self._port:nudge()
+local function cancel(self, job)
+    if self._sent[job.handle] == job and self._port:cancel(self._sent, job.handle) then
+        count_sent(self, job, -1)
+        jobs.retire(job)
+    end
 end
 
-local function new_kind(start, find_lenders)
-    local kind = {read_task = code.dump, find_lenders = find_lenders}
-
-    function kind.prepare(call, dump, ...)
-        return message.encode(call, 'argument', dump, ...)
-    end
-
-    function kind.start(self, job)
-        local has_started, err = pcall(start, self, job)
-        if not has_started then
-            jobs.settle(job, false, err)
-            jobs.retire(job)
-        end
-    end
-
-    function kind.cancel(self, job)
-        if self._port:cancel(job.handle) then
-            forget(self, job)
-        end
-    end
-
-    function kind.stop(self)
-        ensure_collector(self)
-        self._is_stopping = true
-        self._port:close()
-    end
-
-    function kind.count(self)
-        return self._port:count()
-    end
-
-    return kind
+---@param self fiber.ThreadExecutor
+local function stop(self)
+    self._collector = self._collector or core.new(collect, self)
+    self._port:close()
 end
 
-local OWNER = new_kind(collect_and_send, function() return nil end)
+---@param self fiber.ThreadExecutor
+local function count(self)
+    return self._port:count()
+end
 
-local WORKER = new_kind(send_and_help, function(self)
-    if self._is_closed then
+---@param self fiber.ThreadExecutor
+local function find_lenders(self)
+    if self ~= state.own then
+        return nil
+    elseif self._is_closed then
         errors.misuse('executor: the worker is stopping')
     end
     -- A fiber that a task has started does not tell which task that was.
     return base.find_own_task(self) or family.list(self)
-end)
+end
 
-local function new(kind, port, size, queue)
-    return base.new(kind, size, queue,
-        {_port = port, _sent = {}, _sent_count = 0, _daemon_count = 0})
+---@type fiber.ExecutorKind
+local THREADS = {
+    read_task = code.dump, prepare = prepare, find_lenders = find_lenders,
+    start = start, cancel = cancel, stop = stop, count = count,
+}
+
+local function new(port, size, queue)
+    return base.new(THREADS, size, queue,
+        {_port = port, _sent = {}, _sent_count = 0, _daemon_count = 0, _is_daemon = false})
 end
 
 ---@param call string
@@ -181,7 +180,11 @@ function threads.new(call, options, is_global)
     local init = options.init ~= nil and code.dump(call, 'init', options.init) or nil
     local setup = message.encode(call, 'path', package.path, package.cpath, init, is_global)
     local port = thread.new_pool(options.size, options.tasks_per_thread, setup)
-    return new(OWNER, port, options.size, options.queue)
+    -- The garbage collector cannot see what threads cost, and would let dropped pools pile up.
+    if collectgarbage('isrunning') then
+        collectgarbage('step', options.size * KIB_PER_THREAD)
+    end
+    return new(port, options.size, options.queue)
 end
 
 ---@param most_threads integer
@@ -205,7 +208,7 @@ end
 ---@return fiber.ThreadExecutor pool
 ---@return fun() publish Lets current() and global() give it out.
 function threads.attach(port, is_global)
-    local self = new(WORKER, port, port:count().size, nil)
+    local self = new(port, port:count().size, nil)
     state.is_worker = true
     return self, function()
         state.own, state.global = self, is_global and self or nil

@@ -59,7 +59,7 @@ local function set_up(port, init)
         port:nudge()
     end)
     while not has_ended do
-        if port:receive(false) == END then
+        if port:receive({}, false) == END then
             return false
         end
     end
@@ -70,11 +70,11 @@ end
 local function serve(pool)
     local port = pool._port
     repeat
-        local news, handle = port:receive(pool._busy == 0)
+        local news, subject = port:receive(pool._sent, pool._busy == 0)
         if news == TASK then
-            start_task(pool, handle)
+            start_task(pool, subject)
         elseif news == ANSWER then
-            threads.take_answer(pool, handle)
+            threads.take_answer(pool, subject)
             if pool._busy == 0 then
                 -- The task that was waiting for this goes on before another is taken.
                 core.yield()
