@@ -124,7 +124,7 @@ describe('executor.threads', function()
         it('do not pile up when pools are dropped', function()
             local ids, alive = {}, 0
             for i = 1, 12 do
-                ids[i] = value_of(executor.threads({size = 64}):submit(task('thread_id')))
+                ids[i] = value_of(executor.threads({size = 1024}):submit(task('thread_id')))
             end
             for _, id in ipairs(ids) do
                 alive = alive + (tasks.list_threads()[id] and 1 or 0)
