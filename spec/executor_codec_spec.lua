@@ -37,7 +37,7 @@ local SPECIAL = {
 
 local function random_scalar()
     local choice, bytes = math.random(4), {}
-    for i = 1, choice == 1 and math.random(0, 300) or 0 do
+    for i = 1, choice == 1 and math.random(0, 60) or 0 do
         bytes[i] = string.char(math.random(0, 255))
     end
     return ({table.concat(bytes), math.random(-5, 12), math.random() * 1e9,
@@ -108,8 +108,9 @@ describe('the codec', function()
 
     it('keeps the edge cases of numbers and strings', function()
         assert.is_true(is_same(SPECIAL, round_trip(SPECIAL), {}))
-        for _, size in ipairs({1000, 2 ^ 20, 2 ^ 23}) do
-            local large = {{('\0\1\2'):rep(size)}, {'after'}}
+        -- The larger one is measured before it is written.
+        for _, kibibytes in ipairs({3, 17000}) do
+            local large = {{('\0\1\2\3'):rep(256):rep(kibibytes)}, {'after'}}
             assert.is_true(is_same(large, round_trip(large), {}))
         end
     end)

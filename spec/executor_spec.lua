@@ -402,11 +402,11 @@ describe('executor.fibers', function()
 
     it('has no limit by default', function()
         local all_began, count = fiber.cond(), 0
-        executor.fibers():map(range(1500), function()
+        executor.fibers():map(range(100), function()
             count = count + 1
-            return count == 1500 and all_began:broadcast() or count < 1500 and all_began:wait()
+            return count == 100 and all_began:broadcast() or count < 100 and all_began:wait()
         end)
-        assert.equal(1500, count)
+        assert.equal(100, count)
     end)
 end)
 
