@@ -1,4 +1,8 @@
 -- Tarantool's fibers, channels and conditions, with select, deadlines and scopes.
+if _VERSION ~= 'Lua 5.4' and not package.loaded.jit then
+    error('fiber needs Lua 5.4 or LuaJIT, and this is ' .. _VERSION, 0)
+end
+
 local core = require('fiber.core')
 local failures = require('fiber.internal.failures')
 local fan_out = require('fiber.internal.fan_out')
@@ -120,6 +124,7 @@ local SUBMODULES = {
 }
 
 setmetatable(fiber, {
+    as_argument = "the module itself (call its functions with '.', not ':')",
     -- So that fiber.socket works without a second require.
     __index = function(self, name)
         if SUBMODULES[name] then

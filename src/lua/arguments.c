@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lua/errors.h"
+#include "lua/module.h"
 
 enum { LONGEST_QUOTED = 40 };
 
@@ -38,8 +39,10 @@ OUT_OF_LINE const char *argument_describe(lua_State *L, int index)
     }
     if (type == LUA_TSTRING && lua_rawlen(L, index) <= LONGEST_QUOTED)
         return lua_pushfstring(L, "'%s'", lua_tostring(L, index));
-    if (type == LUA_TUSERDATA && luaL_getmetafield(L, index, "__name") && lua_isstring(L, -1))
-        return lua_tostring(L, -1);
+    if (luaL_getmetafield(L, index, "as_argument") || luaL_getmetafield(L, index, "__name")) {
+        if (lua_isstring(L, -1))
+            return lua_tostring(L, -1);
+    }
     return lua_typename(L, type);
 }
 
@@ -73,6 +76,19 @@ nanos argument_timeout(lua_State *L, struct runtime *runtime, int index, const s
     if (likely(seconds > 0))
         return timeout_from_seconds(seconds);
     return read_unusual_timeout(L, runtime, index, usage);
+}
+
+/* describe(value) */
+static int describe(lua_State *L)
+{
+    lua_pushstring(L, argument_describe(L, 1));
+    return 1;
+}
+
+void arguments_open(lua_State *L, struct runtime *runtime)
+{
+    runtime_push_function(L, runtime, describe);
+    lua_setfield(L, -2, "describe");
 }
 
 void *object_new(lua_State *L, const struct class_tag *tag)

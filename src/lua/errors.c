@@ -80,6 +80,15 @@ OUT_OF_LINE void error_raise_top(lua_State *L, struct runtime *runtime)
     abort();
 }
 
+void error_raise_hinted(lua_State *L, struct runtime *runtime, const char *message,
+                        const char *hint)
+{
+    error_push(L, runtime, "IllegalParams", "%s", message);
+    lua_pushstring(L, hint);
+    lua_setfield(L, -2, "hint");
+    error_raise_top(L, runtime);
+}
+
 void error_raise_cancelled(lua_State *L, struct runtime *runtime)
 {
     error_raise(L, runtime, CANCELLED_TYPE, "fiber is cancelled");

@@ -14,6 +14,10 @@ _Noreturn void error_raise_top(lua_State *L, struct runtime *runtime);
 /* Raises an IllegalParams error. */
 #define error_raise_misuse(L, runtime, ...) error_raise(L, runtime, "IllegalParams", __VA_ARGS__)
 
+/* For a misuse whose message must stay Tarantool's. The hint is printed if nobody catches it. */
+_Noreturn void error_raise_hinted(lua_State *L, struct runtime *runtime, const char *message,
+                                  const char *hint);
+
 _Noreturn void error_raise_cancelled(lua_State *L, struct runtime *runtime);
 
 void error_push_timed_out(lua_State *L, struct runtime *runtime);

@@ -91,7 +91,9 @@ static struct handle *push_by_id(lua_State *L, struct runtime *runtime, int inde
 
 void handle_raise_dead(lua_State *L, struct runtime *runtime)
 {
-    error_raise_misuse(L, runtime, "the fiber is dead");
+    error_raise_hinted(
+        L, runtime, "the fiber is dead",
+        "it has ended; fiber.create runs a fiber at once, and fiber.new leaves time to set it up");
 }
 
 struct handle *handle_check(lua_State *L, struct runtime *runtime, int index)

@@ -169,7 +169,8 @@ static int describe_uncaught(lua_State *L)
 {
     if (lua_isstring(L, 1))
         lua_pushvalue(L, 1);
-    else if (!luaL_callmeta(L, 1, "__tostring") || !lua_isstring(L, -1))
+    else if (!(luaL_callmeta(L, 1, "explain") || luaL_callmeta(L, 1, "__tostring")) ||
+             !lua_isstring(L, -1))
         lua_pushfstring(L, "(error object is a %s value)", luaL_typename(L, 1));
     int message = lua_gettop(L);
     protect_push_traceback(L);

@@ -50,7 +50,8 @@ static int fiber_join(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct handle *handle = handle_check_present(L, runtime, 1);
     if (!handle->is_joinable)
-        error_raise_misuse(L, runtime, "the fiber is not joinable");
+        error_raise_hinted(L, runtime, "the fiber is not joinable",
+                           "call f:set_joinable(true) first, or use fiber.async");
     if (handle->carrier == runtime_current(runtime))
         error_raise_misuse(L, runtime, "cannot join itself");
     nanos timeout = argument_timeout(L, runtime, 2, &usage);

@@ -4,6 +4,7 @@
 // clang-format off
 static void (*const parts[])(lua_State *, struct runtime *) = {
     errors_open,
+    arguments_open,
     protect_open,
     carrier_open,
     handle_open,

@@ -4,6 +4,7 @@
 #include "lua/runtime.h"
 
 void address_open(lua_State *L, struct runtime *runtime);
+void arguments_open(lua_State *L, struct runtime *runtime);
 void branch_open(lua_State *L, struct runtime *runtime);
 void cancel_open(lua_State *L, struct runtime *runtime);
 void carrier_open(lua_State *L, struct runtime *runtime);

@@ -15,9 +15,9 @@ static int fiber_sleep(lua_State *L)
     static const struct usage usage = {.text = "Usage: fiber.sleep(delay)"};
     static const struct wait_kind kind = {"fiber.sleep", CANCEL_ANY | WAIT_WAKEUP, true};
     struct runtime *runtime = runtime_of(L);
+    double delay = argument_number(L, runtime, 1, &usage, "delay");
     if (lua_gettop(L) > 1)
         argument_fail(L, runtime, &usage, "expected one argument, got %d", lua_gettop(L));
-    double delay = argument_number(L, runtime, 1, &usage, "delay");
     return pause_for(L, runtime, &kind, timeout_from_seconds(delay));
 }
 

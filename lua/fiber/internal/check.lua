@@ -1,22 +1,10 @@
 -- Argument checks. Each raises an IllegalParams error that names the call and the argument.
+local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 
 local check = {}
 
-local LONGEST_QUOTED = 40
-
----For a message: a number or a short string as it is, else the type.
----@param value any
----@return string
-function check.describe(value)
-    local kind = type(value)
-    if kind == 'number' then
-        return value ~= value and 'NaN' or tostring(value)
-    elseif kind == 'string' and #value <= LONGEST_QUOTED then
-        return "'" .. value .. "'"
-    end
-    return kind
-end
+check.describe = core.describe
 
 ---Raises "`call`: `name` must be `expected`, got ...".
 ---@param call string

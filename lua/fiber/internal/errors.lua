@@ -7,6 +7,7 @@ local core = require('fiber.core')
 ---@field message string
 ---@field trace {file: string, line: integer}[] Where the user's code met it.
 ---@field errno? integer Set in a 'SystemError'.
+---@field hint? string The likely cause, where the message is Tarantool's.
 ---@field prev? any The error that caused this one.
 local Error = {}
 
@@ -45,6 +46,11 @@ end
 
 function metatable.__tostring(self)
     return tostring(self.message)
+end
+
+---The text for an error that nobody caught.
+function metatable.explain(self)
+    return self.hint and ('%s (%s)'):format(tostring(self), self.hint) or tostring(self)
 end
 
 function metatable.__concat(left, right)
@@ -97,6 +103,13 @@ end
 ---@return boolean
 function errors.is_error(value)
     return rawequal(getmetatable(value), metatable)
+end
+
+---`to_text`, and the hint if there is one.
+---@param value any
+---@return string
+function errors.explain(value)
+    return errors.is_error(value) and metatable.explain(value) or errors.to_text(value)
 end
 
 ---Text for any error value, even one whose __tostring raises.

@@ -48,6 +48,11 @@ local function list_fibers(describe)
     return lines
 end
 
+local LIKELY_CAUSES = {
+    ['channel:put'] = '\n\tno reader came and the channel has no room (is its capacity missing?)',
+    ['channel:get'] = '\n\tno writer came and the channel is open (is a close() missing?)',
+}
+
 ---@param own_wait string What the main fiber, which is the caller, was waiting in.
 ---@return string
 function report.describe_deadlock(own_wait)
@@ -55,7 +60,7 @@ function report.describe_deadlock(own_wait)
         return ' waits in ' .. (facts.waits_for or own_wait)
     end)
     return 'deadlock: every fiber waits, and nothing can wake any of them\n\t'
-        .. table.concat(lines, '\n\t')
+        .. table.concat(lines, '\n\t') .. (LIKELY_CAUSES[own_wait] or '')
 end
 
 ---Names on stderr the fibers that lose work as the script ends.

@@ -24,7 +24,7 @@ local settings = {}
 function settings.print_error(err, f, traceback)
     local is_named, name = pcall(f.name, f)
     io.stderr:write(("fiber %d '%s' failed: %s\n%s"):format(f:id(), is_named and name or 'lua',
-        errors.to_text(err), traceback and traceback .. '\n' or ''))
+        errors.explain(err), traceback and traceback .. '\n' or ''))
 end
 
 ---@type fiber.Settings

@@ -108,6 +108,11 @@ function Cond:broadcast() end
 ---@class fiber.core
 local core = {}
 
+---For a message: a number or a short string as it is, else the type.
+---@param value any
+---@return string
+function core.describe(value) end
+
 ---@type table LuaJIT only: see compiled_channel.lua.
 core.ring_access = {}
 
