@@ -99,7 +99,7 @@ lint:
 	@scripts/lint $(CHECKS)
 
 sanitize portability:
-	@scripts/install-packages test $@
+	@scripts/install-packages test
 	@scripts/$@ $(CHECKS)
 
 rocks:

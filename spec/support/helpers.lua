@@ -44,10 +44,12 @@ function helpers.block()
     fiber.channel():get()
 end
 
+-- The live ones: whether an unjoined one is still listed is up to the collector.
 function helpers.count_fibers()
     local count = 0
-    for _ in pairs(fiber.info({backtrace = false})) do
-        count = count + 1
+    for id in pairs(fiber.info({backtrace = false})) do
+        local f = fiber.find(id)
+        count = count + (f and f:status() ~= 'dead' and 1 or 0)
     end
     return count
 end
