@@ -44,6 +44,14 @@ describe('a resumable', function()
         assert.same({n = 2, false}, pack(r:result()))
     end))
 
+    it('passes thousands of values at a time', tidy(function()
+        local text = ('xyz'):rep(1000)
+        local r = resumable.new(function() return string.char(suspend(text:byte(1, -1))) end)
+        assert.equal(text, string.char(r:start()))
+        r:resume(text:byte(1, -1))
+        assert.equal(text, r:result())
+    end))
+
     it('tells its status, and which one is current', tidy(function()
         local outer
         outer = resumable.new(function()
@@ -181,6 +189,47 @@ describe('a resumable', function()
         assert.is_false(fiber.with_timeout(0.001, r.resume, r))
     end))
 
+    it('keeps nothing alive once it has ended', tidy(function()
+        local alive = setmetatable({}, {__mode = 'k'})
+        spawn(function()
+            local argument = {}
+            local r = started(function(...) return suspend(...) end, argument)
+            r:resume(argument)
+            alive[r], alive[argument] = true, true
+        end):join()
+        for _ = 1, 3 do
+            collectgarbage()
+        end
+        assert.is_nil(next(alive))
+    end))
+
+    it('leaves no hook or environment to the next one', tidy(function()
+        local change = process.is_luajit and function() setfenv(0, {}) end
+            or function() debug.sethook(type, '', 1e6) end
+        local look = process.is_luajit and function() return getfenv(0) end or debug.gethook
+        local before = started(look):result()
+        assert.equal('terminated', started(change):status())
+        assert.equal(before, (started(look):result()))
+    end))
+
+    it('gets the stack size that is set when it starts', function()
+        assert.equal('true\n', process.output([[
+            local function depth()
+                local function descend(level)
+                    local ok, deepest = pcall(fiber.shield, descend, level + 1)
+                    return ok and deepest or level
+                end
+                return fiber.resumable.wrap(function() fiber.resumable.suspend(descend(0)) end)
+            end
+            fiber.configure({stack_size = 64 * 1024})
+            local small = depth()
+            local shallow = small()
+            small()
+            fiber.configure({stack_size = 256 * 1024})
+            print(depth()() > 2 * shallow)
+        ]]))
+    end)
+
     it('refuses to switch inside a finalizer', function()
         assert.equal('false\tsuspended\nfalse\tnew\n', process.output([[
             local resumable = require('fiber.resumable')
@@ -279,11 +328,11 @@ describe('closing a resumable', function()
         assert.equal('true\n', process.output([[
             local resumable = require('fiber.resumable')
             local closed = 0
-            for i = 1, 2000 do
+            for i = 1, 10000 do
                 resumable.new(function() pcall(resumable.suspend) closed = closed + 1 end):start()
-                if i % 100 == 0 then collectgarbage() end
+                assert(i - closed < 1000, 'they pile up')
             end
-            print(closed > 1500)
+            print(true)
         ]]))
     end)
 

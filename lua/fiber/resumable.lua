@@ -1,5 +1,6 @@
 -- A call stack that is driven by hand. Unlike a coroutine, it can suspend under C frames.
 require('fiber')
+local branches = require('fiber.internal.branches')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
@@ -11,12 +12,13 @@ local vm = require('fiber.internal.vm')
 local MOST_REFUSALS = 100
 -- Each level has a stack of its own, so no overflow would stop a runaway recursion.
 local DEEPEST_NESTING = 10000
+-- The collector cannot see a stack. Once this many are in use, each new one counts as so many KiB.
+local UNCOUNTED_STACKS, STACK_WEIGHT = 256, 8
 
 ---@class fiber.Resumable
 ---@field package _fn? function
 ---@field package _status 'new'|'running'|'suspended'|'terminated'
 ---@field package _branch? fiber.core.Branch
----@field package _message? fiber.Packed On its way in or out: a success flag, then the values.
 ---@field package _outcome? fiber.Packed What core.try gave for `_fn`.
 ---@field package _closing? fiber.Error The error that unwinds it.
 ---@field package _refusals integer
@@ -32,6 +34,7 @@ local state = shared('resumables', {
     running_in = setmetatable({}, {__mode = 'kv'}),
     started = setmetatable({}, {__mode = 'k'}),
     start_count = 0,
+    end_count = 0,
     -- Collected while suspended, and yet to be unwound.
     dropped = {},
     is_unwinding_dropped = false,
@@ -49,47 +52,49 @@ local function check_status(call, self, wanted)
     end
 end
 
----@param message fiber.Packed
-local function deliver(message)
-    if not message[1] then
-        core.rethrow(message[2], message[3])
+---Returns or raises, for a flag and values as core.try gives them.
+---@param ok boolean
+local function deliver(ok, ...)
+    if not ok then
+        core.rethrow(...)
     end
-    return vm.unpack(message, 2, message.n)
-end
-
----@param self fiber.Resumable
-local function take_message(self)
-    local message = self._message --[[@as fiber.Packed]]
-    self._message = nil
-    return deliver(message)
+    return ...
 end
 
 ---@param self fiber.Resumable
 local function terminate(self)
-    self._status, self._fn, self._branch, self._message = 'terminated', nil, nil, nil
-    state.started[self] = nil
+    self._status, self._fn, self._branch = 'terminated', nil, nil
+    state.started[self], state.end_count = nil, state.end_count + 1
     core.count_loose_ends(-1)
 end
 
----Runs it until it suspends or ends.
 ---@param self fiber.Resumable
----@param message fiber.Packed
-local function drive(self, message)
+---@param driver fiber.Fiber
+---@param outer fiber.Resumable?
+---@param is_branch_alive boolean
+local function come_back(self, driver, outer, is_branch_alive, ...)
+    state.running_in[driver] = outer
+    if is_branch_alive and not self._outcome then
+        self._status = 'suspended'
+        return ...
+    end
+    local branch = self._branch
+    terminate(self)
+    if is_branch_alive then
+        branches.give_back(branch)
+    end
+    self._outcome = self._outcome or vm.pack(false, ...)
+    deliver(vm.unpack(self._outcome, 1, 3))
+end
+
+---Runs it until it suspends or ends. The other arguments are for its branch.
+---@param self fiber.Resumable
+local function drive(self, ...)
     local driver = core.self()
     local outer = state.running_in[driver]
     state.running_in[driver] = self
-    self._status, self._message, self._depth = 'running', message, outer and outer._depth + 1 or 1
-    local is_suspended, breakdown = core.enter_branch(self._branch)
-    state.running_in[driver] = outer
-    if is_suspended then
-        self._status = 'suspended'
-        return take_message(self)
-    end
-    terminate(self)
-    self._outcome = self._outcome or vm.pack(false, breakdown)
-    if not self._outcome[1] then
-        deliver(self._outcome)
-    end
+    self._status, self._depth = 'running', outer and outer._depth + 1 or 1
+    return come_back(self, driver, outer, core.enter_branch(self._branch, ...))
 end
 
 local function close_reporting(self)
@@ -134,29 +139,36 @@ local function note_dropped(self)
     end
 end
 
+---Or a program that drops many, and never waits, would pile up their stacks.
+local function reclaim_stacks()
+    core.check_can_switch()
+    if state.start_count - state.end_count > UNCOUNTED_STACKS and collectgarbage('isrunning') then
+        collectgarbage('step', STACK_WEIGHT)
+    end
+    unwind_dropped()
+end
+
+---@param self fiber.Resumable
+local function run(self, ...)
+    self._outcome = vm.pack(core.try(self._fn, ...))
+end
+
 ---Calls the function with these arguments.
 ---@param ... any
 ---@return any ... What it passes to `suspend`, or nothing if it has ended.
 function Resumable:start(...)
-    if #state.dropped > 0 then
-        -- Or a program that never waits would pile up their stacks.
-        core.check_can_switch()
-        unwind_dropped()
-    end
+    reclaim_stacks()
     check_status('resumable:start', self, 'new')
     local outer = state.running_in[core.self()]
     if outer and outer._depth >= DEEPEST_NESTING then
         errors.raise('FiberError', 'resumable:start: more than %d are nested', DEEPEST_NESTING)
     end
-    local message = vm.pack(true, ...)
     self._guard = vm.on_collect(function() note_dropped(self) end)
-    self._branch = core.new_branch(function()
-        self._outcome = vm.pack(core.try(self._fn, take_message(self)))
-    end)
+    self._branch = branches.take()
     core.count_loose_ends(1)
     state.start_count = state.start_count + 1
     state.started[self] = state.start_count
-    return drive(self, message)
+    return drive(self, run, self, ...)
 end
 
 ---Makes `suspend` return these values.
@@ -165,7 +177,7 @@ end
 function Resumable:resume(...)
     check_status('resumable:resume', self, 'suspended')
     core.check_can_switch()
-    return drive(self, vm.pack(true, ...))
+    return drive(self, true, ...)
 end
 
 ---Makes `suspend` raise `err`.
@@ -174,7 +186,7 @@ end
 function Resumable:throw(err)
     check_status('resumable:throw', self, 'suspended')
     core.check_can_switch()
-    return drive(self, vm.pack(false, err))
+    return drive(self, false, err)
 end
 
 ---@return 'new'|'running'|'suspended'|'terminated'
@@ -187,12 +199,12 @@ end
 ---@return any ...
 function Resumable:result()
     check_status('resumable:result', self, 'terminated')
-    local outcome = self._outcome
-    if not (outcome and outcome[1]) then
+    local outcome = self._outcome or {}
+    if not outcome[1] then
         errors.raise('FiberError', 'resumable:result: the function did not return, but %s',
             self._closing and 'was closed' or 'raised an error')
     end
-    return deliver(outcome --[[@as fiber.Packed]])
+    return vm.unpack(outcome, 2, outcome.n)
 end
 
 ---Unwinds a suspended resumable, so that its clean-up runs, and raises any error of that.
@@ -209,7 +221,7 @@ function Resumable:close()
     check_status('resumable:close', self, 'suspended')
     core.check_can_switch()
     self._closing = closing
-    local ok, err, traceback = core.try(drive, self, vm.pack(false, closing))
+    local ok, err, traceback = core.try(drive, self, false, closing)
     if self._status == 'suspended' then
         terminate(self)
         errors.raise('FiberError', 'resumable:close: the function keeps suspending')
@@ -246,9 +258,7 @@ function resumable.suspend(...)
         self._refusals = self._refusals + 1
         core.raise(self._closing)
     end
-    self._message = vm.pack(true, ...)
-    core.suspend_branch(self._branch)
-    return take_message(self)
+    return deliver(core.suspend_branch(self._branch, ...))
 end
 
 ---An iterator: each call starts or resumes `fn`, and gives what it passes to `suspend`. On Lua

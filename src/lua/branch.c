@@ -1,4 +1,4 @@
-/* A Lua function on a branch. Values and rules are resumable.lua's business. */
+/* A Lua function on a branch. The rules are resumable.lua's business. */
 #include "core/branch.h"
 
 #include "lua/arguments.h"
@@ -11,6 +11,8 @@ struct branch_handle {
     const struct class_tag *tag;
     /* NULL once it has ended. */
     struct branch *branch;
+    /* Whoever switched last. Its stack has the handle, and then the values for the other side. */
+    lua_State *sender;
 };
 
 struct lua_branch {
@@ -57,7 +59,21 @@ static struct branch_handle *check_live(lua_State *L)
     return handle;
 }
 
-/* enter_branch(branch) -> true if it has suspended; else false, and the error if it raised */
+/* After a switch: replaces the caller's own values with the sender's, and returns their count. */
+static int receive(lua_State *L, struct runtime *runtime, const struct branch_handle *handle)
+{
+    int count = lua_gettop(handle->sender) - 1;
+    lua_settop(L, 1);
+    if (unlikely(count >= LUA_MINSTACK)) {
+        waiting_resync(L, runtime);
+        luaL_checkstack(L, count + 1, "too many values for a resumable");
+    }
+    lua_xmove(handle->sender, L, count);
+    return count;
+}
+
+/* enter_branch(branch, ...) -> true and the values of suspend_branch; or, once it has ended, false
+ * and the error if it raised */
 static int enter_branch(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
@@ -65,23 +81,37 @@ static int enter_branch(lua_State *L)
     struct branch_handle *handle = check_live(L);
     luaL_argcheck(L, handle->branch->driver == NULL, 1, "the branch is running");
     lua_State *thread = container_of(handle->branch, struct lua_branch, core)->thread;
-    bool is_suspended = branch_enter(handle->branch, self);
-    lua_pushboolean(L, is_suspended);
-    if (is_suspended)
-        return 1;
+    handle->sender = L;
+    if (branch_enter(handle->branch, self)) {
+        int count = receive(L, runtime, handle);
+        lua_pushboolean(L, true);
+        lua_replace(L, 1);
+        return 1 + count;
+    }
+    lua_pushboolean(L, false);
     handle->branch = NULL;
     int error_count = lua_gettop(thread);
     lua_xmove(thread, L, error_count);
     return 1 + error_count;
 }
 
+/* suspend_branch(branch, ...) -> the values of the next enter_branch */
 static int suspend_branch(lua_State *L)
 {
-    struct fiber *self = waiting_prepare(L, runtime_of(L));
-    struct branch *branch = check_live(L)->branch;
-    luaL_argcheck(L, self->strand == &branch->strand, 1, "not on this branch");
-    branch_suspend(branch);
-    return 0;
+    struct runtime *runtime = runtime_of(L);
+    struct fiber *self = waiting_prepare(L, runtime);
+    struct branch_handle *handle = check_live(L);
+    luaL_argcheck(L, self->strand == &handle->branch->strand, 1, "not on this branch");
+    handle->sender = L;
+    branch_suspend(handle->branch);
+    return receive(L, runtime, handle);
+}
+
+/* reset_thread() -> whether the caller's Lua thread is fit for another resumable */
+static int reset_thread(lua_State *L)
+{
+    lua_pushboolean(L, vm_reset_thread(L, runtime_of(L)->kept[KEPT_GLOBALS]));
+    return 1;
 }
 
 static int check_can_switch(lua_State *L)
@@ -96,6 +126,7 @@ void branch_open(lua_State *L, struct runtime *runtime)
         {"new_branch", new_branch},
         {"enter_branch", enter_branch},
         {"suspend_branch", suspend_branch},
+        {"reset_thread", reset_thread},
         {"check_can_switch", check_can_switch},
         {NULL, NULL},
     };

@@ -341,11 +341,15 @@ function core.new_branch(fn) end
 
 ---@param branch fiber.core.Branch?
 ---@return boolean is_suspended
----@return any err
-function core.enter_branch(branch) end
+---@return any ... What suspend_branch passes; or the error, if the function raised.
+function core.enter_branch(branch, ...) end
 
 ---@param branch fiber.core.Branch?
-function core.suspend_branch(branch) end
+---@return any ... What enter_branch passes.
+function core.suspend_branch(branch, ...) end
+
+---@return boolean is_reusable
+function core.reset_thread() end
 
 ---Raises in a finalizer, and wherever else a switch would.
 function core.check_can_switch() end
