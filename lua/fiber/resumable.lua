@@ -232,6 +232,7 @@ end
 
 metatable.__close = Resumable.close
 
+---@class fiber.resumable
 local resumable = {}
 
 ---@param fn function

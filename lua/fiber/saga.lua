@@ -202,6 +202,7 @@ local function compensate(run, stages)
     return report, all
 end
 
+---@class fiber.saga
 local saga = {}
 
 ---Runs the steps in order. If one fails, or the caller is cancelled, compensates those that took

@@ -69,7 +69,10 @@ local future = {}
 ---A future for its maker to settle, once, with `succeed` or `fail`.
 ---@return fiber.Future
 function future.new()
-    return setmetatable({_latch = core.latch()}, metatable)
+    -- The nils reserve room, which spares every future several rehashes.
+    return setmetatable({
+        _latch = core.latch(), _fiber = nil, _results = nil, _on_cancel = nil, _subject = nil,
+    }, metatable)
 end
 
 ---Makes cancel() call `on_cancel(subject)` until the future is settled. That must not wait.
