@@ -34,7 +34,8 @@ compile_core = $(call need_header,ev.h,libev-dev) \
 compile_curl = $(call need_header,curl/curl.h,libcurl4-openssl-dev) \
 	$(COMPILE) -I$(1) -o $(2) $(HTTP_SOURCES) -lcurl
 
-.PHONY: all clean demo test bench lint sanitize portability soak rocks install-core install-http
+.PHONY: all clean demo test bench lint sanitize portability soak rocks
+.PHONY: check-vm install-core install-http
 
 all: $(foreach vm,$(VMS),$(MODULES:%=$(BUILD)/$(vm)/fiber/%.so))
 	$(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4 or LuaJIT. On Debian: \
@@ -56,6 +57,9 @@ clean:
 # For the rockspecs. They compile in place, so that no VM can be given another's binary.
 LUA_FILES = $(shell cd lua && find fiber -name '*.lua')
 HTTP_LUA_FILES = $(filter fiber/internal/http/% fiber/types/curl.lua,$(LUA_FILES))
+
+check-vm:
+	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" src/lua/vm.h >/dev/null
 
 install-core:
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"

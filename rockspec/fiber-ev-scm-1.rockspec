@@ -23,7 +23,8 @@ external_dependencies = {LIBEV = {header = 'ev.h', library = 'ev'}}
 
 build = {
     type = 'make',
-    build_pass = false,
+    build_target = 'check-vm',
+    build_variables = {CFLAGS = '$(CFLAGS)', LUA_INCDIR = '$(LUA_INCDIR)'},
     install_target = 'install-core',
     install_variables = {
         CFLAGS = '$(CFLAGS)',

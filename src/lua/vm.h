@@ -6,14 +6,11 @@
 
 #include "core/base.h"
 
-#if LUA_VERSION_NUM == 501
+#if LUA_VERSION_NUM == 501 && __has_include(<luajit.h>)
 #define VM_LUAJIT
-#if !__has_include(<luajit.h>)
-#error "fiber needs Lua 5.4 or LuaJIT; for LuaJIT, set LUA_INCDIR to the directory of luajit.h"
-#endif
 #include <luajit.h>
 #elif LUA_VERSION_NUM != 504
-#error "fiber needs Lua 5.4 or LuaJIT; with LuaRocks, pass --lua-version 5.4"
+#error "fiber needs Lua 5.4 (luarocks --lua-version 5.4) or LuaJIT (LUA_INCDIR=dir/of/luajit.h)"
 #endif
 
 #ifdef VM_LUAJIT

@@ -1,3 +1,4 @@
+-- In a directory of its own, so that a bare `luarocks make` finds only the core's rockspec.
 rockspec_format = '3.0'
 package = 'fiber-ev-http'
 version = 'scm-1'
@@ -20,7 +21,8 @@ external_dependencies = {CURL = {library = 'curl'}}
 
 build = {
     type = 'make',
-    build_pass = false,
+    build_target = 'check-vm',
+    build_variables = {CFLAGS = '$(CFLAGS)', LUA_INCDIR = '$(LUA_INCDIR)'},
     install_target = 'install-http',
     install_variables = {
         CFLAGS = '$(CFLAGS)',
