@@ -59,7 +59,7 @@ LUA_FILES = $(shell cd lua && find fiber -name '*.lua')
 HTTP_LUA_FILES = $(filter fiber/internal/http/% fiber/types/curl.lua,$(LUA_FILES))
 
 check-vm:
-	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" src/lua/vm.h >/dev/null
+	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" -include lua/vm.h -x c /dev/null >/dev/null
 
 install-core:
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
