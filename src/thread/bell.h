@@ -4,16 +4,18 @@
 
 #include <ev.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "core/base.h"
 #include "core/clock.h"
 
 struct bell {
-    pthread_mutex_t lock;
-    pthread_cond_t rung;
+    /* Whoever sets `is_rung` posts to `rung`, which therefore never counts past 1. */
     atomic_bool is_rung;
-    /* NULL unless it is connected. */
+    sem_t rung;
+    /* Guards the next two, which are NULL unless it is connected. */
+    pthread_mutex_t lock;
     struct ev_loop *ev;
     ev_async *async;
     /* The sleeper's own: how many turns bell_linger is to sit out, now and after its next miss. */
@@ -29,10 +31,10 @@ void bell_connect(struct bell *bell, struct ev_loop *ev, ev_async *async);
 
 void bell_ring(struct bell *bell);
 
-/* Stays awake for some microseconds, and returns whether the bell has rung since the last sleep.
- * To fall asleep and be woken costs both threads more than a short task does. */
-bool bell_linger(struct bell *bell);
+/* Stays awake until the bell rings, but for some microseconds at most. To fall asleep and be woken
+ * costs both threads more than a short task does. */
+void bell_linger(struct bell *bell);
 
-/* Blocks the thread until the bell has rung since the last sleep. Returns false if the monotonic
- * `deadline`, which may be FOREVER, comes first. */
+/* Blocks the thread until the bell has rung since the last sleep. Returns false if `deadline`,
+ * a time by CLOCK_REALTIME or FOREVER, comes first. */
 bool bell_sleep(struct bell *bell, nanos deadline);

@@ -340,7 +340,8 @@ static bool abort_work(struct pool *pool)
 
 void pool_delete(struct pool *pool, nanos patience)
 {
-    nanos deadline = abort_work(pool) && patience != FOREVER ? clock_now() + patience : FOREVER;
+    bool is_hurried = abort_work(pool) && patience != FOREVER;
+    nanos deadline = is_hurried ? clock_read(CLOCK_REALTIME) + patience : FOREVER;
     while (pool_count(pool).threads > 0) {
         if (bell_sleep(&pool->owner.bell, deadline))
             continue;

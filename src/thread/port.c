@@ -120,8 +120,8 @@ static void await_ring(lua_State *L, struct runtime *runtime, struct port *port)
     static const struct wait_kind kind = {.name = "executor", .ended_by = CANCEL_DISMISSAL};
     /* So a worker whose tasks only block or compute never needs a loop, nor its descriptors. */
     if (port->worker != NULL && runtime->scheduler.fiber_count == 0) {
-        if (!bell_linger(bell_of(port)))
-            bell_sleep(bell_of(port), FOREVER);
+        bell_linger(bell_of(port));
+        bell_sleep(bell_of(port), FOREVER);
     } else if (!ev_is_active(&port->async)) {
         connect_to_loop(L, runtime, port);
     } else {

@@ -65,23 +65,25 @@ local function describe_culprit(noun, culprit, ...)
         #steps > LONGEST_PATH and '...' or '')
 end
 
----Encodes `header` and the values after it, or raises.
----@param call string
 ---@param noun string What one of the values is called.
----@param header string|boolean
----@param ... any
----@return string
-function message.encode(call, noun, header, ...)
-    local bytes, trouble, culprit = encode(header, ...)
-    if trouble == 'type' then
-        errors.misuse('%s: %s, which cannot be copied to another thread',
-            call, describe_culprit(noun, culprit, ...))
-    elseif trouble then
-        errors.misuse('%s: the %ss cannot be copied to another thread: %s',
+---@return fun(call: string, header: string|boolean, ...: any): string encoder It may raise.
+local function new_encoder(noun)
+    return function(call, header, ...)
+        local bytes, trouble, culprit = encode(header, ...)
+        if bytes then
+            return bytes
+        elseif trouble == 'type' then
+            return errors.misuse('%s: %s, which cannot be copied to another thread',
+                call, describe_culprit(noun, culprit, ...))
+        end
+        return errors.misuse('%s: the %ss cannot be copied to another thread: %s',
             call, noun, EXCESSES[trouble])
     end
-    return bytes --[[@as string]]
 end
+
+---The header of arguments is their function's dump, and that of results is true.
+message.encode_arguments = new_encoder('argument')
+message.encode_results = new_encoder('result')
 
 ---An error that cannot be copied is replaced with one that has its text.
 ---@param err any

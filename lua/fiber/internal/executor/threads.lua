@@ -116,10 +116,6 @@ local function send(self, job)
     return count_sent(self, job, 1)
 end
 
-local function prepare(call, dump, ...)
-    return message.encode(call, 'argument', dump, ...)
-end
-
 ---@param self fiber.ThreadExecutor
 ---@param job fiber.Job
 local function start(self, job)
@@ -163,7 +159,7 @@ end
 
 ---@type fiber.ExecutorKind
 local THREADS = {
-    read_task = code.dump, prepare = prepare, find_lenders = find_lenders,
+    read_task = code.dump, prepare = message.encode_arguments, find_lenders = find_lenders,
     start = start, cancel = cancel, stop = stop, count = count,
 }
 
@@ -178,7 +174,7 @@ end
 ---@return fiber.ThreadExecutor
 function threads.new(call, options, is_global)
     local init = options.init ~= nil and code.dump(call, 'init', options.init) or nil
-    local setup = message.encode(call, 'path', package.path, package.cpath, init, is_global)
+    local setup = message.encode_arguments(call, package.path, package.cpath, init, is_global)
     local port = thread.new_pool(options.size, options.tasks_per_thread, setup)
     -- The garbage collector cannot see what threads cost, and would let dropped pools pile up.
     if collectgarbage('isrunning') then
