@@ -46,6 +46,7 @@ local MAP_LEAD = 1024
 ---@param job fiber.Job
 ---@param ok boolean
 local function deliver_to_future(job, ok, ...)
+    job.future = job.future or future.new()
     if ok then
         return future.succeed(job.future, ...)
     end
@@ -62,11 +63,14 @@ function Executor:submit(fn, ...)
     check.self(call, self, metatable, 'fiber.executor')
     local kind = self._kind
     local request = kind.prepare(call, kind.read_task(call, 'fn', fn), ...)
-    local outcome = future.new()
-    local job = jobs.new(self, request, deliver_to_future, outcome, nil)
-    future.on_cancel(outcome, jobs.cancel, job)
+    local job = jobs.new(self, request, deliver_to_future)
     jobs.start(call, job)
-    return outcome
+    -- Made last, while a thread is at work on the task, unless that has an outcome already.
+    if not job.future then
+        job.future = future.new()
+        future.on_cancel(job.future, jobs.cancel, job)
+    end
+    return job.future
 end
 
 ---Calls `fn` with each item, and waits for all. The first failure cancels the rest and is raised.
@@ -105,7 +109,7 @@ function Executor:map(list, fn)
     local ok, err, traceback = core.try(function()
         for position = 1, #list do
             local request = kind.prepare(call, task, list[position])
-            local job = jobs.new(self, request, deliver, nil, position)
+            local job = jobs.new(self, request, deliver, position)
             unsettled[job], count = true, count + 1
             jobs.start(call, job)
             if count >= window then

@@ -13,7 +13,7 @@ local thread = core.thread
 ---@field future? fiber.Future
 ---@field position? integer In the list of a `map`.
 ---@field lenders? fiber.RunningTask[] Set in a subtask.
----@field has_ticket? boolean Whether it counts towards the `queue` bound until it is retired.
+---@field has_ticket? boolean Whether it counts towards the `queue` bound.
 ---@field is_daemon? boolean Whether it must not keep the process alive.
 ---@field is_settled? boolean
 ---@field handle? any What its executor needs to cancel it.
@@ -23,13 +23,12 @@ local jobs = {}
 ---@param executor fiber.Executor
 ---@param request any
 ---@param deliver fun(job: fiber.Job, ok: boolean, ...: any)
----@param outcome fiber.Future?
 ---@param position integer?
 ---@return fiber.Job
-function jobs.new(executor, request, deliver, outcome, position)
+function jobs.new(executor, request, deliver, position)
     -- With room for the usual fields, so that the table need not grow.
     return {
-        executor = executor, request = request, deliver = deliver, future = outcome,
+        executor = executor, request = request, deliver = deliver, future = nil,
         position = position, handle = nil, is_daemon = thread.is_daemon(), is_settled = false,
     }
 end
@@ -53,6 +52,7 @@ end
 function jobs.retire(job)
     local tickets = job.has_ticket and job.executor._tickets
     if tickets and not tickets:is_closed() then
+        job.has_ticket = false
         tickets:get()
     end
 end
@@ -82,13 +82,13 @@ function jobs.start(call, job)
     local lenders = executor._kind.find_lenders(executor)
     if lenders then
         family.fork(job, lenders)
-    else
+    elseif executor._tickets or executor._is_closed then
         admit(call, job)
     end
     if job.is_settled then
         return jobs.retire(job)
     end
-    executor._kind.start(executor, job)
+    return executor._kind.start(executor, job)
 end
 
 ---@param job fiber.Job

@@ -70,14 +70,14 @@ end
 local function new_encoder(noun)
     return function(call, header, ...)
         local bytes, trouble, culprit = encode(header, ...)
-        if bytes then
-            return bytes
-        elseif trouble == 'type' then
-            return errors.misuse('%s: %s, which cannot be copied to another thread',
+        if trouble == 'type' then
+            errors.misuse('%s: %s, which cannot be copied to another thread',
                 call, describe_culprit(noun, culprit, ...))
+        elseif trouble then
+            errors.misuse('%s: the %ss cannot be copied to another thread: %s',
+                call, noun, EXCESSES[trouble])
         end
-        return errors.misuse('%s: the %ss cannot be copied to another thread: %s',
-            call, noun, EXCESSES[trouble])
+        return bytes --[[@as string]]
     end
 end
 

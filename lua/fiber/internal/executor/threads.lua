@@ -19,7 +19,7 @@ local KIB_PER_THREAD = 256
 ---@field _sent_count integer
 ---@field _daemon_count integer Those of them that are daemons.
 ---@field _collector? fiber.Fiber Lives while any task is unfinished, and so holds the process.
----@field _is_daemon boolean Whether the collector is one.
+---@field _is_daemon boolean Whether all of them are, and so the collector.
 
 local threads = {count_cores = thread.count_cores}
 
@@ -35,11 +35,10 @@ local function count_sent(self, job, change)
     local total = self._sent_count + change
     local daemon_count = self._daemon_count + (job.is_daemon and change or 0)
     local is_daemon = total > 0 and daemon_count == total
-    self._sent_count, self._daemon_count = total, daemon_count
     if is_daemon ~= self._is_daemon and self._collector then
-        self._is_daemon = is_daemon
         self._collector:set_daemon(is_daemon)
     end
+    self._sent_count, self._daemon_count, self._is_daemon = total, daemon_count, is_daemon
 end
 
 local function conclude(self, job, was_read, ...)
@@ -92,7 +91,7 @@ local function collect(self)
     if not ok and core.is_cancellation(err) then
         ok, err = pcall(dismiss_daemons, self)
     end
-    self._collector, self._is_daemon = nil, false
+    self._collector = nil
     if not ok then
         core.raise(err)
     elseif self._is_closed then
@@ -103,17 +102,30 @@ end
 
 ---@param self fiber.ThreadExecutor
 ---@param job fiber.Job
-local function send(self, job)
-    if self == state.own then
-        self._port:nudge()
-    else
-        self._collector = self._collector or core.new(collect, self)
-        -- Nothing keeps a worker alive, so the pools that it makes must stop when it does.
-        job.is_daemon = job.is_daemon or state.is_worker
+local function cancel(self, job)
+    if self._sent[job.handle] == job and self._port:cancel(self._sent, job.handle) then
+        count_sent(self, job, -1)
+        jobs.retire(job)
     end
+end
+
+---The task goes first, so that a thread can work on it during the rest.
+---@param self fiber.ThreadExecutor
+---@param job fiber.Job
+local function send(self, job)
     job.handle, job.request = self._port:submit(job.request), nil
     self._sent[job.handle] = job
-    return count_sent(self, job, 1)
+    -- Nothing keeps a worker alive, so the pools that it makes must stop when it does.
+    job.is_daemon = job.is_daemon or state.is_worker
+    count_sent(self, job, 1)
+    if self == state.own then
+        self._port:nudge()
+    elseif not self._collector then
+        self._collector = core.new(collect, self)
+        if self._is_daemon then
+            self._collector:set_daemon(true)
+        end
+    end
 end
 
 ---@param self fiber.ThreadExecutor
@@ -123,15 +135,7 @@ local function start(self, job)
     if not is_sent then
         jobs.settle(job, false, err)
         jobs.retire(job)
-    end
-end
-
----@param self fiber.ThreadExecutor
----@param job fiber.Job
-local function cancel(self, job)
-    if self._sent[job.handle] == job and self._port:cancel(self._sent, job.handle) then
-        count_sent(self, job, -1)
-        jobs.retire(job)
+        cancel(self, job)
     end
 end
 
