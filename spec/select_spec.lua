@@ -149,6 +149,16 @@ describe('fiber.select', function()
         end))
     end
 
+    it('gives a closed channel its fair share too', tidy(function()
+        local busy, closures = holding(true), 0
+        local cases = {{get = busy}, {get = closed()}}
+        for _ = 1, 2 * HOT do
+            closures = closures + fiber.select(cases) - 1
+            busy:put(true, 0)
+        end
+        assert.near(HOT, closures, HOT * 0.15)
+    end))
+
     it("leaves math.random's sequence alone", tidy(function()
         math.randomseed(1)
         local expected = math.random()

@@ -19,6 +19,7 @@ enum {
 
 /* The keys, in the order of `enum key`, are upvalues 2 and up. */
 enum key { KEY_GET, KEY_PUT, KEY_WAIT, KEY_AWAIT, KEY_VALUE, KEY_PRIORITY, KEY_LATCH, KEY_COUNT };
+enum { UPVALUE_COUNT = 1 + KEY_COUNT };
 static const char *const key_names[] = {"get",   "put",      "wait",  "await",
                                         "value", "priority", "_latch"};
 
@@ -41,10 +42,10 @@ struct selection {
     bool has_put;
 };
 
-/* A case table that was searched before. The addresses are only ever compared. */
+/* A get or a put that was read before. The addresses are only ever compared. */
 struct known_case {
     const void *table;
-    const void *object;
+    const struct lua_channel *channel;
     enum key kind;
 };
 
@@ -72,8 +73,7 @@ static _Noreturn void reject(lua_State *L, struct runtime *runtime, int number, 
 
 /* Finds the one key of the table on top of the stack that names an operation, and pushes its
  * value. Other keys are the user's. */
-static OUT_OF_LINE enum key search_case(lua_State *L, const struct select_keys *keys, int table,
-                                        int number)
+static enum key search_case(lua_State *L, const struct select_keys *keys, int table, int number)
 {
     enum key kind = KEY_COUNT;
     lua_pushnil(L);
@@ -101,57 +101,70 @@ static OUT_OF_LINE enum key search_case(lua_State *L, const struct select_keys *
     return kind;
 }
 
-/* search_case, which costs a third of a transfer, unless the table still has what it had before. */
-static enum key push_operation(lua_State *L, struct select_keys *keys, int table, int number)
-{
-    const void *address = lua_topointer(L, table);
-    struct known_case *known = &keys->known[(uint32_t)(uintptr_t)address % KNOWN_CASES];
-    if (known->table == address) {
-        push_field(L, table, known->kind);
-        if (likely(lua_topointer(L, -1) == known->object && known->object != NULL))
-            return known->kind;
-        lua_pop(L, 1);
-    }
-    enum key kind = search_case(L, keys, table, number);
-    *known = (struct known_case){.table = address, .object = lua_topointer(L, -1), .kind = kind};
-    return kind;
-}
-
-/* Returns the new top of the stack. */
-static int read_case(lua_State *L, struct select_keys *keys, struct select_case *option, int number,
-                     int top)
+/* Pushes the case's object, and for a future its latch. Returns the new top of the stack. */
+static OUT_OF_LINE int read_new_case(lua_State *L, const struct select_keys *keys,
+                                     struct select_case *option, int number)
 {
     struct runtime *runtime = keys->runtime;
-    int table = top + 1;
-    lua_rawgeti(L, 1, number);
-    if (!lua_istable(L, table)) {
-        argument_fail(L, runtime, &usage, "case %d must be a table such as {get = channel}, got %s",
-                      number, argument_describe(L, table));
-    }
-    option->kind = push_operation(L, keys, table, number);
-    option->index = table + 1;
+    option->kind = search_case(L, keys, option->index - 1, number);
     if (option->kind == KEY_WAIT) {
         option->cond = object_test(L, option->index, &cond_tag);
         if (option->cond == NULL)
             reject(L, runtime, number, option->kind, option->index, "cond");
-        return option->index;
-    }
-    if (option->kind == KEY_AWAIT) {
+    } else if (option->kind == KEY_AWAIT) {
         if (lua_istable(L, option->index))
             push_field(L, option->index, KEY_LATCH);
         option->latch = object_test(L, option->index + 1, &latch_tag);
         if (option->latch == NULL)
             reject(L, runtime, number, option->kind, option->index, "future");
-        return option->index + 1;
+    } else {
+        option->channel = object_test(L, option->index, &channel_tag);
+        if (option->channel == NULL)
+            reject(L, runtime, number, option->kind, option->index, "channel");
     }
+    return option->kind == KEY_AWAIT ? option->index + 1 : option->index;
+}
+
+/* Pushes the channel if the table still names the one that it did. A search of its keys would cost
+ * a third of a transfer. */
+static bool read_known_case(lua_State *L, const struct known_case *known,
+                            struct select_case *option)
+{
+    push_field(L, option->index - 1, known->kind);
+    option->kind = known->kind;
     option->channel = object_test(L, option->index, &channel_tag);
-    if (option->channel == NULL)
-        reject(L, runtime, number, option->kind, option->index, "channel");
-    if (option->kind == KEY_GET)
-        return option->index;
+    if (likely(option->channel == known->channel))
+        return true;
+    lua_pop(L, 1);
+    return false;
+}
+
+/* Returns the new top of the stack. */
+static int read_case(lua_State *L, struct select_keys *keys, struct selection *selection,
+                     int number, int top)
+{
+    struct select_case *option = &selection->cases[number - 1];
+    int table = top + 1;
+    lua_rawgeti(L, 1, number);
+    if (unlikely(!lua_istable(L, table))) {
+        argument_fail(L, keys->runtime, &usage,
+                      "case %d must be a table such as {get = channel}, got %s", number,
+                      argument_describe(L, table));
+    }
+    const void *address = lua_topointer(L, table);
+    struct known_case *known = &keys->known[(uint32_t)(uintptr_t)address % KNOWN_CASES];
+    top = option->index = table + 1;
+    if (unlikely(known->table != address || !read_known_case(L, known, option))) {
+        top = read_new_case(L, keys, option, number);
+        if (option->kind == KEY_GET || option->kind == KEY_PUT)
+            *known = (struct known_case){address, option->channel, option->kind};
+    }
+    if (option->kind != KEY_PUT)
+        return top;
+    selection->has_put = true;
     push_field(L, table, KEY_VALUE);
-    option->waiter.offer = option->index + 1;
-    return option->index + 1;
+    option->waiter.offer = top + 1;
+    return top + 1;
 }
 
 static bool is_ready(const struct select_case *option)
@@ -243,8 +256,8 @@ static ALWAYS_INLINE struct select_case *commit(lua_State *L, const struct selec
 }
 
 /* The message of a get that happened is on top of the stack. */
-static int push_results(lua_State *L, const struct selection *selection,
-                        const struct select_case *chosen, bool is_closed)
+static ALWAYS_INLINE int push_results(lua_State *L, const struct selection *selection,
+                                      const struct select_case *chosen, bool is_closed)
 {
     lua_pushinteger(L, chosen - selection->cases + 1);
     if (chosen->kind == KEY_AWAIT) {
@@ -262,7 +275,8 @@ static int push_results(lua_State *L, const struct selection *selection,
     return 3;
 }
 
-static int run_selection(lua_State *L, const struct selection *selection, nanos timeout)
+static ALWAYS_INLINE int run_selection(lua_State *L, const struct selection *selection,
+                                       nanos timeout)
 {
     static const struct wait_kind plain = {.name = "fiber.select", .ended_by = CANCEL_ANY};
     static const struct wait_kind with_put = {.name = "fiber.select:put", .ended_by = CANCEL_ANY};
@@ -323,15 +337,39 @@ static int fiber_select(lua_State *L)
         selection.cases = vm_new_userdata(L, count * sizeof(struct select_case));
         top++;
     }
-    for (int i = 0; i < selection.count; i++) {
-        top = read_case(L, keys, &selection.cases[i], i + 1, top);
-        selection.has_put |= selection.cases[i].kind == KEY_PUT;
-    }
+    for (int number = 1; number <= selection.count; number++)
+        top = read_case(L, keys, &selection, number, top);
     return run_selection(L, &selection, timeout);
+}
+
+/* select_two_gets(cases, timeout, first, second), for cases that compiled_select.lua has read. */
+static int select_two_gets(lua_State *L)
+{
+    struct select_case cases[2];
+    for (int i = 0; i < 2; i++) {
+        cases[i].kind = KEY_GET;
+        cases[i].index = 3 + i;
+        cases[i].channel = object_test(L, 3 + i, &channel_tag);
+        if (unlikely(cases[i].channel == NULL))
+            return fiber_select(L);
+    }
+    struct runtime *runtime = cases[0].channel->runtime;
+    const struct selection selection = {.runtime = runtime, .cases = cases, .count = 2};
+    return run_selection(L, &selection, argument_timeout(L, runtime, 2, &usage));
+}
+
+/* The upvalues are on top of the stack, and the module is below them. */
+static void add_function(lua_State *L, const char *name, lua_CFunction function)
+{
+    for (int i = 0; i < UPVALUE_COUNT; i++)
+        lua_pushvalue(L, -UPVALUE_COUNT);
+    lua_pushcclosure(L, function, UPVALUE_COUNT);
+    lua_setfield(L, -2 - UPVALUE_COUNT, name);
 }
 
 void select_open(lua_State *L, struct runtime *runtime)
 {
+    luaL_checkstack(L, 2 * UPVALUE_COUNT, NULL);
     struct select_keys *keys = vm_new_userdata(L, sizeof(*keys));
     *keys = (struct select_keys){.runtime = runtime};
     for (enum key key = KEY_GET; key < KEY_COUNT; key++) {
@@ -339,8 +377,9 @@ void select_open(lua_State *L, struct runtime *runtime)
         if (key <= KEY_AWAIT)
             keys->addresses[key] = lua_topointer(L, -1);
     }
-    lua_pushcclosure(L, fiber_select, 1 + KEY_COUNT);
-    lua_setfield(L, -2, "select");
+    add_function(L, "select", fiber_select);
+    add_function(L, "select_two_gets", select_two_gets);
+    lua_pop(L, UPVALUE_COUNT);
     lua_pushlightuserdata(L, (void *)choose_of_two);
     lua_setfield(L, -2, "choose_of_two");
 }

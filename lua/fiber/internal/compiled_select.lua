@@ -1,10 +1,10 @@
 -- LuaJIT only. Reading the cases through the C API costs more than a transfer, and compiled code
--- reads them for next to nothing. So a select between two gets, of which one is ready, is made
--- here. Everything else, and every complaint, is left to the C function.
+-- reads them for next to nothing. So a select between two gets is read here, and a buffered message
+-- is taken without leaving the trace. Everything else, and every complaint, is left to C.
 local core = require('fiber.core')
 local ffi = require('ffi')
 
-local c_select = core.select
+local c_select, select_two_gets = core.select, core.select_two_gets
 local choose = ffi.cast('int (*)(void *, void *, bool)', core.choose_of_two)
 local RENDEZVOUS, BUFFERED = getmetatable(core.channel()), getmetatable(core.channel(1))
 
@@ -24,17 +24,23 @@ end
 ---@param cases fiber.Cases
 ---@param timeout? number
 return function(cases, timeout)
-    if type(cases) == 'table' and #cases == 2
+    local first = type(cases) == 'table' and #cases == 2 and source_of(rawget(cases, 1))
+    local second = first and source_of(rawget(cases, 2))
+    if not second then
+        return c_select(cases, timeout)
+    end
+    if (getmetatable(first) == BUFFERED or getmetatable(second) == BUFFERED)
         and (timeout == nil or (type(timeout) == 'number' and timeout >= 0)) then
-        local first, second = source_of(rawget(cases, 1)), source_of(rawget(cases, 2))
-        local index = first and second and choose(first, second, not not rawget(cases, 'priority'))
+        local index = choose(first, second, not not rawget(cases, 'priority'))
         local channel = index == 1 and first or index == 2 and second
         if channel then
             local ok, message = channel:recv(0)
             if ok then
                 return index, true, message
+            elseif message == 'closed' then
+                return index, false, nil
             end
         end
     end
-    return c_select(cases, timeout)
+    return select_two_gets(cases, timeout, first, second)
 end

@@ -321,6 +321,9 @@ function core.confirm_outcome() end
 ---@param err any
 function core.forward_interrupt(err) end
 
+---@type function See compiled_select.lua.
+core.select_two_gets = nil
+
 ---@type lightuserdata See compiled_select.lua.
 core.choose_of_two = nil
 
