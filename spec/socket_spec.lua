@@ -186,6 +186,18 @@ describe('socket.tcp_server', function()
         ]]))
     end)
 
+    it("works in a script that never requires 'fiber'", function()
+        local path = process.temporary_file([[
+            local socket, server = require('fiber.socket'), nil
+            server = socket.tcp_server('127.0.0.1', 0, function() server:close() error('oops') end)
+            socket.tcp_connect('127.0.0.1', server:name().port)
+        ]])
+        local result = process.run_file(path)
+        os.remove(path)
+        assert.equal(0, result.status)
+        helpers.assert_contains(result.stderr, 'oops')
+    end)
+
     it('leaves nothing open when it cannot start', test(function()
         local port = sockets.serve(print)
         helpers.assert_contains(assert_fails('EADDRINUSE', socket.tcp_server(HOST, port, print)),

@@ -3,6 +3,8 @@ local arguments = require('fiber.internal.io.arguments')
 local core = require('fiber.core')
 local shared = require('fiber.internal.shared')
 local spawn = require('fiber.internal.io.process')
+-- These complete the runtime and the streams, which a script may reach through this module alone.
+require('fiber')
 require('fiber.internal.io.stream')
 
 local MODES = {r = 'r', w = 'w', a = 'a', rb = 'r', wb = 'w', ab = 'a'}

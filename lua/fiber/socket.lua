@@ -7,6 +7,8 @@ local lookup = require('fiber.internal.io.lookup')
 local stream = require('fiber.internal.io.stream')
 local tcp_server = require('fiber.internal.io.server')
 local udp = require('fiber.internal.io.udp')
+-- It completes the runtime, which a script may reach through this module alone.
+require('fiber')
 
 ---@class fiber.socket
 local socket = {getaddrinfo = lookup.getaddrinfo, tcp_server = tcp_server, udp = udp}
