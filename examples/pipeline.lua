@@ -56,7 +56,7 @@ local function work(lines, totals)
     return count
 end
 
--- Ends the input after what is in its buffer. Returns whether Ctrl-C came before the end.
+-- Ends the input after the lines in its buffer. Returns whether Ctrl-C came before the end.
 local function stop_on_interrupt(signals, input)
     if not signals:get() then
         return false

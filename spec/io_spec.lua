@@ -123,6 +123,26 @@ describe('fiber.io.open', function()
         assert_raises('mode must be', fiber.io.open, path, 'r+')
     end))
 
+    it('ends the input at shutdown, after the line that has begun', test(function()
+        local line = ('x'):rep(998)
+        local path = process.temporary_file((line .. '\n'):rep(1000))
+        local file, count = keep(fiber.io.open(path)), 0
+        os.remove(path)
+        for received in file:lines() do
+            assert.equal(line, received)
+            count = count + 1
+            file:shutdown('R')
+        end
+        assert.is_true(count > 1 and count < 1000)
+
+        local cat = spawn({'cat'})
+        cat.stdin:write('one\nhalf')
+        cat.stdout:read('\n')
+        local reader = begin(cat.stdout.read, cat.stdout, '\n')
+        cat.stdout:shutdown('R')
+        assert.same({true, 'half'}, {reader:await()})
+    end))
+
     it("waits for a named pipe's first writer", test(function()
         local path = os.tmpname()
         os.remove(path)

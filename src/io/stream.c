@@ -36,7 +36,7 @@ bool stream_has(struct stream *stream, struct request *request)
 static ssize_t read_more(struct stream *stream)
 {
     struct buffer *input = &stream->input;
-    size_t room = stream->is_drained ? SMALL_READ : LARGE_READ;
+    size_t room = stream->is_input_stopped ? 1 : stream->is_drained ? SMALL_READ : LARGE_READ;
     if (!buffer_reserve(input, room))
         return -ENOMEM;
     ssize_t count = descriptor_read(&stream->descriptor, input->memory + input->end, room);
@@ -58,7 +58,16 @@ static bool is_better_to_wait(const struct stream *stream, const struct io_call 
 {
     const struct descriptor *descriptor = &stream->descriptor;
     return stream->is_drained && call->timeout != 0 && descriptor->kind != DESCRIPTOR_POLLED &&
-           fd_is_watched(&descriptor->watch, EV_READ);
+           fd_is_watched(&descriptor->watch, EV_READ) && fiber_cancellation(call->self) == 0;
+}
+
+/* A stopped input still gives the rest of a line that has begun, as far as that has arrived. It
+ * comes a byte at a time, so that nothing of the next line is taken. */
+static bool has_ended(const struct stream *stream, const struct request *request)
+{
+    return stream->is_input_stopped &&
+           (request->size == 0 || request->delimiter_count == 0 ||
+            fd_probe(stream->descriptor.fd, EV_READ) == 0);
 }
 
 static int fill(struct stream *stream, struct io_call *call, struct request *request)
@@ -68,7 +77,7 @@ static int fill(struct stream *stream, struct io_call *call, struct request *req
     /* After each step that may switch, another reader may have changed the buffer. */
     for (bool may_read = false;;) {
         enum request_state state = request_check(request, &stream->input);
-        if (state != REQUEST_UNMET || stream->is_input_stopped)
+        if (state != REQUEST_UNMET || has_ended(stream, request))
             return state == REQUEST_TOO_LONG ? EMSGSIZE : 0;
         if (!may_read) {
             int failure = must_wait ? descriptor_wait(descriptor, call, EV_READ)
