@@ -76,6 +76,8 @@ end
 local function serve(self, connection, from)
     name_fiber(self, from)
     local ok, err, traceback = core.try(self._handler, connection, stream.printable(from))
+    -- With input unread, close alone gives the peer a reset in place of the end of the stream.
+    pcall(core.socket_shutdown, connection, true, true)
     connection:close()
     self._relief:signal()
     if not ok then
