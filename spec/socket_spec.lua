@@ -66,6 +66,7 @@ describe('socket.tcp_connect', function()
         for host, port in pairs({[HOST] = '0', ['unix/'] = path}) do
             with_full_queue(host, port, function(full)
                 assert_fails('TimedOut', socket.tcp_connect(host, full, 0))
+                assert_fails('TimedOut', socket.tcp_connect(host, full, -1))
                 assert_fails('TimedOut', socket.tcp_connect(host, full, 0.02))
                 assert_fails('TimedOut', fiber.with_timeout(0.02, socket.tcp_connect, host, full))
                 local attempt = begin(socket.tcp_connect, host, full)

@@ -122,6 +122,7 @@ describe('stream:read', function()
         local has_run = false
         fiber.new(function() has_run = true end)
         assert_fails('TimedOut', near:read(1, 0))
+        assert_fails('TimedOut', near:read(1, -1))
         assert.is_false(has_run)
         far:write('x')
         assert.is_true(near:readable())
@@ -358,7 +359,7 @@ describe('a stream', function()
             {"unknown option 'chunks'", 'read', {chunks = 1}}, {'at least 1', 'set_limit', 0},
             {'delimiter must be', 'read', {delimiter = {}}}, {'data must be', 'write', {}},
             {'at most 16', 'read', {delimiter = many}}, {'timeout must', 'read', 1, 0 / 0},
-            {'timeout must', 'write', 'x', -1}, {'timeout must', 'lines', 'L'},
+            {'timeout must', 'write', 'x', {}}, {'timeout must', 'lines', 'L'},
             {'how must be', 'shutdown', 'x'}, {'option must be', 'getsockopt', 'tcp', 'NAGLE'},
         }) do
             assert_raises(case[1], near[case[2]], near, case[3], case[4])

@@ -65,9 +65,8 @@ static bool is_better_to_wait(const struct stream *stream, const struct io_call 
  * comes a byte at a time, so that nothing of the next line is taken. */
 static bool has_ended(const struct stream *stream, const struct request *request)
 {
-    return stream->is_input_stopped &&
-           (request->size == 0 || request->delimiter_count == 0 ||
-            fd_probe(stream->descriptor.fd, EV_READ) == 0);
+    return stream->is_input_stopped && (request->size == 0 || request->delimiter_count == 0 ||
+                                        fd_probe(stream->descriptor.fd, EV_READ) == 0);
 }
 
 static int fill(struct stream *stream, struct io_call *call, struct request *request)

@@ -40,5 +40,6 @@ int stream_write(struct stream *stream, struct io_call *call, const char *bytes,
 int stream_await(struct stream *stream, struct io_call *call, int event);
 
 /* shutdown(2), for EV_READ, EV_WRITE or both. On anything but a socket of our own, the input ends
- * after what is in the buffer, and the rest of its last line. On anything but a socket, ending the output closes the stream. */
+ * after what is in the buffer, and the rest of its last line. On anything but a socket, ending the
+ * output closes the stream. */
 int stream_shut_down(struct stream *stream, int directions);

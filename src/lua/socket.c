@@ -22,7 +22,7 @@ static int open_socket(lua_State *L)
 static struct io_call begin(lua_State *L, const struct lua_stream *stream,
                             const struct stream_method *method, int timeout_index)
 {
-    nanos timeout = argument_timeout(L, stream->runtime, timeout_index, &method->usage);
+    nanos timeout = stream_timeout(L, stream, timeout_index, method);
     return stream_begin(L, stream, method, timeout);
 }
 

@@ -52,6 +52,15 @@ struct lua_stream *stream_check_open(lua_State *L, const struct stream_method *m
     return stream;
 }
 
+nanos stream_timeout(lua_State *L, const struct lua_stream *stream, int index,
+                     const struct stream_method *method)
+{
+    if (lua_isnoneornil(L, index))
+        return FOREVER;
+    return timeout_from_seconds(
+        argument_number(L, stream->runtime, index, &method->usage, "timeout"));
+}
+
 struct io_call stream_begin(lua_State *L, const struct lua_stream *stream,
                             const struct stream_method *method, nanos timeout)
 {
@@ -146,7 +155,7 @@ static int method_write(lua_State *L)
     static const struct stream_method method =
         STREAM_METHOD("stream:write", "(data [, timeout])", EV_WRITE);
     struct lua_stream *stream = stream_check_open(L, &method);
-    nanos timeout = argument_timeout(L, stream->runtime, 3, &method.usage);
+    nanos timeout = stream_timeout(L, stream, 3, &method);
     struct io_call call = stream_begin(L, stream, &method, timeout);
     size_t written = 0;
     int failure = write_argument(L, stream, &method, &call, &written);
@@ -170,7 +179,7 @@ static int method_syswrite(lua_State *L)
 static int await_event(lua_State *L, const struct stream_method *method)
 {
     struct lua_stream *stream = stream_check_open(L, method);
-    nanos timeout = argument_timeout(L, stream->runtime, 2, &method->usage);
+    nanos timeout = stream_timeout(L, stream, 2, method);
     struct io_call call = stream_begin(L, stream, method, timeout);
     int failure = stream_await(&stream->core, &call, method->direction);
     lua_pushboolean(L, stream_end(L, stream, &call, failure));

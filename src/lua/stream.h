@@ -41,6 +41,10 @@ struct lua_stream *stream_check(lua_State *L, const struct stream_method *method
 
 struct lua_stream *stream_check_open(lua_State *L, const struct stream_method *method);
 
+/* As argument_timeout, but a negative one counts as 0: Tarantool's users pass `deadline - now`. */
+nanos stream_timeout(lua_State *L, const struct lua_stream *stream, int index,
+                     const struct stream_method *method);
+
 /* Raises if the call might wait where no fiber may. */
 struct io_call stream_begin(lua_State *L, const struct lua_stream *stream,
                             const struct stream_method *method, nanos timeout);

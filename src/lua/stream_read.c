@@ -136,7 +136,7 @@ static int method_read(lua_State *L)
     static const struct stream_method method = STREAM_METHOD(
         "stream:read", "(size or delimiter or {chunk = x, delimiter = x} [, timeout])", EV_READ);
     struct lua_stream *stream = stream_check_open(L, &method);
-    nanos timeout = argument_timeout(L, stream->runtime, 3, &method.usage);
+    nanos timeout = stream_timeout(L, stream, 3, &method);
     struct delimiter delimiters[MOST_DELIMITERS];
     struct request request = {
         .kind = REQUEST_DELIMITED, .most = stream->limit, .delimiters = delimiters};
@@ -160,7 +160,7 @@ static int method_read_exactly(lua_State *L)
         STREAM_METHOD("stream:read_exactly", "(size [, timeout])", EV_READ);
     struct lua_stream *stream = stream_check_open(L, &method);
     struct request request = {.kind = REQUEST_CHUNK, .most = check_size(L, 2, &method, "size")};
-    nanos timeout = argument_timeout(L, stream->runtime, 3, &method.usage);
+    nanos timeout = stream_timeout(L, stream, 3, &method);
     if (!fulfil(L, stream, &method, &request, timeout))
         return 2;
     if (request.size == request.most)
@@ -194,7 +194,7 @@ static int next_line(lua_State *L)
 {
     static const struct delimiter newline = {"\n", 1};
     struct lua_stream *stream = lua_touserdata(L, lua_upvalueindex(2));
-    nanos timeout = argument_timeout(L, stream->runtime, lua_upvalueindex(3), &lines.usage);
+    nanos timeout = stream_timeout(L, stream, lua_upvalueindex(3), &lines);
     struct request request = {
         .kind = REQUEST_DELIMITED,
         .most = stream->limit,
@@ -220,7 +220,7 @@ static int next_line(lua_State *L)
 static int method_lines(lua_State *L)
 {
     struct lua_stream *stream = stream_check_open(L, &lines);
-    argument_timeout(L, stream->runtime, 2, &lines.usage);
+    stream_timeout(L, stream, 2, &lines);
     lua_settop(L, 2);
     lua_pushlightuserdata(L, stream->runtime);
     lua_insert(L, 1);

@@ -54,8 +54,9 @@ end
 ---@param timeout any
 ---@return fun(): number?
 function arguments.countdown(call, timeout)
-    timeout = check.timeout(call, 'timeout', timeout)
-    local deadline = timeout and core.now() + timeout
+    -- It may be negative: Tarantool's users pass `deadline - now`.
+    local deadline = timeout ~= nil and core.now()
+        + (check.to_number(timeout) or check.fail(call, 'timeout', 'a number', timeout)) or nil
     return function()
         return deadline and math.max(deadline - core.now(), 0)
     end

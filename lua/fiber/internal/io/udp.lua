@@ -109,7 +109,6 @@ function Udp:recvfrom(size, timeout)
     local call = 'udp:recvfrom'
     check_open(call, self)
     size = math.min(check.count(call, 'size', size or LARGEST_DATAGRAM, 1), LARGEST_DATAGRAM)
-    timeout = check.timeout(call, 'timeout', timeout)
     local socket, err = open(self)
     if not socket then
         return nil, err --[[@as fiber.Error]]
