@@ -97,6 +97,9 @@ int socket_receive_from(struct stream *stream, struct io_call *call, size_t size
     struct buffer *input = &stream->input;
     int failure = descriptor_pace(descriptor, call);
     while (failure == 0) {
+        /* One is left there if memory ran out while it was being handed over. */
+        if (buffer_size(input) > 0)
+            buffer_take(input, buffer_size(input));
         if (!buffer_reserve(input, size))
             return ENOMEM;
         from->size = sizeof(from->storage);

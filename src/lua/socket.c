@@ -103,6 +103,8 @@ static int receive_from(lua_State *L)
     struct lua_stream *stream = stream_check_open(L, &method);
     size_t size = (size_t)luaL_checkinteger(L, 2);
     struct io_call call = begin(L, stream, &method, 3);
+    if (stream->is_copying)
+        vm_check_can_switch(L);
     struct socket_address from;
     if (!stream_end(L, stream, &call, socket_receive_from(&stream->core, &call, size, &from)))
         return 2;
