@@ -24,13 +24,14 @@ local function broadcast(sender, message)
     end
 end
 
--- Each client has a writer of its own, so a slow one does not hold up the rest.
+-- Each client has a writer of its own, so nobody waits for a slow one until its outbox is full.
 local function deliver(outbox, connection)
-    for _, message in outbox:each() do
-        if outbox:is_closed() or not connection:write(message) then
-            break
+    -- Ends early if the client has gone, or has been dropped.
+    pcall(function()
+        for _, message in outbox:each() do
+            assert(connection:write(message))
         end
-    end
+    end)
     outbox:close()
 end
 
@@ -38,7 +39,7 @@ local function serve(connection)
     connection:set_limit(LONGEST_LINE)
     connection:write('What is your name?\n')
     local outbox, name = fiber.channel(BACKLOG), nil
-    fiber.create(deliver, outbox, connection)
+    local writer = fiber.async(deliver, outbox, connection)
     -- A reset or an overlong line is raised, and ends the visit as a goodbye would.
     pcall(function()
         for line in connection:lines() do
@@ -58,6 +59,8 @@ local function serve(connection)
     if name then
         broadcast(outbox, '* ' .. name .. ' has left')
     end
+    -- The connection closes on return, and the client may still be listening.
+    writer:await(PATIENCE_SECONDS)
 end
 
 local function main()

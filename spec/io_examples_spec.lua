@@ -75,7 +75,7 @@ describe('examples/chat.lua', function()
             client:write(name .. '\r\n')
             assert.equal('What is your name?\nWelcome, ' .. name .. '.\n', client:read('.\n'))
             return client
-        end
+        end, port
     end
 
     it('passes lines on, tells who comes and goes, and stops at Ctrl-C', test(function()
@@ -89,6 +89,13 @@ describe('examples/chat.lua', function()
         chat:kill('INT')
         assert.same({'* the server is stopping\n', 0, ''},
             {ann:read({}), chat:wait(), chat.stderr:read({})})
+    end))
+
+    it('answers a client that has already said all', test(function()
+        local client = sockets.connect((select(3, open_room())))
+        client:write('ann')
+        client:shutdown('W')
+        assert.equal('What is your name?\nWelcome, ann.\n', client:read({}))
     end))
 
     it('drops a client that does not read, and the others miss nothing', test(function()
