@@ -9,6 +9,11 @@ local sockets = require('spec.support.sockets')
 local assert_fails, assert_raises = sockets.assert_fails, helpers.assert_raises
 local begin, keep, test, HOST = sockets.begin, sockets.keep, sockets.test, sockets.HOST
 
+-- Some containers have no IPv6, even on loopback.
+local probe = socket.udp()
+local it_with_ipv6 = probe:bind('::1', 0) and it or pending
+probe:close()
+
 local function assert_echoes(connection)
     connection:write('ping\n')
     assert.equal('ping\n', connection:read('\n'))
@@ -44,7 +49,7 @@ describe('socket.tcp_connect', function()
         assert_echoes(keep(socket.tcp_connect(HOST, port, 60)))
     end))
 
-    it('reaches IPv6, with or without brackets #ipv6', test(function()
+    it_with_ipv6('reaches IPv6, with or without brackets', test(function()
         local port = sockets.serve(sockets.echo, '::1')
         assert_echoes(sockets.connect(port, '[::1]'))
         assert.same({
@@ -293,7 +298,7 @@ describe('socket.udp', function()
     end
 
     it('exchanges whole datagrams', test(function() assert_exchanges(HOST) end))
-    it('takes the family of its address #ipv6', test(function() assert_exchanges('::1') end))
+    it_with_ipv6('takes the family of its address', test(function() assert_exchanges('::1') end))
 
     it('times out, is cancelled, and wakes at close', test(function()
         local udp = keep(socket.udp())
