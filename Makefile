@@ -92,7 +92,8 @@ soak:
 	@+$(call prepare,test)
 	@FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
-BENCH ?= primitives composing servers executor scale
+# `scale` takes minutes, and 8 GiB.
+BENCH ?= primitives composing servers executor
 
 bench:
 	@+$(call prepare,bench)

@@ -130,6 +130,15 @@ describe('when the script ends', function()
         assert_contains(result.stderr, result.path .. ':3')
     end)
 
+    it('the state closes although many unseen failures were reported', function()
+        assert.equal('100\n', output([[
+            local kept, count = {}, 0
+            fiber.configure({on_error = function() count = count + 1 end})
+            fiber.run(function() for i = 1, 100 do kept[i] = fiber.async(error, 'x') end end)
+            print(count)
+        ]]))
+    end)
+
     it('a REPL is not held up, and says what it drops', function()
         local result = run_words('-i', "require('fiber').new(print, 'late')\n")
         assert.is_nil(result.stdout:find('late\n', 1, true))

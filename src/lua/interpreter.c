@@ -58,12 +58,9 @@ static lua_CFunction find_entry(lua_State *thread)
     lua_Debug frame;
     if (!lua_checkstack(thread, 1) || !find_bottom_frame(thread, &frame))
         return NULL;
-#ifdef VM_LUAJIT
-    bool has_arguments = type_of_local(thread, &frame, 1) == LUA_TLIGHTUSERDATA;
-#else
-    bool has_arguments = type_of_local(thread, &frame, 1) == LUA_TNUMBER &&
-                         type_of_local(thread, &frame, 2) == LUA_TLIGHTUSERDATA;
-#endif
+    bool has_arguments = true;
+    for (int i = 0; i < (int)length_of(VM_ENTRY_ARGUMENTS); i++)
+        has_arguments &= type_of_local(thread, &frame, i + 1) == VM_ENTRY_ARGUMENTS[i];
     if (!has_arguments || find_message_handler(thread, &frame) == 0)
         return NULL;
     lua_getinfo(thread, "f", &frame);
@@ -112,8 +109,7 @@ bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runt
     return is_interrupt_handled(&action);
 }
 
-#ifdef VM_LUAJIT
-/* Stands in for the interpreter's hook, which is global and would stop any fiber. */
+/* Stands in for the interpreter's hook where that is global, and would stop any fiber. */
 static void interrupt_main_only(lua_State *L, lua_Debug *event)
 {
     (void)event;
@@ -121,15 +117,11 @@ static void interrupt_main_only(lua_State *L, lua_Debug *event)
     if (runtime_is_in_main(runtime))
         interpreter_raise_interrupt(L, runtime);
 }
-#endif
 
 static void aim_interrupt_at_main(struct runtime *runtime)
 {
-#ifdef VM_LUAJIT
-    lua_sethook(runtime->interpreter.hooked_thread, interrupt_main_only, VM_INTERRUPT_MASK, 1);
-#else
-    (void)runtime;
-#endif
+    if (VM_HAS_GLOBAL_HOOK)
+        lua_sethook(runtime->interpreter.hooked_thread, interrupt_main_only, VM_INTERRUPT_MASK, 1);
 }
 
 /* The interpreter's handler only sets a hook and resets SIGINT, so those are the signs. */

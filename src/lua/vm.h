@@ -18,6 +18,9 @@
 #define VM_STACK_SIZE ((size_t)2 << 20)
 /* What the interpreter's SIGINT handler asks lua_sethook for. */
 #define VM_INTERRUPT_MASK (LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT)
+/* What the C function at the bottom of the interpreter's main thread is called with. */
+#define VM_ENTRY_ARGUMENTS ((int[]){LUA_TLIGHTUSERDATA})
+#define VM_HAS_GLOBAL_HOOK true
 #define VM_HAS_COMPILER true
 #define lua_rawlen lua_objlen
 #define lua_isinteger(L, index) 0
@@ -25,6 +28,8 @@
 /* Pure Lua can use 538 KiB before it meets the VM's own limit. */
 #define VM_STACK_SIZE ((size_t)1 << 20)
 #define VM_INTERRUPT_MASK (LUA_MASKCALL | LUA_MASKRET | LUA_MASKLINE | LUA_MASKCOUNT)
+#define VM_ENTRY_ARGUMENTS ((int[]){LUA_TNUMBER, LUA_TLIGHTUSERDATA})
+#define VM_HAS_GLOBAL_HOOK false
 #define VM_HAS_COMPILER false
 #endif
 

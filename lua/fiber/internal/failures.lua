@@ -90,9 +90,10 @@ end
 
 ---Reports all that are held, oldest first.
 function failures.report_unseen()
-    local list = {}
-    for failure in pairs(state.unseen) do
-        list[#list + 1] = failure
+    -- This also runs in a finalizer, where a compiled pairs() loop can spin for ever on LuaJIT.
+    local list, next_one = {}, next(state.unseen)
+    while next_one do
+        list[#list + 1], next_one = next_one, next(state.unseen, next_one)
     end
     table.sort(list, function(a, b) return a.number < b.number end)
     for _, failure in ipairs(list) do
