@@ -113,9 +113,13 @@ describe('fiber.gather', function()
     end))
 
     it('spares the next task when one cancels its own fiber', tidy(function()
-        local results, errors = fiber.gather(
-            {function() fiber.self():cancel() end, after_yield(returning('spared'))}, {limit = 1})
-        assert.same({'FiberIsCancelled', 'spared'}, {errors[1].type, results[2]})
+        local spared = after_yield(returning('spared'))
+        for limit = 1, 3 do
+            local results, errors = fiber.gather(
+                {function() fiber.self():cancel() end, spared, spared}, {limit = limit})
+            assert.same({'FiberIsCancelled', 'spared', 'spared'},
+                {errors[1].type, results[2], results[3]})
+        end
     end))
 
     it("raises the caller's cancellation, and sends the errors so far to on_error", function()

@@ -109,14 +109,15 @@ function fan_out.gather(tasks, options)
 
     local function work(group)
         while started < count do
-            -- The first `limit` tasks start come what may, as all do without a limit.
-            if started >= limit and not pcall(core.testcancel) then
-                if scope.is_cancelled(group) then
+            if not pcall(core.testcancel) then
+                if not scope.is_cancelled(group) then
+                    -- A task cancelled its own fiber, which must not spoil those after it.
+                    group:spawn(work, group)
+                    return
+                elseif started >= limit then
+                    -- The first `limit` tasks start come what may, as all do without a limit.
                     core.testcancel()
                 end
-                -- A task cancelled its own fiber, which must not spoil those after it.
-                group:spawn(work, group)
-                return
             end
             run_next(group)
         end
