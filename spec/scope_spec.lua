@@ -246,6 +246,20 @@ describe('fiber.scope', function()
         ]]))
     end)
 
+    it('starts nothing in a finalizer, where it could not wait', tidy(function()
+        local has_begun, refusal = false, nil
+        require('fiber.internal.vm').on_collect(function()
+            refusal = select(2, pcall(fiber.scope, function(scope)
+                has_begun = true
+                scope:spawn(helpers.block)
+            end))
+        end)
+        collectgarbage()
+        collectgarbage()
+        helpers.assert_contains(refusal, '__gc')
+        assert.is_false(has_begun)
+    end))
+
     it('names misuse', tidy(function()
         assert_raises('fiber.scope: fn must be a function', fiber.scope)
         local ended = fiber.scope(function(scope)

@@ -121,6 +121,8 @@ local scope = {}
 ---@return any ...
 function scope.run(fn)
     check.type('fiber.scope', 'fn', fn, 'function')
+    -- Where it could not wait for its children, they would outlive it.
+    core.check_can_switch()
     ---@type fiber.Scope
     local self = setmetatable({
         _token = core.new_token(),
