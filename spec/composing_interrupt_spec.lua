@@ -40,5 +40,17 @@ describe('Ctrl-C', function()
                 print('went on')
             ]]):format(work)))
         end)
+
+        it('goes on its way from a compensation that is ' .. work .. ', after the rest', function()
+            assert.equal('undone\n', interrupted_output(([[
+                fiber.saga.run({
+                    {name = 'a', action = function() end,
+                        compensate = function() print('undone') end},
+                    {name = 'b', action = function() end, compensate = %s},
+                    {name = 'c', action = function() return false end},
+                })
+                print('went on')
+            ]]):format(work)))
+        end)
     end
 end)

@@ -412,3 +412,31 @@ describe("a saga's steps", function()
         assert.same({name = 'b', action = refuse}, steps[2])
     end))
 end)
+
+describe('an interruption of a saga', function()
+    it('by the closing of its resumable is not retried, and is compensated', tidy(function()
+        local log = {}
+        local r = fiber.resumable.new(function()
+            saga.run({{
+                name = 'ask',
+                retries = 2,
+                action = function()
+                    table.insert(log, 'asked')
+                    fiber.resumable.suspend()
+                end,
+                compensate = function() table.insert(log, 'undone') end,
+            }}, QUICK)
+            table.insert(log, 'went on')
+        end)
+        r:start()
+        r:close()
+        assert.same({'asked', 'undone'}, log)
+    end))
+
+    it('is not seen in an error that merely ends as Ctrl-C does', tidy(function()
+        local ok, report = saga.run({
+            {name = 'fetch', action = function() error('download interrupted!', 0) end},
+        })
+        assert.same({false, 'download interrupted!'}, {ok, report.error})
+    end))
+end)

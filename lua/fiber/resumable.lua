@@ -213,7 +213,7 @@ function Resumable:close()
     if self._status == 'terminated' then
         return
     end
-    local closing = errors.new('FiberError', 'the resumable is being closed')
+    local closing = failures.new_closing()
     if self._status == 'new' then
         self._status, self._fn, self._closing = 'terminated', nil, closing
         return

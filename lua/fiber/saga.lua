@@ -42,15 +42,11 @@ local LONGEST_BACKOFF = 5
 ---@field may_have_acted table<fiber.saga.Task, boolean>
 ---@field failure? fiber.Failure
 ---@field failed_step? string
-
----Whether `err` is Ctrl-C, which the interpreters mark by this text alone.
-local function is_interrupt(err)
-    return type(err) == 'string' and err:find('interrupted!$') ~= nil
-end
+---@field interruption? any To be raised again after the compensations.
 
 ---Whether the call was given up on, so that nobody knows what it did.
 local function is_inconclusive(err)
-    return core.is_cancellation(err) or is_interrupt(err)
+    return core.is_cancellation(err) or failures.is_interruption(err)
         or (errors.is_error(err) and err.type == 'TimedOut')
 end
 
@@ -96,7 +92,8 @@ local function call_with_retries(task, run)
         local ok, result, traceback = core.try(call_in_time, task, run, attempt)
         if ok then
             return result
-        elseif attempt > task.retries or core.is_cancelled() or is_interrupt(result) then
+        elseif attempt > task.retries or core.is_cancelled()
+            or failures.is_interruption(result) then
             core.rethrow(result, traceback)
         end
         fiber.sleep(pause)
@@ -105,23 +102,32 @@ local function call_with_retries(task, run)
 end
 
 ---@param failure fiber.Failure
-local function report_unless_cancellation(failure)
-    if not core.is_cancellation(failure.error) then
+local function report_if_real(failure)
+    if not (core.is_cancellation(failure.error) or failures.is_interruption(failure.error)) then
         failures.report(failure.error, failure.fiber, failure.traceback)
     end
+end
+
+---@param run fiber.saga.Run
+---@return fiber.Failure
+local function capture(run, err, traceback)
+    if failures.is_interruption(err) then
+        run.interruption = err
+    end
+    return failures.capture(err, traceback)
 end
 
 ---The first failure is the saga's, but a cancellation gives way to what caused it.
 ---@param run fiber.saga.Run
 ---@param task fiber.saga.Task
 local function note_failure(run, task, err, traceback)
-    local failure = failures.capture(err, traceback)
+    local failure = capture(run, err, traceback)
     local is_cause = run.failure and core.is_cancellation(run.failure.error)
         and not core.is_cancellation(err)
     if not run.failure or is_cause then
         run.failure, run.failed_step = failure, task.name
     else
-        report_unless_cancellation(failure)
+        report_if_real(failure)
     end
 end
 
@@ -187,7 +193,7 @@ local function compensate(run, stages)
             table.insert(report.compensated, task.name)
         else
             report.compensation_errors[task.name] = err
-            table.insert(all, failures.capture(err, traceback))
+            table.insert(all, capture(run, err, traceback))
         end
     end
 
@@ -230,16 +236,13 @@ function saga.run(steps, options)
     end
 
     local report, all = compensate(run, stages)
-    -- The caller's cancellation, or Ctrl-C, goes on its way. The report then reaches nobody.
-    local is_wanted, interruption = pcall(fiber.testcancel)
-    if is_wanted and is_interrupt(report.error) then
-        is_wanted, interruption = false, table.remove(all, 1).error
-    end
-    if not is_wanted then
+    -- An interruption, or the caller's cancellation, goes on its way. The report reaches nobody.
+    local is_wanted, cancellation = pcall(fiber.testcancel)
+    if run.interruption or not is_wanted then
         for _, failure in ipairs(all) do
-            report_unless_cancellation(failure)
+            report_if_real(failure)
         end
-        core.raise(interruption)
+        core.raise(run.interruption or cancellation)
     end
     return false, report
 end

@@ -7,6 +7,8 @@ local vm = require('fiber.internal.vm')
 
 local failures = {}
 
+local CLOSING = 'the resumable is being closed'
+
 ---@class fiber.Failure
 ---@field error any
 ---@field traceback? string
@@ -43,6 +45,23 @@ end
 ---@return boolean
 function failures.is_own_cancellation(err)
     return core.is_cancellation(err) and core.is_cancelled()
+end
+
+---The error that unwinds a resumable.
+---@return fiber.Error
+function failures.new_closing()
+    return errors.new('FiberError', CLOSING)
+end
+
+---Whether `err` is meant to unwind the whole stack, and so must be raised again by code that turns
+---errors into results: the closing of a resumable, or Ctrl-C, which has only its text to mark it.
+---@param err any
+---@return boolean
+function failures.is_interruption(err)
+    if type(err) == 'string' then
+        return err == 'interrupted!' or err:find(':%d+: interrupted!$') ~= nil
+    end
+    return errors.is_error(err) and err.message == CLOSING
 end
 
 ---Takes a failure off the unseen ones, and returns whether it was one.
