@@ -377,3 +377,26 @@ describe('closing a resumable', function()
         end))
     end
 end)
+
+describe('a child of a scope in a resumable', function()
+    for _, method in ipairs({'resume', 'throw', 'close'}) do
+        it('cannot ' .. method .. ' it, and neither can a grandchild', function()
+            assert.equal('FiberError\nFiberError\nterminated\n', process.output(([[
+                local r
+                local function drive() print(select(2, pcall(r.%s, r)).type) end
+                r = fiber.resumable.new(function()
+                    fiber.scope(function(scope)
+                        fiber.resumable.suspend(scope:spawn(function()
+                            drive()
+                            fiber.gather({drive})
+                        end))
+                        fiber.testcancel()
+                    end)
+                end)
+                r:start():await()
+                r:resume()
+                print(r:status())
+            ]]):format(method)))
+        end)
+    end
+end)

@@ -176,7 +176,7 @@ end
 ---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
 function Resumable:resume(...)
     check_status('resumable:resume', self, 'suspended')
-    core.check_can_switch()
+    core.check_can_enter(self._branch)
     return drive(self, true, ...)
 end
 
@@ -185,7 +185,7 @@ end
 ---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
 function Resumable:throw(err)
     check_status('resumable:throw', self, 'suspended')
-    core.check_can_switch()
+    core.check_can_enter(self._branch)
     return drive(self, false, err)
 end
 
@@ -219,7 +219,7 @@ function Resumable:close()
         return
     end
     check_status('resumable:close', self, 'suspended')
-    core.check_can_switch()
+    core.check_can_enter(self._branch)
     self._closing = closing
     local ok, err, traceback = core.try(drive, self, false, closing)
     if self._status == 'suspended' then

@@ -30,6 +30,17 @@ struct branch *branch_new(struct scheduler *scheduler, size_t size, void (*body)
     return branch;
 }
 
+bool branch_encloses(const struct branch *branch, const struct fiber *fiber)
+{
+    /* Only a scope that was entered on the branch can have fibers. */
+    if (branch->innermost == &branch->base)
+        return false;
+    const struct cancel_node *node = fiber->innermost;
+    while (node != NULL && node != &branch->base)
+        node = node->parent;
+    return node != NULL;
+}
+
 bool branch_enter(struct branch *branch, struct fiber *self)
 {
     branch->driver = self;

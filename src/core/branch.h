@@ -20,6 +20,10 @@ struct branch {
 /* A zeroed struct of `size` bytes that begins with the branch, or NULL as for strand_new. */
 struct branch *branch_new(struct scheduler *scheduler, size_t size, void (*body)(struct branch *));
 
+/* Whether `fiber` hangs from a scope on a suspended branch. It must not enter that branch, which
+ * would close a cycle in the cancellation tree. */
+bool branch_encloses(const struct branch *branch, const struct fiber *fiber);
+
 /* Runs a suspended branch until it suspends or ends. If it ends it is freed, and the result is
  * false. */
 bool branch_enter(struct branch *branch, struct fiber *self);

@@ -114,6 +114,19 @@ static int reset_thread(lua_State *L)
     return 1;
 }
 
+/* check_can_enter(branch), for one that is suspended. */
+static int check_can_enter(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    const struct fiber *self = waiting_prepare(L, runtime);
+    if (branch_encloses(check_live(L)->branch, self)) {
+        error_raise(L, runtime, "FiberError",
+                    "a resumable cannot be driven by a child of its own scope, which it would "
+                    "have to wait for");
+    }
+    return 0;
+}
+
 static int check_can_switch(lua_State *L)
 {
     waiting_prepare(L, runtime_of(L));
@@ -127,6 +140,7 @@ void branch_open(lua_State *L, struct runtime *runtime)
         {"enter_branch", enter_branch},
         {"suspend_branch", suspend_branch},
         {"reset_thread", reset_thread},
+        {"check_can_enter", check_can_enter},
         {"check_can_switch", check_can_switch},
         {NULL, NULL},
     };

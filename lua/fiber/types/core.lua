@@ -357,6 +357,10 @@ function core.reset_thread() end
 ---Raises in a finalizer, and wherever else a switch would.
 function core.check_can_switch() end
 
+---As check_can_switch, and raises if the caller is a child of a scope on that branch.
+---@param branch fiber.core.Branch?
+function core.check_can_enter(branch) end
+
 ---Counts things besides fibers for which the end of the script must be watched.
 ---@param change integer
 function core.count_loose_ends(change) end
