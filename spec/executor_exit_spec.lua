@@ -114,6 +114,19 @@ describe('with executors,', function()
         end)
     end)
 
+    it("a worker reports its subtasks' unseen failures, however many, and ends", function()
+        assert.equal(('.'):rep(100), assert_ends([[
+            pool:submit(function()
+                require('fiber').configure({on_error = function() io.write('.') end})
+                KEPT = {}
+                for i = 1, 100 do
+                    KEPT[i] = require('fiber.executor').current():submit('_G.error', 'unseen')
+                end
+            end)
+            pool:close()
+        ]], 0))
+    end)
+
     it('a deadlock is still found beside an idle pool', function()
         assert_ends("pool:submit('os.time'):await() fiber.channel():get()", 1, 'deadlock')
     end)
