@@ -36,6 +36,29 @@ describe('a C host #native', function()
         ]]))
     end)
 
+    it('reaps a child that a finalizer started during lua_close #valgrind', function()
+        assert.equal('true\n', output([[
+            local state = host.open()
+            local path = os.tmpname()
+            host.run(state, ([=[
+                local spawn = require('fiber.io').spawn
+                spawn({'true'}):wait()
+                KEPT = require('fiber.internal.vm').on_collect(function()
+                    local file = io.open(%q, 'w')
+                    file:write(spawn({'cat'}).pid)
+                    file:close()
+                end)
+            ]=]):format(path))
+            host.close(state)
+            local pid = io.open(path):read('*n')
+            os.remove(path)
+            -- Lua 5.4 finalizes nothing that a closing state makes, so its input stays open.
+            os.execute('kill ' .. pid .. ' 2>/dev/null')
+            repeat collectgarbage() until not io.open('/proc/' .. pid)
+            print(pid > 0)
+        ]]))
+    end)
+
     it('can run a state on the stack of a fiber of another', function()
         assert.equal('inner\n', output([[
             fiber.create(function()
@@ -111,7 +134,8 @@ describe('a C host #native', function()
             for _ = 1, 20 do measure() end
             local later_descriptors, later_kibibytes, has_no_hook = measure()
             -- One slab of stacks is over 32 MiB.
-            print(later_descriptors == descriptors, later_kibibytes - kibibytes < 320 * 1024, has_no_hook)
+            print(later_descriptors == descriptors, later_kibibytes - kibibytes < 320 * 1024,
+                has_no_hook)
         ]]))
     end)
 end)

@@ -13,6 +13,8 @@ struct lua_child {
     const struct class_tag *tag;
     /* NULL once it is collected. */
     struct child *child;
+    /* One that a finalizer starts during lua_close is collected after the loop, or never. */
+    ev_cleanup loop_end;
 };
 
 static const struct class_tag child_tag = {sizeof(struct lua_child)};
@@ -63,13 +65,24 @@ static int method_signal(lua_State *L)
     return 2;
 }
 
+static void release(struct lua_child *self)
+{
+    ev_cleanup_stop(self->child->errand.ev, &self->loop_end);
+    errand_release(&self->child->errand);
+    self->child = NULL;
+}
+
+static void on_loop_end(struct ev_loop *ev, ev_cleanup *loop_end, int events)
+{
+    (void)ev, (void)events;
+    release(container_of(loop_end, struct lua_child, loop_end));
+}
+
 static int collect(lua_State *L)
 {
     struct lua_child *self = object_test(L, 1, &child_tag);
-    if (self != NULL && self->child != NULL) {
-        errand_release(&self->child->errand);
-        self->child = NULL;
-    }
+    if (self != NULL && self->child != NULL)
+        release(self);
     return 0;
 }
 
@@ -139,6 +152,8 @@ static int spawn(lua_State *L)
         error_push_system(L, runtime, plan.arguments[0], failure);
         return 2;
     }
+    ev_cleanup_init(&self->loop_end, on_loop_end);
+    ev_cleanup_start(loop->ev, &self->loop_end);
     for (int i = 0; i < STANDARD_STREAMS; i++) {
         /* The loop is open by now, so this cannot fail. */
         if (pipes[i] >= 0)
