@@ -51,7 +51,7 @@ function sockets.echo(connection)
     end
 end
 
-local function close_all()
+function sockets.close_all()
     while #kept > 0 do
         table.remove(kept):close()
     end
@@ -63,7 +63,7 @@ function sockets.test(test)
         peers.assert_no_leak(tidy(function()
             local before = fiber.info({backtrace = false})
             local ok, err = pcall(test)
-            close_all()
+            sockets.close_all()
             if not ok then
                 error(err, 0)
             end

@@ -10,7 +10,7 @@ local CALL = 'socket.tcp_server'
 local OPTIONS = {handler = true, name = true, prepare = true}
 local TRUNCATE = {truncate = true}
 
--- Without descriptors or fibers to spare the listener stays ready, so the server has to pause.
+-- Without descriptors, fibers or memory to spare the listener stays ready, so the server pauses.
 local PAUSE_SECONDS = 0.05
 local SECONDS_BETWEEN_REPORTS = 60
 -- fiber.create comes straight back, so a flood of connections would starve the other fibers.
@@ -27,6 +27,7 @@ local ACCEPTS_PER_TURN = 64
 ---@field package _socket fiber.Stream
 ---@field package _handler fiber.ConnectionHandler
 ---@field package _name string
+---@field package _address? fiber.Address Where it listens.
 ---@field package _path? string The socket file that it made.
 ---@field package _is_closed? boolean
 ---@field package _relief fiber.Cond Ends a pause.
@@ -73,9 +74,13 @@ local function name_fiber(self, address)
     core.self():name(self._name .. '/' .. address.host .. ':' .. address.port, TRUNCATE)
 end
 
-local function serve(self, connection, from)
+local function handle(self, connection, from)
     name_fiber(self, from)
-    local ok, err, traceback = core.try(self._handler, connection, stream.printable(from))
+    return self._handler(connection, stream.printable(from))
+end
+
+local function serve(self, connection, from)
+    local ok, err, traceback = core.try(handle, self, connection, from)
     -- With input unread, close alone gives the peer a reset in place of the end of the stream.
     pcall(core.socket_shutdown, connection, true, true)
     connection:close()
@@ -95,24 +100,29 @@ local function pause(self, err)
     end
 end
 
+-- Returns the error, if there is one.
 local function accept_one(self)
     local connection, from = core.socket_accept(self._socket)
-    if connection then
-        local has_started, err = pcall(core.create, serve, self, connection, from)
-        if not has_started then
-            connection:close()
-            core.testcancel()
-            pause(self, err)
-        end
-    elseif not self._is_closed then
-        pause(self, from)
+    if not connection then
+        return from
+    end
+    local has_started, err = pcall(core.create, serve, self, connection, from)
+    if not has_started then
+        connection:close()
+        return err
     end
 end
 
 local function accept_until_closed(self)
     local count = 0
     while not self._is_closed do
-        accept_one(self)
+        local _, err = pcall(accept_one, self)
+        if err and not self._is_closed then
+            core.testcancel()
+            core.forward_interrupt(err)
+            -- Even the report can run out of memory, and that too may pass.
+            pcall(pause, self, err)
+        end
         count = count + 1
         if count % ACCEPTS_PER_TURN == 0 then
             core.yield()
@@ -121,7 +131,7 @@ local function accept_until_closed(self)
 end
 
 local function run(self, address)
-    name_fiber(self, address)
+    pcall(name_fiber, self, address)
     local ok, err, traceback = core.try(accept_until_closed, self)
     self:close()
     if not ok then
@@ -142,7 +152,9 @@ local function listen(self, address, prepare)
     if not ok then
         return nil, stream.blame(err, 'listen on', address)
     end
-    -- Queued, so that no handler runs before the caller has the server.
+    self._address = socket:name()
+    -- Last, so that no error leaves a server that nobody can close. Queued, so that no handler runs
+    -- before the caller has the server.
     core.new(run, self, socket:name())
     return true
 end
@@ -182,7 +194,7 @@ return function(host, port, handler, timeout)
                 _next_report = 0,
             }, metatable)
             local ok, failure = stream.set_up(self, listen, address, options.prepare)
-            return ok and self, failure or socket:name()
+            return ok and self, failure or self._address
         end
     end
     return nil, err
