@@ -38,7 +38,8 @@ for _, page in ipairs(pages) do
                 it(name, function()
                     check_sample(source, text:match('^%s*```text\n(.-\n)```', finish))
                 end)
-            elseif kind == 'lua fragment' and not (process.is_luajit and source:find('<close>')) then
+            elseif kind == 'lua fragment'
+                and not (process.is_luajit and source:find('<close>')) then
                 it(name, function() assert(load(source)) end)
             end
         end

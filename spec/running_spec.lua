@@ -134,7 +134,8 @@ describe('fiber.configure', function()
     after_each(function() fiber.configure(before) end)
 
     it('changes nothing if one setting is bad', function()
-        assert_raises("unknown option 'stacksize'", fiber.configure, {max_fibers = 5, stacksize = 1})
+        assert_raises("unknown option 'stacksize'", fiber.configure,
+            {max_fibers = 5, stacksize = 1})
         assert_raises('stack_size must be', fiber.configure, {max_fibers = 5, stack_size = 1})
         assert_raises('channel_close_mode must be', fiber.configure, {channel_close_mode = 'x'})
         assert_raises('on_error must be', fiber.configure, {on_error = 'print'})

@@ -7,7 +7,8 @@ local SEGMENTATION_FAULT = 128 + 11
 describe('stacks #native', function()
     for kernel, set_up in pairs({new = '', old = 'faults.act_old_kernel() '}) do
         local function run(source)
-            return process.run(native.require('faults') .. native.require('host') .. set_up .. source,
+            return process.run(
+                native.require('faults') .. native.require('host') .. set_up .. source,
                 {prefix = 'ulimit -c 0; ' .. native.preload('faults')})
         end
 
@@ -26,7 +27,7 @@ describe('stacks #native', function()
             assert.equal('survived', use_stack(160).stdout)
         end)
 
-        it(('with the %s kind of guard, overflow into the guard #crashes'):format(kernel), function()
+        it(('with the %s kind of guard, overflow into it #crashes'):format(kernel), function()
             local result = use_stack(400)
             assert.same({SEGMENTATION_FAULT, ''}, {result.status, result.stdout})
         end)

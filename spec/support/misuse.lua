@@ -50,7 +50,8 @@ collect('fiber:', require('fiber.core').fiber_methods)
 for _, value in ipairs(new_values()) do
     local metatable = type(value) ~= 'string' and value ~= io.stdin and getmetatable(value) or {}
     if tostring(metatable.__name):find('^fiber') then
-        collect(metatable.__name .. ':', type(metatable.__index) == 'table' and metatable.__index or {})
+        collect(metatable.__name .. ':',
+            type(metatable.__index) == 'table' and metatable.__index or {})
         collect(metatable.__name .. ':', type(value) == 'userdata' and metatable or {})
     end
 end

@@ -12,8 +12,9 @@ function native.compile(source, output, flags)
     local path = directory .. '/' .. output
     if not built[path] then
         local result = process.shell(
-            ('mkdir -p %s && unset LD_PRELOAD && cc -std=c11 -D_GNU_SOURCE -g %s -o %s %s %s'):format(
-                process.quote(directory), native.include, process.quote(path), source, flags))
+            ('mkdir -p %s && unset LD_PRELOAD && cc -std=c11 -D_GNU_SOURCE -g %s -o %s %s %s')
+                :format(process.quote(directory), native.include, process.quote(path), source,
+                    flags))
         assert(result.status == 0, result.stderr)
         built[path] = true
     end
