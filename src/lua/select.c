@@ -145,8 +145,7 @@ static int read_case(lua_State *L, struct select_keys *keys, struct selection *s
 {
     struct select_case *option = &selection->cases[number - 1];
     int table = top + 1;
-    lua_rawgeti(L, 1, number);
-    if (unlikely(!lua_istable(L, table))) {
+    if (unlikely(vm_rawgeti_type(L, 1, number) != LUA_TTABLE)) {
         argument_fail(L, keys->runtime, &usage,
                       "case %d must be a table such as {get = channel}, got %s", number,
                       argument_describe(L, table));
@@ -315,7 +314,7 @@ static OUT_OF_LINE void check_empty(lua_State *L, struct runtime *runtime, nanos
         argument_fail(L, runtime, &usage, "cases is empty, and there is no timeout");
 }
 
-static int fiber_select(lua_State *L)
+static FLATTENED OUT_OF_LINE int fiber_select(lua_State *L)
 {
     struct select_keys *keys = lua_touserdata(L, lua_upvalueindex(1));
     struct runtime *runtime = keys->runtime;
@@ -343,7 +342,7 @@ static int fiber_select(lua_State *L)
 }
 
 /* select_two_gets(cases, timeout, first, second), for cases that compiled_select.lua has read. */
-static int select_two_gets(lua_State *L)
+static FLATTENED int select_two_gets(lua_State *L)
 {
     struct select_case cases[2];
     for (int i = 0; i < 2; i++) {

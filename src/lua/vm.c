@@ -30,6 +30,12 @@ bool vm_rawgeti_collectable(lua_State *L, int index, int key)
     return true;
 }
 
+int vm_rawgeti_type(lua_State *L, int index, int key)
+{
+    lua_rawgeti(L, index, key);
+    return lua_type(L, -1);
+}
+
 lua_State *vm_new_unhooked_thread(lua_State *L)
 {
     return lua_newthread(L);
@@ -117,6 +123,11 @@ void vm_push_attached(lua_State *L, int index)
 bool vm_rawgeti_collectable(lua_State *L, int index, int key)
 {
     return lua_rawgeti(L, index, key) >= LUA_TSTRING;
+}
+
+int vm_rawgeti_type(lua_State *L, int index, int key)
+{
+    return lua_rawgeti(L, index, key);
 }
 
 lua_State *vm_new_unhooked_thread(lua_State *L)

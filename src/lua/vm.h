@@ -48,6 +48,9 @@ lua_State *vm_new_unhooked_thread(lua_State *L);
 /* lua_rawgeti. Returns false if the value is known to keep nothing from being collected. */
 bool vm_rawgeti_collectable(lua_State *L, int index, int key);
 
+/* lua_rawgeti. Returns the value's type. */
+int vm_rawgeti_type(lua_State *L, int index, int key);
+
 bool vm_is_main_thread(lua_State *L);
 
 /* The main thread, or NULL if the VM cannot tell from here. */
