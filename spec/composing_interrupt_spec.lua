@@ -33,6 +33,11 @@ describe('Ctrl-C', function()
             assert.equal('', interrupted_output(('fiber.async(%s) fiber.sleep(1000)'):format(work)))
         end)
 
+        it('is not caught by an inline executor whose task is ' .. work, function()
+            assert.equal('', interrupted_output(
+                ("fiber.executor.inline():submit(%s) print('went on')"):format(work)))
+        end)
+
         it('is not retried by a saga whose step is ' .. work .. ', which is undone', function()
             assert.equal('undone\n', interrupted_output(([[
                 fiber.saga.run({{name = 'step', action = %s, retries = 5,

@@ -156,7 +156,7 @@ describe('the codec', function()
         if jit then
             assert_refuses('argument 1 is a cdata', fiber.time64())
         end
-        helpers.assert_raises('argument 1 is a function', pool.map, pool, {1, print}, 'math.abs')
+        helpers.assert_raises('item 2 is a function', pool.map, pool, {1, print}, 'math.abs')
     end)
 
     it('fails a task whose result or error it cannot copy', function()

@@ -82,6 +82,31 @@ describe('with executors,', function()
                 ]]):format(kind), 0)
                 assert.equal(2, gate:arrivals())
             end)
+
+            it("drops a daemon's queued tasks on " .. kind, function()
+                assert.equal('', assert_ends(([[
+                    pool = fiber.executor.%s({size = 1})
+                    fiber.new(function()
+                        pool:submit('spec.support.tasks.until_cancelled', gate, 'sleep', 1000)
+                        pool:submit('_G.print', 'queued')
+                    end):set_daemon(true)
+                    await_arrivals(1)
+                ]]):format(kind), 0))
+            end)
+
+            it("waits for a task that is queued behind a daemon's on " .. kind, function()
+                assert.equal('finished\ndismissed\n', assert_ends(([[
+                    pool = fiber.executor.%s({size = 1})
+                    fiber.new(function()
+                        pool:submit('spec.support.tasks.wait_at', gate)
+                        pcall(fiber.sleep, 1000)
+                        print('dismissed')
+                    end):set_daemon(true)
+                    await_arrivals(1)
+                    pool:submit('_G.print', 'finished')
+                    os.remove(gate.path)
+                ]]):format(kind), 0))
+            end)
         end
 
         it("waits for a task that follows a daemon's", function()
@@ -151,6 +176,16 @@ describe('with executors,', function()
                 assert_ends([[
                     pool:submit('spec.support.tasks.block_at', gate)
                     await_arrivals(1)
+                ]] .. ending[1], ending[2], ending[3])
+            end)
+
+            it('does not wait for ever for a blocked init', function()
+                assert_ends([[
+                    local future = fiber.executor.threads({init = load(([=[
+                        require('spec.support.tasks').block_at({path = %q})
+                    ]=]):format(gate.path))}):submit('os.time')
+                    await_arrivals(1)
+                    future:cancel()
                 ]] .. ending[1], ending[2], ending[3])
             end)
         end)

@@ -298,6 +298,22 @@ describe('closing a resumable', function()
         assert.equal('terminated', r:status())
     end))
 
+    it("raises the failure of a scope's clean-up or child, and reports nothing", function()
+        local err = {}
+        for _, fail in ipairs({'defer', 'spawn'}) do
+            assert.same({}, helpers.reported_by(function()
+                local r = started(function()
+                    fiber.scope(function(scope)
+                        scope[fail](scope, function() error(err) end)
+                        suspend()
+                    end)
+                end)
+                fiber.yield()
+                assert.equal(err, error_of(r.close, r))
+            end))
+        end
+    end)
+
     it('gives up on one that keeps suspending', tidy(function()
         local r = started(function() while true do pcall(suspend) end end)
         assert_refused('keeps suspending', r.close, r)

@@ -302,6 +302,7 @@ describe('fiber.select', function()
             {'cases must be a list', ready},
             {'cases must be a list', ready, 1},
             {'cases must be a list', {jobs = ready}, 1},
+            {'the timeout is the second argument', {{get = fiber.channel()}, ready, timeout = 1}},
             {'case 2 must be a table', {ready, ch}},
             {'case 2 needs one of', {ready, {}}},
             {'case 2 needs one of', {ready, {recv = ch}}},

@@ -79,6 +79,19 @@ describe('a semaphore', function()
         assert_one_free(mutex)
     end))
 
+    it('is named in dumps and deadlock reports', function()
+        local result = require('spec.support.process').run([[
+            local mutex = fiber.semaphore(1)
+            mutex:acquire()
+            fiber.create(mutex.acquire, mutex)
+            print(fiber.dump())
+            mutex:acquire()
+        ]])
+        helpers.assert_contains(result.stdout, 'waiting in semaphore:acquire')
+        helpers.assert_contains(result.stderr, 'is a release() missing')
+        assert.is_nil(result.stderr:find('channel', 1, true))
+    end)
+
     it('names misuse', tidy(function()
         for _, bad in ipairs({0, -1, 1.5, 0 / 0, math.huge, 'some', {}}) do
             assert_raises('n must be a whole number', fiber.semaphore, bad)

@@ -87,6 +87,14 @@ function tasks.until_cancelled(gate, how, ...)
     error(err)
 end
 
+-- Queues its successors, and only then waits at the gate.
+function tasks.crawl(gate, count)
+    if count > 1 then
+        fiber.executor.current():submit('spec.support.tasks.crawl', gate, count - 1)
+    end
+    tasks.wait_at(gate)
+end
+
 function tasks.echo(...)
     return ...
 end

@@ -81,7 +81,7 @@ OUT_OF_LINE bool scheduler_poll(struct scheduler *scheduler, nanos patience)
         is_undisturbed = poll_once(scheduler, patience);
     while (patience == FOREVER && !is_anyone_ready(scheduler));
     scheduler->switches_to_poll = SWITCHES_PER_POLL;
-    scheduler->cached_monotonic = 0;
+    scheduler_expire_clocks(scheduler);
     if (unlikely(scheduler->top.is_enabled))
         top_end_iteration(scheduler);
     return is_undisturbed;

@@ -76,5 +76,10 @@ void scheduler_call(struct fiber *self, struct fiber *child);
  * Returns false if Ctrl-C cut that short. */
 bool scheduler_poll(struct scheduler *scheduler, nanos patience);
 
+static inline void scheduler_expire_clocks(struct scheduler *scheduler)
+{
+    scheduler->cached_monotonic = 0;
+}
+
 /* Brings the cached clocks up to the last poll. */
 void scheduler_cache_clocks(struct scheduler *scheduler);

@@ -136,8 +136,15 @@ static int fiber_step(lua_State *L)
     return 1;
 }
 
+static int is_in_main(lua_State *L)
+{
+    lua_pushboolean(L, runtime_is_in_main(runtime_of(L)));
+    return 1;
+}
+
 void run_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {{"run", fiber_run}, {"step", fiber_step}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"run", fiber_run}, {"step", fiber_step}, {"is_in_main", is_in_main}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
 }

@@ -18,10 +18,21 @@ enum {
 };
 
 /* The keys, in the order of `enum key`, are upvalues 2 and up. */
-enum key { KEY_GET, KEY_PUT, KEY_WAIT, KEY_AWAIT, KEY_VALUE, KEY_PRIORITY, KEY_LATCH, KEY_COUNT };
+enum key {
+    KEY_GET,
+    KEY_PUT,
+    KEY_WAIT,
+    KEY_AWAIT,
+    KEY_VALUE,
+    KEY_PRIORITY,
+    KEY_TIMEOUT,
+    KEY_LATCH,
+    KEY_ON_WAIT,
+    KEY_COUNT,
+};
 enum { UPVALUE_COUNT = 1 + KEY_COUNT };
-static const char *const key_names[] = {"get",   "put",      "wait",  "await",
-                                        "value", "priority", "_latch"};
+static const char *const key_names[] = {"get",      "put",     "wait",   "await",   "value",
+                                        "priority", "timeout", "_latch", "_on_wait"};
 
 struct select_case {
     struct waiter waiter;
@@ -40,6 +51,7 @@ struct selection {
     struct select_case *cases;
     int count;
     bool has_put;
+    bool has_timeout;
 };
 
 /* A get or a put that was read before. The addresses are only ever compared. */
@@ -62,6 +74,14 @@ static void push_field(lua_State *L, int table, enum key key)
 {
     lua_pushvalue(L, lua_upvalueindex(2 + (int)key));
     lua_rawget(L, table);
+}
+
+static bool has_field(lua_State *L, int table, enum key key)
+{
+    push_field(L, table, key);
+    bool is_set = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return is_set;
 }
 
 static _Noreturn void reject(lua_State *L, struct runtime *runtime, int number, enum key kind,
@@ -103,9 +123,13 @@ static enum key search_case(lua_State *L, const struct select_keys *keys, int ta
 
 /* Pushes the case's object, and for a future its latch. Returns the new top of the stack. */
 static OUT_OF_LINE int read_new_case(lua_State *L, const struct select_keys *keys,
-                                     struct select_case *option, int number)
+                                     const struct selection *selection, int number)
 {
     struct runtime *runtime = keys->runtime;
+    struct select_case *option = &selection->cases[number - 1];
+    /* Here, as a reused table then pays nothing for it. */
+    if (number == 1 && !selection->has_timeout && has_field(L, 1, KEY_TIMEOUT))
+        argument_fail(L, runtime, &usage, "the timeout is the second argument, not a key of cases");
     option->kind = search_case(L, keys, option->index - 1, number);
     if (option->kind == KEY_WAIT) {
         option->cond = object_test(L, option->index, &cond_tag);
@@ -117,6 +141,11 @@ static OUT_OF_LINE int read_new_case(lua_State *L, const struct select_keys *key
         option->latch = object_test(L, option->index + 1, &latch_tag);
         if (option->latch == NULL)
             reject(L, runtime, number, option->kind, option->index, "future");
+        if (has_field(L, option->index, KEY_ON_WAIT)) {
+            lua_getfield(L, option->index, "is_done");
+            lua_pushvalue(L, option->index);
+            lua_call(L, 1, 0);
+        }
     } else {
         option->channel = object_test(L, option->index, &channel_tag);
         if (option->channel == NULL)
@@ -154,7 +183,7 @@ static int read_case(lua_State *L, struct select_keys *keys, struct selection *s
     struct known_case *known = &keys->known[(uint32_t)(uintptr_t)address % KNOWN_CASES];
     top = option->index = table + 1;
     if (unlikely(known->table != address || !read_known_case(L, known, option))) {
-        top = read_new_case(L, keys, option, number);
+        top = read_new_case(L, keys, selection, number);
         if (option->kind == KEY_GET || option->kind == KEY_PUT)
             *known = (struct known_case){address, option->channel, option->kind};
     }
@@ -200,14 +229,6 @@ static uint64_t random_below(struct runtime *runtime, uint64_t bound)
     return ((state >> 32) * bound) >> 32;
 }
 
-static bool has_priority(lua_State *L)
-{
-    push_field(L, 1, KEY_PRIORITY);
-    bool has_priority = lua_toboolean(L, -1);
-    lua_pop(L, 1);
-    return has_priority;
-}
-
 /* One of the ready cases, each as likely as the others unless there is a priority; or NULL. */
 static ALWAYS_INLINE struct select_case *choose(lua_State *L, const struct selection *selection)
 {
@@ -216,7 +237,7 @@ static ALWAYS_INLINE struct select_case *choose(lua_State *L, const struct selec
     for (int i = 0; i < selection->count; i++) {
         if (!is_ready(&selection->cases[i]))
             continue;
-        if (++ready_count == 2 && has_priority(L))
+        if (++ready_count == 2 && has_field(L, 1, KEY_PRIORITY))
             break;
         if (ready_count == 1 || random_below(selection->runtime, ready_count) == 0)
             chosen = &selection->cases[i];
@@ -329,7 +350,10 @@ static FLATTENED OUT_OF_LINE int fiber_select(lua_State *L)
         argument_fail(L, runtime, &usage, "at most %d cases are allowed", MOST_CASES);
 
     struct select_case few[FEW_CASES];
-    struct selection selection = {.runtime = runtime, .cases = few, .count = (int)count};
+    struct selection selection = {.runtime = runtime,
+                                  .cases = few,
+                                  .count = (int)count,
+                                  .has_timeout = top > 1 && !lua_isnil(L, 2)};
     if (count > 2)
         luaL_checkstack(L, selection.count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
     if (count > FEW_CASES) {

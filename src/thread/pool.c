@@ -169,24 +169,33 @@ static int start_thread(struct worker *worker)
         return failure;
     worker->thread = thread;
     worker->has_thread = worker->is_live = true;
+    worker->is_set_up = false;
     worker->allowance = worker->pool->options.tasks_per_thread;
     worker->pool->counts.threads++;
     update_freedom(worker);
     return 0;
 }
 
-/* Starts a thread for each task that no free worker will take. If the system refuses, those that
- * there are will do; with none, the tasks fail. */
+static bool is_short_of_workers(const struct pool *pool)
+{
+    return pool->counts.queued > pool->free_count;
+}
+
+/* Starts a thread for each task that no free worker will take, and calls the helpers for the rest.
+ * If the system refuses, those that there are will do; with none, the tasks fail. */
 static void staff(struct pool *pool)
 {
     struct worker *vacant = pool->workers;
     int failure = 0;
-    while (pool->counts.queued > pool->free_count && pool->counts.threads < pool->options.size &&
+    while (is_short_of_workers(pool) && pool->counts.threads < pool->options.size &&
            !pool->is_aborted && failure == 0) {
         while (vacant->is_live)
             vacant++;
         failure = start_thread(vacant);
     }
+    /* A helper's own tasks may have gone back to work, so no single one can be relied on. */
+    while (is_short_of_workers(pool) && !list_is_empty(&pool->helpers))
+        bell_ring(call_up(&pool->helpers));
     if (failure == 0 || pool->counts.threads > 0)
         return;
     struct answer answer = {.outcome = TASK_UNSTAFFED, .error_number = failure};
@@ -203,15 +212,17 @@ static struct task *steal(struct pool *pool, const struct worker *thief)
     return task_at(pool->workers[victim].forked.next);
 }
 
-/* Forked tasks come first, so that what has begun ends before more begins. */
+/* Forked tasks come first, so that what has begun ends before more begins. A helper leaves what it
+ * can to the free workers, since a task that blocks would hold up its own. */
 static struct task *take_task(struct pool *pool, struct worker *worker)
 {
+    bool is_needed = worker->is_free || is_short_of_workers(pool);
     struct task *task;
     if (!list_is_empty(&worker->forked))
         task = task_at(worker->forked.prev);
-    else if (pool->forked_count > 0)
+    else if (is_needed && pool->forked_count > 0)
         task = steal(pool, worker);
-    else if (worker->allowance > 0 && !list_is_empty(&pool->submitted))
+    else if (is_needed && worker->allowance > 0 && !list_is_empty(&pool->submitted))
         task = task_at(pool->submitted.next);
     else
         return NULL;
@@ -239,6 +250,7 @@ static enum pool_news find_work(struct pool *pool, struct worker *worker, bool h
     }
     if (!has_room)
         return POOL_NOTHING;
+    worker->is_set_up = true;
     *task = take_task(pool, worker);
     if (*task != NULL)
         return POOL_TASK;
@@ -332,6 +344,8 @@ static bool abort_work(struct pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     bool had_work = !is_drained(pool);
+    for (size_t i = 0; i < pool->options.size; i++)
+        had_work |= pool->workers[i].is_live && !pool->workers[i].is_set_up;
     pool->is_aborted = true;
     ring_workers(pool);
     pthread_mutex_unlock(&pool->lock);
@@ -399,9 +413,6 @@ struct task *pool_submit(struct pool *pool, struct worker *caller, const char *b
     pool->counts.submitted++;
     if (!list_is_empty(&pool->idle))
         bell = call_up(&pool->idle);
-    /* A helper's own tasks may have gone back to work, so no single one can be relied on. */
-    while (bell == NULL && !list_is_empty(&pool->helpers))
-        bell_ring(call_up(&pool->helpers));
     staff(pool);
     pthread_mutex_unlock(&pool->lock);
     /* Outside the lock, which is the first thing that the woken thread needs. */

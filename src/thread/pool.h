@@ -74,6 +74,8 @@ struct worker {
     size_t allowance;
     bool is_live;
     bool is_free;
+    /* Whether it has asked for a task yet. */
+    bool is_set_up;
     /* Set when one of `running` is cancelled. */
     atomic_bool has_cancellation;
     /* The last thread that was started here, and the one before it, which that one joins. */
@@ -139,8 +141,8 @@ struct pool *pool_new(struct pool_options options);
 /* Lets the workers end once every task is answered. */
 void pool_close(struct pool *pool);
 
-/* Cancels all tasks, joins the threads and frees the pool. If a task is unfinished and the threads
- * take longer than `patience`, it leaves them to themselves instead, and the pool to them. */
+/* Cancels all tasks, joins the threads and frees the pool. If a task or a set-up is unfinished and
+ * the threads take longer than `patience`, it leaves them to themselves, and the pool to them. */
 void pool_delete(struct pool *pool, nanos patience);
 
 /* Once a closing pool has said POOL_END, waits the moment until its threads are quite gone. */

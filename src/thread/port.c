@@ -201,6 +201,8 @@ static int method_begin(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct task *task = check_task(L, 2);
     task->context = runtime->scheduler.current;
+    /* A worker whose tasks only block never polls. */
+    scheduler_expire_clocks(&runtime->scheduler);
     return port_push_values(L, runtime, task->request);
 }
 

@@ -26,7 +26,7 @@ end
 return function(cases, timeout)
     local first = type(cases) == 'table' and #cases == 2 and source_of(rawget(cases, 1))
     local second = first and source_of(rawget(cases, 2))
-    if not second then
+    if not second or (timeout == nil and rawget(cases, 'timeout')) then
         return c_select(cases, timeout)
     end
     if (getmetatable(first) == BUFFERED or getmetatable(second) == BUFFERED)

@@ -53,6 +53,12 @@ function failures.new_closing()
     return errors.new('FiberError', CLOSING)
 end
 
+---@param err any
+---@return boolean
+function failures.is_closing(err)
+    return errors.is_error(err) and err.message == CLOSING
+end
+
 ---Whether `err` is meant to unwind the whole stack, and so must be raised again by code that turns
 ---errors into results: the closing of a resumable, or Ctrl-C, which has only its text to mark it.
 ---@param err any
@@ -61,7 +67,7 @@ function failures.is_interruption(err)
     if type(err) == 'string' then
         return err == 'interrupted!' or err:find(':%d+: interrupted!$') ~= nil
     end
-    return errors.is_error(err) and err.message == CLOSING
+    return failures.is_closing(err)
 end
 
 ---Takes a failure off the unseen ones, and returns whether it was one.

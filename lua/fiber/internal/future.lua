@@ -14,10 +14,18 @@ local vm = require('fiber.internal.vm')
 ---@field package _failure? fiber.Failure
 ---@field package _guard? any Reports the failure if it is collected unseen.
 ---@field package _on_cancel? fun(subject: any)
+---@field package _on_wait? fun(subject: any) While it is set, fiber.select calls is_done.
 ---@field package _subject? any
 local Future = {}
 
 local metatable = shared('future_metatable', {__index = Future, __name = 'fiber.future'})
+
+---@param self fiber.Future
+local function announce_wait(self)
+    if self._on_wait then
+        self._on_wait(self._subject)
+    end
+end
 
 ---@return fiber.Error
 local function lost_outcome()
@@ -30,6 +38,7 @@ end
 ---@return any ... The results, or the error.
 function Future:await(timeout)
     check.self('future:await', self, metatable, 'future')
+    announce_wait(self)
     if not self._latch:wait(timeout) then
         return false, errors.timed_out()
     end
@@ -54,6 +63,8 @@ end
 ---@return boolean
 function Future:is_done()
     check.self('future:is_done', self, metatable, 'future')
+    -- Polling is a way to wait.
+    announce_wait(self)
     return self._latch:is_open()
 end
 
@@ -84,9 +95,20 @@ function future.on_cancel(self, on_cancel, subject)
     self._on_cancel, self._subject = on_cancel, subject
 end
 
+---Makes each look at the future call `on_wait` with the subject of `on_cancel`, until it is
+---settled. That must not wait.
+---@param self fiber.Future
+---@param on_wait fun(subject: any)
+function future.on_wait(self, on_wait)
+    self._on_wait = on_wait
+end
+
 ---@param self fiber.Future
 local function release_waiters(self)
     self._on_cancel, self._subject = nil, nil
+    if self._on_wait then
+        self._on_wait = nil
+    end
     self._latch:open()
 end
 

@@ -14,28 +14,49 @@ function report.describe_frame(frame)
     return frame.name and ("%s: in function '%s'"):format(place, frame.name) or place
 end
 
+---The frame's path inside this library, if it is ours.
+local function own_path(frame)
+    local library = errors.library
+    return library and frame.source and frame.source:sub(1, #library) == library
+        and frame.source:sub(#library + 1)
+end
+
 ---" at file:line" for the innermost frame of the user's own code.
 local function locate(f)
-    local library = errors.library
     for _, frame in ipairs(core.frames(f)) do
-        local is_ours = library and frame.source and frame.source:sub(1, #library) == library
-        if frame.line and not is_ours then
+        if frame.line and not own_path(frame) then
             return (' at %s:%d'):format(frame.file, frame.line)
         end
     end
     return ''
 end
 
+-- These wait on a channel that the user never made.
+local WAITS_BY_FILE = {['semaphore.lua'] = 'semaphore:acquire', ['job.lua'] = 'executor:submit'}
+
+---@param wait string What the core calls the fiber's wait.
+local function name_wait(f, wait)
+    for _, frame in ipairs(core.frames(f)) do
+        local path = own_path(frame)
+        if path and WAITS_BY_FILE[path:match('[^/]*$')] then
+            return WAITS_BY_FILE[path:match('[^/]*$')]
+        elseif frame.line and not path then
+            break
+        end
+    end
+    return wait
+end
+
 local function label(f)
     return ("fiber %d '%s'"):format(f:id(), f:name())
 end
 
----A line for each live fiber of which `describe(facts)` has something to say.
+---A line for each live fiber of which `describe(facts, f)` has something to say.
 local function list_fibers(describe)
     local lines, left_out = {}, 0
     for _, f in ipairs(core.fibers()) do
         local facts = core.inspect(f)
-        local trouble = facts and describe(facts)
+        local trouble = facts and describe(facts, f)
         if trouble and #lines < MOST_LISTED then
             lines[#lines + 1] = label(f) .. trouble .. locate(f)
         elseif trouble then
@@ -51,13 +72,15 @@ end
 local LIKELY_CAUSES = {
     ['channel:put'] = '\n\tno reader came and the channel has no room (is its capacity missing?)',
     ['channel:get'] = '\n\tno writer came and the channel is open (is a close() missing?)',
+    ['semaphore:acquire'] = '\n\tall permits are taken (is a release() missing, or is it nested?)',
 }
 
 ---@param own_wait string What the main fiber, which is the caller, was waiting in.
 ---@return string
 function report.describe_deadlock(own_wait)
-    local lines = list_fibers(function(facts)
-        return ' waits in ' .. (facts.waits_for or own_wait)
+    own_wait = name_wait(core.self(), own_wait)
+    local lines = list_fibers(function(facts, f)
+        return ' waits in ' .. name_wait(f, facts.waits_for or own_wait)
     end)
     return 'deadlock: every fiber waits, and nothing can wake any of them\n\t'
         .. table.concat(lines, '\n\t') .. (LIKELY_CAUSES[own_wait] or '')
@@ -85,7 +108,7 @@ local function describe_state(f, facts)
     if not facts then
         return 'finished, not joined'
     elseif facts.waits_for then
-        return ('waiting in %s for %.3f s'):format(facts.waits_for, facts.waited)
+        return ('waiting in %s for %.3f s'):format(name_wait(f, facts.waits_for), facts.waited)
     end
     return f == core.self() and 'running' or 'ready'
 end

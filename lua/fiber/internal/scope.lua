@@ -12,6 +12,7 @@ local vm = require('fiber.internal.vm')
 ---@field package _deferred function[]
 ---@field package _results? fiber.Packed The body's.
 ---@field package _failure? fiber.Failure The first one.
+---@field package _closing? fiber.Error Unwinds the resumable around it, unless a failure does.
 ---@field package _was_cut_short boolean Whether a cancellation ended the body or a child.
 ---@field package _has_lost_child boolean Whether one ended without an outcome.
 local Scope = {}
@@ -25,6 +26,9 @@ local metatable = {__index = Scope, __name = 'fiber.scope'}
 local function note_error(self, err, traceback)
     if self._state == 'open' and failures.is_own_cancellation(err) then
         self._was_cut_short = true
+    elseif failures.is_closing(err) then
+        self._closing = err
+        core.cancel_token(self._token)
     elseif not self._failure then
         self._failure = failures.capture(err, traceback)
         core.cancel_token(self._token)
@@ -140,6 +144,8 @@ function scope.run(fn)
 
     if self._failure then
         core.rethrow(self._failure.error, self._failure.traceback)
+    elseif self._closing then
+        core.raise(self._closing)
     elseif self._was_cut_short or self._has_lost_child then
         -- Raises if the cancellation came from outside.
         core.testcancel()

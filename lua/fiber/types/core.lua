@@ -318,6 +318,9 @@ function core.join_children(token) end
 
 function core.confirm_outcome() end
 
+---@return boolean
+function core.is_in_main() end
+
 ---@param err any
 function core.forward_interrupt(err) end
 

@@ -11,8 +11,10 @@ local shared = require('fiber.internal.shared')
 ---@class fiber.ExecutorKind
 ---@field read_task fun(call: string, name: string, fn: any): any Raises for one that it cannot run.
 ---@field prepare fun(call: string, task: any, ...: any): any Makes a job's request.
----@field find_lenders fun(self: any): fiber.RunningTask[]? Nil unless the caller forks a subtask.
+---@field prepare_item fun(call: string, task: any, item: any, position: integer): any For `map`.
+---@field find_parents fun(self: any): fiber.RunningTask[]? Nil unless the caller forks a subtask.
 ---@field start fun(self: any, job: fiber.Job)
+---@field hasten fun(self: any, job: fiber.Job) Hears that a place may have been lent for `job`.
 ---@field cancel fun(self: any, job: fiber.Job)
 ---@field stop fun(self: any) Opens `_stopped` once all that was accepted has ended.
 ---@field count fun(self: any): fiber.ExecutorStats
@@ -51,7 +53,7 @@ local function deliver_to_future(job, ok, ...)
         return future.succeed(job.future, ...)
     end
     local err, traceback = ...
-    future.fail(job.future, err, traceback, core.is_cancellation(err))
+    future.fail(job.future, err, traceback, job.is_accounted_for == true)
 end
 
 ---Has `fn(...)` run. Waits only while the `queue` bound is reached.
@@ -69,6 +71,9 @@ function Executor:submit(fn, ...)
     if not job.future then
         job.future = future.new()
         future.on_cancel(job.future, jobs.cancel, job)
+        if job.parents then
+            future.on_wait(job.future, jobs.hasten)
+        end
     end
     return job.future
 end
@@ -108,10 +113,11 @@ function Executor:map(list, fn)
 
     local ok, err, traceback = core.try(function()
         for position = 1, #list do
-            local request = kind.prepare(call, task, list[position])
+            local request = kind.prepare_item(call, task, list[position], position)
             local job = jobs.new(self, request, deliver, position)
             unsettled[job], count = true, count + 1
             jobs.start(call, job)
+            jobs.hasten(job)
             if count >= window then
                 wait_until_at_most(window - MAP_LEAD / 2)
             end
@@ -140,7 +146,7 @@ end
 ---Refuses new tasks, and waits until those that were accepted have ended.
 function Executor:close()
     check.self('executor:close', self, metatable, 'fiber.executor')
-    if self._kind.find_lenders(self) then
+    if self._kind.find_parents(self) then
         errors.misuse('executor:close: a task cannot close the executor that runs it')
     end
     if not self._stopped:is_open() then
@@ -169,7 +175,7 @@ function base.new(kind, size, queue, fields)
     return setmetatable(fields, metatable)
 end
 
----A `find_lenders` for executors whose tasks are known by their fibers.
+---A `find_parents` for executors whose tasks are known by their fibers.
 ---@param self fiber.Executor
 ---@return fiber.RunningTask[]?
 function base.find_own_task(self)

@@ -1,7 +1,7 @@
 -- The tasks that run in this Lua state, and the subtasks that they fork.
 --
--- A task holds one of its executor's places, but lends it while it has unfinished subtasks. So
--- however it waits for them, they have somewhere to run.
+-- A task holds one of its executor's places, but lends it from when it waits for a subtask until
+-- that has an outcome. So the subtask has somewhere to run, and mere forking adds no place.
 local core = require('fiber.core')
 local shared = require('fiber.internal.shared')
 
@@ -67,32 +67,42 @@ function family.leave(task)
 end
 
 ---@param job fiber.Job
----@param lenders fiber.RunningTask[] The task that forks it, or else all that it may come from.
-function family.fork(job, lenders)
-    job.lenders = lenders
-    for _, task in ipairs(lenders) do
-        task.loans = task.loans + 1
-        if task.loans == 1 then
-            task.executor._busy = task.executor._busy - 1
-        end
-    end
-    if #lenders == 1 then
-        lenders[1].subtasks = lenders[1].subtasks or {}
-        lenders[1].subtasks[job] = true
+---@param parents fiber.RunningTask[] The task that forks it, or else all that it may come from.
+function family.fork(job, parents)
+    job.parents = parents
+    if #parents == 1 then
+        parents[1].subtasks = parents[1].subtasks or {}
+        parents[1].subtasks[job] = true
     end
 end
 
----Undoes family.fork, when the job has an outcome.
+---For a subtask that the running fiber waits for. A fiber that is in no task may be waiting on the
+---parent's behalf, unless it is the main one.
+---@param job fiber.Job
+function family.lend(job)
+    local own = family.find(job.executor)
+    for _, task in ipairs(own and {own} or not core.is_in_main() and job.parents or {}) do
+        job.lenders = job.lenders or {}
+        if task.fiber and not job.lenders[task] then
+            job.lenders[task], task.loans = true, task.loans + 1
+            if task.loans == 1 then
+                task.executor._busy = task.executor._busy - 1
+            end
+        end
+    end
+end
+
+---Undoes family.fork and family.lend, when the job has an outcome.
 ---@param job fiber.Job
 function family.release(job)
-    for _, task in ipairs(job.lenders) do
+    for task in pairs(job.lenders or {}) do
         task.loans = task.loans - 1
         if task.loans == 0 and task.fiber then
             task.executor._busy = task.executor._busy + 1
         end
-        if task.subtasks then
-            task.subtasks[job] = nil
-        end
+    end
+    if #job.parents == 1 then
+        job.parents[1].subtasks[job] = nil
     end
 end
 

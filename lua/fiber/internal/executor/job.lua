@@ -12,10 +12,13 @@ local thread = core.thread
 ---@field request any What the executor's `prepare` made.
 ---@field future? fiber.Future
 ---@field position? integer In the list of a `map`.
----@field lenders? fiber.RunningTask[] Set in a subtask.
+---@field parents? fiber.RunningTask[] Set in a subtask.
+---@field lenders? table<fiber.RunningTask, true> Those that wait for it.
+---@field slot? integer Where it waits in the line of a `fibers` pool.
 ---@field has_ticket? boolean Whether it counts towards the `queue` bound.
 ---@field is_daemon? boolean Whether it must not keep the process alive.
 ---@field is_settled? boolean
+---@field is_accounted_for? boolean Whether its error needs no report.
 ---@field handle? any What its executor needs to cancel it.
 
 local jobs = {}
@@ -63,7 +66,7 @@ end
 function jobs.settle(job, ok, ...)
     if not job.is_settled then
         job.is_settled = true
-        if job.lenders then
+        if job.parents then
             family.release(job)
         end
         job.deliver(job, ok, ...)
@@ -79,9 +82,9 @@ end
 ---@param job fiber.Job
 function jobs.start(call, job)
     local executor = job.executor
-    local lenders = executor._kind.find_lenders(executor)
-    if lenders then
-        family.fork(job, lenders)
+    local parents = executor._kind.find_parents(executor)
+    if parents then
+        family.fork(job, parents)
     elseif executor._tickets or executor._is_closed then
         admit(call, job)
     end
@@ -91,11 +94,21 @@ function jobs.start(call, job)
     return executor._kind.start(executor, job)
 end
 
+---Makes room for a subtask that the running fiber is about to wait for.
+---@param job fiber.Job
+function jobs.hasten(job)
+    if job.parents and not job.is_settled then
+        family.lend(job)
+        job.executor._kind.hasten(job.executor, job)
+    end
+end
+
 ---@param job fiber.Job
 function jobs.cancel(job)
     if job.is_settled then
         return
     end
+    job.is_accounted_for = true
     jobs.settle(job, false, errors.cancelled())
     if job.handle then
         job.executor._kind.cancel(job.executor, job)

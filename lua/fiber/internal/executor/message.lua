@@ -48,7 +48,7 @@ local function find_place(values, wanted)
 end
 
 ---Such as "argument 2 holds a function at .handlers[3]".
-local function describe_culprit(noun, culprit, ...)
+local function describe_culprit(noun, offset, culprit, ...)
     local metatable = debug.getmetatable(culprit)
     local class = metatable and rawget(metatable, '__name')
     local kind = type(culprit) .. (type(class) == 'string' and ' (' .. class .. ')' or '')
@@ -58,32 +58,51 @@ local function describe_culprit(noun, culprit, ...)
         place = place.parent
     end
     if #steps == 0 then
-        return ('%s %d is a %s'):format(noun, place.key, kind)
+        return ('%s %d is a %s'):format(noun, offset + place.key, kind)
     end
     local path = table.concat(steps, '', 1, math.min(#steps, LONGEST_PATH))
-    return ('%s %d holds a %s at %s%s'):format(noun, place.key, kind, path,
+    return ('%s %d holds a %s at %s%s'):format(noun, offset + place.key, kind, path,
         #steps > LONGEST_PATH and '...' or '')
 end
 
 ---@param noun string What one of the values is called.
----@return fun(call: string, header: string|boolean, ...: any): string encoder It may raise.
-local function new_encoder(noun)
-    return function(call, header, ...)
-        local bytes, trouble, culprit = encode(header, ...)
-        if trouble == 'type' then
-            errors.misuse('%s: %s, which cannot be copied to another thread',
-                call, describe_culprit(noun, culprit, ...))
-        elseif trouble then
-            errors.misuse('%s: the %ss cannot be copied to another thread: %s',
-                call, noun, EXCESSES[trouble])
-        end
-        return bytes --[[@as string]]
+---@param offset integer How many of those come before them.
+---@param header string|boolean
+---@return string
+local function encode_or_raise(call, noun, offset, header, ...)
+    local bytes, trouble, culprit = encode(header, ...)
+    if trouble == 'type' then
+        errors.misuse('%s: %s, which cannot be copied to another thread',
+            call, describe_culprit(noun, offset, culprit, ...))
+    elseif trouble then
+        errors.misuse('%s: the %ss cannot be copied to another thread: %s',
+            call, noun, EXCESSES[trouble])
     end
+    return bytes --[[@as string]]
 end
 
----The header of arguments is their function's dump, and that of results is true.
-message.encode_arguments = new_encoder('argument')
-message.encode_results = new_encoder('result')
+---@param call string
+---@param dump string Of their function.
+---@param ... any
+---@return string
+function message.encode_arguments(call, dump, ...)
+    return encode_or_raise(call, 'argument', 0, dump, ...)
+end
+
+---@param call string
+---@param dump string
+---@param item any
+---@param position integer
+---@return string
+function message.encode_item(call, dump, item, position)
+    return encode_or_raise(call, 'item', position - 1, dump, item)
+end
+
+---@param ... any
+---@return string
+function message.encode_results(...)
+    return encode_or_raise('executor', 'result', 0, true, ...)
+end
 
 ---An error that cannot be copied is replaced with one that has its text.
 ---@param err any

@@ -118,9 +118,7 @@ local function send(self, job)
     -- Nothing keeps a worker alive, so the pools that it makes must stop when it does.
     job.is_daemon = job.is_daemon or state.is_worker
     count_sent(self, job, 1)
-    if self == state.own then
-        self._port:nudge()
-    elseif not self._collector then
+    if self ~= state.own and not self._collector then
         self._collector = core.new(collect, self)
         if self._is_daemon then
             self._collector:set_daemon(true)
@@ -140,6 +138,11 @@ local function start(self, job)
 end
 
 ---@param self fiber.ThreadExecutor
+local function hasten(self)
+    self._port:nudge()
+end
+
+---@param self fiber.ThreadExecutor
 local function stop(self)
     self._collector = self._collector or core.new(collect, self)
     self._port:close()
@@ -151,7 +154,7 @@ local function count(self)
 end
 
 ---@param self fiber.ThreadExecutor
-local function find_lenders(self)
+local function find_parents(self)
     if self ~= state.own then
         return nil
     elseif self._is_closed then
@@ -163,8 +166,9 @@ end
 
 ---@type fiber.ExecutorKind
 local THREADS = {
-    read_task = code.dump, prepare = message.encode_arguments, find_lenders = find_lenders,
-    start = start, cancel = cancel, stop = stop, count = count,
+    read_task = code.dump, prepare = message.encode_arguments, prepare_item = message.encode_item,
+    find_parents = find_parents, start = start, hasten = hasten, cancel = cancel, stop = stop,
+    count = count,
 }
 
 local function new(port, size, queue)

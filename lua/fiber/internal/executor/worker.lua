@@ -15,7 +15,7 @@ local function call(dump, ...)
 end
 
 local function perform(port, handle)
-    return message.encode_results('executor', true, call(port:begin(handle)))
+    return message.encode_results(call(port:begin(handle)))
 end
 
 ---@param pool fiber.ThreadExecutor
