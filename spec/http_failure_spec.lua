@@ -267,11 +267,20 @@ describe('a process that uses fiber.http', function()
                 files[#files + 1] = file
             end
             repeat
-                response = client:get(url)
+                local err
+                response, err = client:get(url)
+                assert(response or err.errno == 24 and tostring(err):find('Too many open files'))
                 failures = failures + (response and 0 or 1)
                 table.remove(files):close()
             until response
             print(failures > 2, response.body)
+        ]], 'ulimit -n 64;'))
+    end)
+
+    it('does not run out of descriptors through dropped clients', function()
+        assert.equal('', output([[
+            collectgarbage('stop')
+            for _ = 1, 40 do assert(require('fiber.http').new({proxy = ''}):get(url)) end
         ]], 'ulimit -n 64;'))
     end)
 

@@ -118,6 +118,13 @@ describe('fiber.http', function()
                 client:get(nginx.http .. '/client', {interface = '127.0.0.2'}).body)
         end)
 
+        it('speaks HTTP/2 with prior knowledge, more than once', function()
+            for _ = 1, 3 do
+                assert.same({2, 0}, assert(client:get(nginx.h2c .. '/hello',
+                    {http_version = '2-prior-knowledge'})).proto)
+            end
+        end)
+
         it('decompresses on request, and limits the result', function()
             local url = nginx.http .. '/zipped'
             local response = assert(client:get(url, {accept_encoding = 'gzip'}))
@@ -205,6 +212,19 @@ describe('fiber.http', function()
             assert.equal(encoded, sent_by('POST', '/', nil, options).body)
         end)
 
+        it('all the digits of a whole number', function()
+            local sent = sent_by('GET', '/', nil,
+                {params = {id = 1234567890123456, x = 0.5}, headers = {id = 2 ^ 53}})
+            assert.same({'GET /?id=1234567890123456&x=0.5 HTTP/1.1', '9007199254740992'},
+                {sent.line, sent.headers.id})
+        end)
+
+        it("the client's params under the request's", function()
+            client = http.new({proxy = '', params = {key = 'k', page = 1, gone = 1}})
+            assert.equal('GET /?key=k&page=2 HTTP/1.1',
+                sent_by('GET', '/', nil, {params = {page = 2, gone = {}}}).line)
+        end)
+
         it('through a proxy', function()
             local proxy = peers.answering(OK)
             local options = {proxy = '127.0.0.1', proxy_port = proxy.port, proxy_user_pwd = 'a:b',
@@ -245,6 +265,11 @@ describe('fiber.http', function()
                 {response.body, response.url, response.headers.location})
             assert.equal(302, client:get(nginx.http .. '/moved', {follow_location = false}).status)
             assert_fails('max_redirects, 20', client:get(nginx.http .. '/loop'))
+        end)
+
+        it('encodes the spaces and UTF-8 of a location', function()
+            local peer = redirecting(302, nginx.http .. '/echo/my file?q=\195\169')
+            assert.equal('GET /echo/my%20file?q=%C3%A9', assert(client:get(peer.url)).body)
         end)
 
         it('keeps or changes the method as browsers do', function()

@@ -81,6 +81,7 @@ describe('the standard streams', function()
     it('give an error once the reader has gone', test(function()
         local child = spawn({'sh', '-c', command_for([[
             fiber.io.stdin:read(1)
+            io.write('buffered')
             io.stderr:write(tostring(select(2, fiber.io.stdout:write('x'))))
         ]])})
         child.stdout:close()
@@ -166,7 +167,8 @@ describe('fiber.io.spawn', function()
     end))
 
     it('passes arguments as they are, with no shell', test(function()
-        assert.equal('[a b][$HOME;*][][5]', output_of({'printf', '[%s]', 'a b', '$HOME;*', '', 5}))
+        assert.equal('[a b][$HOME;*][][5][9007199254740992]',
+            output_of({'printf', '[%s]', 'a b', '$HOME;*', '', 10 / 2, 2 ^ 53}))
     end))
 
     it('streams more than a pipe holds, both ways at once', test(function()

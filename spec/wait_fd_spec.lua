@@ -68,6 +68,36 @@ describe('fiber.wait_fd', function()
         assert_fails('EBADF', select(2, waiter:await()))
     end))
 
+    it('fails when the number has gone to another file meanwhile', test(function()
+        local fd, close = foreign_descriptor()
+        local waiter = begin(fiber.wait_fd, fd, 'r')
+        close()
+        repeat
+            local successor = sockets.keep(luasocket.udp4())
+        until successor:getfd() == fd
+        assert_fails('EBADF', select(2, waiter:await()))
+    end))
+
+    it('fails when closed descriptors live on in a child, and one becomes ready', function()
+        assert.equal('9\n9\n', require('spec.support.process').output([[
+            local function bound()
+                local udp = require('socket').udp4()
+                assert(udp:setsockname('127.0.0.1', 0))
+                return udp
+            end
+            local first, second, sender = bound(), bound(), bound()
+            local host, port = first:getsockname()
+            CHILD = io.popen('cat', 'w')
+            for _, udp in ipairs({first, second}) do
+                fiber.create(function() print(select(2, fiber.wait_fd(udp, 'r')).errno) end)
+            end
+            fiber.sleep(0.001)
+            first:close()
+            second:close()
+            sender:sendto('x', host, port)
+        ]]))
+    end)
+
     it('fails when another waiter, for the other mode, gives up and closes it', test(function()
         local fd, close = foreign_descriptor()
         local reader = begin(fiber.wait_fd, fd, 'r')

@@ -74,6 +74,7 @@ local NGINX_CONFIGURATION = [[
         ssl_client_certificate cert.pem; ssl_verify_client optional;
         server {
             listen 127.0.0.1:%d; listen 127.0.0.1:%d ssl http2; listen unix:%s/socket;
+            listen 127.0.0.1:%d http2;
             root .;
             location = /hello { add_header X-Mixed-Case value; return 200 'hello'; }
             location = /connection { return 200 $connection; }
@@ -88,7 +89,7 @@ local NGINX_CONFIGURATION = [[
     }
 ]]
 
--- Has `http` and `https` (base URLs), `certificate` and `key` (self-signed, for 127.0.0.1),
+-- Has `http`, `https` and `h2c` (base URLs), `certificate` and `key` (self-signed, for 127.0.0.1),
 -- `unix_socket`, `large` (the content of /large) and `stop()`.
 function servers.nginx()
     local directory = run('mktemp -d')
@@ -101,15 +102,16 @@ function servers.nginx()
     end
     local large = table.concat(lines)
     write_file(directory .. '/large', large)
-    local nginx = start(directory, 2, function(ports)
+    local nginx = start(directory, 3, function(ports)
         -- Run by root, nginx would give its directory to another user.
         local user = run('id -u') == '0' and 'user root;' or ''
         write_file(directory .. '/nginx.conf',
-            user .. NGINX_CONFIGURATION:format(ports[1], ports[2], directory))
+            user .. NGINX_CONFIGURATION:format(ports[1], ports[2], directory, ports[3]))
         return 'nginx -p "$PWD" -e stderr -c nginx.conf'
     end)
     nginx.http = 'http://127.0.0.1:' .. nginx.ports[1]
     nginx.https = 'https://127.0.0.1:' .. nginx.ports[2]
+    nginx.h2c = 'http://127.0.0.1:' .. nginx.ports[3]
     nginx.certificate, nginx.key = directory .. '/cert.pem', directory .. '/key.pem'
     nginx.unix_socket, nginx.large = directory .. '/socket', large
     return nginx

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sys/stat.h>
 
 enum { BOTH_EVENTS = EV_READ | EV_WRITE };
 
@@ -115,39 +116,50 @@ int fd_probe(int fd, int events)
 }
 
 /* A closed descriptor gives no event, and libev aborts if it has yet to register it. So a borrowed
- * one is checked just before libev registers it, and now and then afterwards. */
+ * one is checked just before libev registers it, and now and then afterwards. libev also registers
+ * all anew after an event of a closed descriptor that a child still has, and calls that a fork. */
 struct borrowed_fd {
     struct fd_watch watch;
+    /* Its number may be given to another file. */
+    dev_t device;
+    ino_t inode;
     ev_prepare next_check;
+    ev_fork renewal_check;
     ev_timer later_checks;
 };
 
 #define CHECK_INTERVAL_SECONDS 1.0
 
-static void close_borrowed(struct ev_loop *ev, struct fd_watch *watch)
+/* Ends the wait if it is not. */
+static bool check_still_open(struct ev_loop *ev, struct borrowed_fd *borrowed)
 {
-    fd_watch_destroy(watch);
+    struct stat file;
+    if (fstat(borrowed->watch.io.fd, &file) == 0 && file.st_dev == borrowed->device &&
+        file.st_ino == borrowed->inode)
+        return true;
+    fd_watch_destroy(&borrowed->watch);
     /* The loop may be about to sleep, and the waiter is ready now. */
     ev_break(ev, EVBREAK_ONE);
-}
-
-static void check_still_open(struct ev_loop *ev, struct fd_watch *watch)
-{
-    if (fd_probe(watch->io.fd, 0) < 0)
-        close_borrowed(ev, watch);
+    return false;
 }
 
 static void on_next_check(struct ev_loop *ev, ev_prepare *check, int events)
 {
     (void)events;
     ev_prepare_stop(ev, check);
-    check_still_open(ev, &container_of(check, struct borrowed_fd, next_check)->watch);
+    check_still_open(ev, container_of(check, struct borrowed_fd, next_check));
+}
+
+static void on_renewal_check(struct ev_loop *ev, ev_fork *check, int events)
+{
+    (void)events;
+    check_still_open(ev, container_of(check, struct borrowed_fd, renewal_check));
 }
 
 static void on_later_check(struct ev_loop *ev, ev_timer *check, int events)
 {
     (void)events;
-    check_still_open(ev, &container_of(check, struct borrowed_fd, later_checks)->watch);
+    check_still_open(ev, container_of(check, struct borrowed_fd, later_checks));
 }
 
 /* The event may be a false one, from alert_other_watchers. */
@@ -155,15 +167,12 @@ static void on_borrowed_event(struct ev_loop *ev, ev_io *io, int events)
 {
     (void)events;
     struct borrowed_fd *borrowed = container_of(io, struct borrowed_fd, watch.io);
-    struct fd_watch *watch = &borrowed->watch;
-    int ready = fd_probe(io->fd, io->events & BOTH_EVENTS);
-    if (ready < 0) {
-        close_borrowed(ev, watch);
+    if (!check_still_open(ev, borrowed))
         return;
-    }
     ev_prepare_start(ev, &borrowed->next_check);
-    if (ready != 0)
-        wake_for(watch, ready);
+    int ready = fd_probe(io->fd, io->events & BOTH_EVENTS);
+    if (ready > 0)
+        wake_for(&borrowed->watch, ready);
 }
 
 enum wait_status fd_wait_borrowed(struct fiber *self, const struct wait_kind *kind, int fd,
@@ -183,16 +192,22 @@ enum wait_status fd_wait_borrowed(struct fiber *self, const struct wait_kind *ki
         return wait_park(self, kind, timeout);
 
     struct borrowed_fd borrowed;
-    if (!fd_watch_create(&borrowed.watch, loop, fd))
+    struct stat file;
+    if (fstat(fd, &file) != 0 || !fd_watch_create(&borrowed.watch, loop, fd))
         return WAIT_CLOSED;
+    borrowed.device = file.st_dev;
+    borrowed.inode = file.st_ino;
     ev_set_cb(&borrowed.watch.io, on_borrowed_event);
     ev_prepare_init(&borrowed.next_check, on_next_check);
     ev_prepare_start(loop->ev, &borrowed.next_check);
+    ev_fork_init(&borrowed.renewal_check, on_renewal_check);
+    ev_fork_start(loop->ev, &borrowed.renewal_check);
     ev_timer_init(&borrowed.later_checks, on_later_check, CHECK_INTERVAL_SECONDS,
                   CHECK_INTERVAL_SECONDS);
     ev_timer_start(loop->ev, &borrowed.later_checks);
     enum wait_status status = fd_wait(&borrowed.watch, self, kind, wanted, timeout);
     ev_timer_stop(loop->ev, &borrowed.later_checks);
+    ev_fork_stop(loop->ev, &borrowed.renewal_check);
     ev_prepare_stop(loop->ev, &borrowed.next_check);
     fd_watch_destroy(&borrowed.watch);
     *events = borrowed.watch.ready;

@@ -192,6 +192,12 @@ static int transfer_outcome(lua_State *L)
     bool has_detail = transfer->message[0] != '\0';
     set_text(L, "message", has_detail ? transfer->message : curl_easy_strerror(transfer->result));
     set_number(L, "errno", transfer->easy, CURLINFO_OS_ERRNO);
+    if (transfer->result == CURLE_COULDNT_CONNECT && transfer->socket_failure != 0) {
+        lua_pushfstring(L, "cannot open a socket: %s", strerror(transfer->socket_failure));
+        lua_setfield(L, -2, "message");
+        lua_pushinteger(L, transfer->socket_failure);
+        lua_setfield(L, -2, "errno");
+    }
     if (transfer->head.has_overflowed)
         set_text(L, "too_large", "head");
     else if (transfer->body.has_overflowed || transfer->result == CURLE_FILESIZE_EXCEEDED)

@@ -1,5 +1,6 @@
 #include "http/transfer.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,9 +31,12 @@ static size_t on_bytes(char *bytes, size_t one, size_t size, void *context)
 /* libcurl's own sockets would stay open in the children of io.popen and os.execute. */
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
 {
-    (void)context;
     (void)purpose;
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    struct transfer *transfer = context;
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    /* A system without IPv6 is no cause: libcurl goes on to the next address. */
+    transfer->socket_failure = fd < 0 && errno != EAFNOSUPPORT ? errno : 0;
+    return fd;
 }
 
 CURLcode transfer_create(struct transfer *transfer, size_t head_limit, size_t body_limit)
@@ -48,6 +52,7 @@ CURLcode transfer_create(struct transfer *transfer, size_t head_limit, size_t bo
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_bytes);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, &transfer->body);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     /* Otherwise stopping a transfer joins its resolver thread. This way the thread is detached,

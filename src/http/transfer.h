@@ -26,6 +26,8 @@ struct transfer {
     /* The owner's name for it. */
     long id;
     CURLcode result;
+    /* Why its last socket could not be opened, which libcurl would not tell; or 0. */
+    int socket_failure;
     char message[CURL_ERROR_SIZE];
 };
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdio_ext.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -115,21 +116,47 @@ ssize_t descriptor_read(const struct descriptor *descriptor, char *bytes, size_t
     return would_block(descriptor, EV_READ) ? -1 : read(descriptor->fd, bytes, size);
 }
 
-/* The action for SIGPIPE is the host's, so the signal is held back for the call and discarded. */
-static ssize_t write_to_pipe(int fd, const char *bytes, size_t size)
+static sigset_t only_sigpipe(void)
 {
     sigset_t only;
-    sigset_t mask;
     sigemptyset(&only);
     sigaddset(&only, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &only, &mask);
-    ssize_t count = write(fd, bytes, size);
+    return only;
+}
+
+/* The action for SIGPIPE is the host's, so the signal is held back for a call and discarded. */
+static void hold_sigpipe(sigset_t *mask)
+{
+    sigset_t only = only_sigpipe();
+    pthread_sigmask(SIG_BLOCK, &only, mask);
+}
+
+static void release_sigpipe(const sigset_t *mask, bool has_failed)
+{
     int failure = errno;
-    if (count < 0 && failure == EPIPE)
+    sigset_t only = only_sigpipe();
+    if (has_failed && failure == EPIPE)
         sigtimedwait(&only, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    pthread_sigmask(SIG_SETMASK, mask, NULL);
     errno = failure;
+}
+
+static ssize_t write_to_pipe(int fd, const char *bytes, size_t size)
+{
+    sigset_t mask;
+    hold_sigpipe(&mask);
+    ssize_t count = write(fd, bytes, size);
+    release_sigpipe(&mask, count < 0);
     return count;
+}
+
+void descriptor_flush_stdio(void)
+{
+    if (__fpending(stdout) == 0)
+        return;
+    sigset_t mask;
+    hold_sigpipe(&mask);
+    release_sigpipe(&mask, fflush(stdout) != 0);
 }
 
 ssize_t descriptor_write(const struct descriptor *descriptor, const char *bytes, size_t size)

@@ -65,3 +65,6 @@ int descriptor_pace(struct descriptor *descriptor, struct io_call *call);
 /* As read and write, but they give EAGAIN instead of blocking, and raise no SIGPIPE. */
 ssize_t descriptor_read(const struct descriptor *descriptor, char *bytes, size_t size);
 ssize_t descriptor_write(const struct descriptor *descriptor, const char *bytes, size_t size);
+
+/* Writes what the C library has buffered for standard output, and raises no SIGPIPE. */
+void descriptor_flush_stdio(void);

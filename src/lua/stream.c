@@ -139,7 +139,7 @@ static int write_argument(lua_State *L, struct lua_stream *stream,
     }
     /* What print and io.write have buffered was written first. */
     if (unlikely(stream->core.descriptor.is_borrowed))
-        (void)fflush(stdout);
+        descriptor_flush_stdio();
     return stream_write(&stream->core, call, bytes, size, written);
 }
 

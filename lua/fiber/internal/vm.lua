@@ -23,6 +23,15 @@ function vm.pack(...)
     return {n = select('#', ...), ...}
 end
 
+---As tostring, but a whole number has all its digits and no '.0', on either VM.
+---@param number number
+---@return string
+function vm.number_to_text(number)
+    local text = tostring(number)
+    local is_whole_float = number % 1 == 0 and text:find('[.e]')
+    return is_whole_float and ('%.0f'):format(number) or text
+end
+
 ---Returns a value that calls `fn`, as a finalizer, when it is collected.
 ---@param fn fun()
 ---@return any

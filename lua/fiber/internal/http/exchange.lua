@@ -55,6 +55,11 @@ local function follow(pool, request, options)
             core.yield()
         end
         local outcome, err = send(pool, request, options)
+        if err and err.errno == core.socket_constants.errno.EMFILE then
+            -- The collector cannot see that the descriptors of dropped clients are costly.
+            collectgarbage()
+            outcome, err = send(pool, request, options)
+        end
         if not outcome then
             return nil, err
         end

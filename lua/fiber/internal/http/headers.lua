@@ -1,6 +1,7 @@
 -- The headers of a request, from the user's table to libcurl's lines.
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
+local vm = require('fiber.internal.vm')
 
 local headers = {}
 
@@ -32,15 +33,14 @@ function headers.check_token(call, name, value)
     return value
 end
 
----The values of a header or a parameter, which is one value or a list. Numbers become text, whole
----ones without the '.0' of Lua 5.4.
+---The values of a header or a parameter, which is one value or a list. Numbers become text.
 ---@param given any
 ---@return any[]
 function headers.values_of(given)
     local is_list = type(given) == 'table' and (given[1] ~= nil or next(given) == nil)
     local values = {}
     for index, value in ipairs(is_list and given or {given}) do
-        values[index] = type(value) == 'number' and (tostring(value):gsub('%.0$', '')) or value
+        values[index] = type(value) == 'number' and vm.number_to_text(value) or value
     end
     return values
 end

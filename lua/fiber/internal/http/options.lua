@@ -126,6 +126,15 @@ local function overlay(call, given, rules, base)
             checked.headers[name] = checked.headers[name] or lines
         end
     end
+    if base.params and checked.params ~= base.params then
+        local params = {}
+        for _, source in ipairs({base.params, checked.params}) do
+            for name, value in pairs(source) do
+                params[name] = value
+            end
+        end
+        checked.params = params
+    end
     return checked
 end
 
@@ -168,6 +177,10 @@ function options.to_curl(checked)
         if value then
             settings[rule[2]] = value
         end
+    end
+    -- libcurl 7.88 fails every later request on such a connection.
+    if checked.http_version == HTTP_VERSIONS['2-prior-knowledge'] then
+        settings.FRESH_CONNECT, settings.FORBID_REUSE = 1, 1
     end
     return settings
 end

@@ -27,6 +27,14 @@ local function is_trusted(from, to)
     return host == next_host and (is_upgrade or scheme == next_scheme and port == next_port)
 end
 
+-- Servers send spaces and UTF-8 as they are, and browsers encode them.
+local function encode_target(url)
+    local origin, target = url:match('^(%a+://[^/?#]*)(.*)$')
+    return not origin and url or origin .. target:gsub('[ \128-\255]', function(character)
+        return ('%%%02X'):format(character:byte())
+    end)
+end
+
 local function is_for_any_origin(name)
     return FOR_ANY_ORIGIN[name]
 end
@@ -51,5 +59,5 @@ return function(request, outcome)
     if not is_trusted(outcome.url, url) then
         lines = headers.filter(lines, is_for_any_origin)
     end
-    return {method = method, url = url, body = body, headers = lines}
+    return {method = method, url = encode_target(url), body = body, headers = lines}
 end

@@ -3,6 +3,7 @@ local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local signal = require('fiber.internal.signal')
+local vm = require('fiber.internal.vm')
 
 local CALL = 'fiber.io.spawn'
 local OPTIONS = {cwd = true, env = true, stdin = true, stdout = true, stderr = true}
@@ -82,7 +83,7 @@ end
 metatable.__close = Process.close
 
 local function read_word(name, value)
-    return arguments.text(CALL, name, type(value) == 'number' and tostring(value) or value)
+    return arguments.text(CALL, name, type(value) == 'number' and vm.number_to_text(value) or value)
 end
 
 local function read_argv(argv)
