@@ -14,17 +14,15 @@ function report.describe_frame(frame)
     return frame.name and ("%s: in function '%s'"):format(place, frame.name) or place
 end
 
----The frame's path inside this library, if it is ours.
-local function own_path(frame)
-    local library = errors.library
-    return library and frame.source and frame.source:sub(1, #library) == library
-        and frame.source:sub(#library + 1)
+local function is_ours(frame)
+    -- Not by string.sub, in which a failed allocation crashes LuaJIT.
+    return errors.library and frame.source and frame.source:find(errors.library, 1, true) == 1
 end
 
 ---" at file:line" for the innermost frame of the user's own code.
 local function locate(f)
     for _, frame in ipairs(core.frames(f)) do
-        if frame.line and not own_path(frame) then
+        if frame.line and not is_ours(frame) then
             return (' at %s:%d'):format(frame.file, frame.line)
         end
     end
@@ -37,10 +35,9 @@ local WAITS_BY_FILE = {['semaphore.lua'] = 'semaphore:acquire', ['job.lua'] = 'e
 ---@param wait string What the core calls the fiber's wait.
 local function name_wait(f, wait)
     for _, frame in ipairs(core.frames(f)) do
-        local path = own_path(frame)
-        if path and WAITS_BY_FILE[path:match('[^/]*$')] then
-            return WAITS_BY_FILE[path:match('[^/]*$')]
-        elseif frame.line and not path then
+        if is_ours(frame) then
+            wait = WAITS_BY_FILE[frame.source:match('[^/]*$')] or wait
+        elseif frame.line then
             break
         end
     end
