@@ -2,6 +2,7 @@
 local check = require('fiber.internal.check')
 local family = require('fiber.internal.executor.family')
 local in_state = require('fiber.internal.executor.in_state')
+local new_fibers = require('fiber.internal.executor.fibers')
 local threads = require('fiber.internal.executor.threads')
 require('fiber')
 
@@ -47,7 +48,7 @@ end
 function executor.fibers(options)
     local call = 'executor.fibers'
     options = check.options(call, options, {size = true, queue = true})
-    return in_state.new_fibers(read_limit(call, 'size', options.size, 1),
+    return new_fibers(read_limit(call, 'size', options.size, 1),
         read_limit(call, 'queue', options.queue, 0))
 end
 

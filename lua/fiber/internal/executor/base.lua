@@ -14,7 +14,7 @@ local shared = require('fiber.internal.shared')
 ---@field prepare_item fun(call: string, task: any, item: any, position: integer): any For `map`.
 ---@field find_parents fun(self: any): fiber.RunningTask[]? Nil unless the caller forks a subtask.
 ---@field start fun(self: any, job: fiber.Job)
----@field hasten fun(self: any, job: fiber.Job) Hears that a place may have been lent for `job`.
+---@field hasten? fun(self: any, job: fiber.Job) Hears of a wait for an unsettled subtask.
 ---@field cancel fun(self: any, job: fiber.Job)
 ---@field stop fun(self: any) Opens `_stopped` once all that was accepted has ended.
 ---@field count fun(self: any): fiber.ExecutorStats
