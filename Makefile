@@ -72,6 +72,8 @@ install-http:
 	@cd lua && cp --parents $(HTTP_LUA_FILES) "$(LUADIR)"
 
 FILE ?= README.md
+# A `$` in the name is part of it.
+override FILE := $(value FILE)
 export FILE
 
 demo:

@@ -21,6 +21,18 @@ describe('a C host #native', function()
         }, '\n')}, process.shell(process.quote(host) .. ' examples/embed/actors.lua'))
     end)
 
+    it('is not taken for the interpreter because it has `arg` and handles SIGINT', function()
+        local host = native.compile('spec/support/lookalike_host.c', 'lookalike_host',
+            process.is_luajit and '-lluajit-5.1' or '-llua5.4')
+        local result = process.shell(process.quote(host) .. ' ' .. process.quote([[
+            local clock = os.clock
+            require('fiber').new(print, 'late')
+            print(clock == os.clock)
+        ]]))
+        assert.same({0, 'true\n'}, {result.status, result.stdout})
+        helpers.assert_contains(result.stderr, '1 unfinished fiber')
+    end)
+
     it('has independent states on one thread', function()
         assert.equal('1\t0\t102\t102\n0\n1\n', output([[
             local a, b = host.open(), host.open()

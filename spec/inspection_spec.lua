@@ -29,6 +29,10 @@ local function lua_frames(f)
 end
 
 describe('info', function()
+    it("begins the caller's backtrace with its own code", function()
+        assert.matches('inspection_spec.lua', fiber.info()[fiber.id()].backtrace[1].L, 1, true)
+    end)
+
     it('has the Lua backtrace of a waiting fiber', function()
         assert_contains(while_parked(lua_frames))
     end)

@@ -145,6 +145,12 @@ describe('when the script ends', function()
         assert_contains(result.stderr, '1 unfinished fiber; call fiber.run()')
     end)
 
+    it('Ctrl-C ends a wait in a REPL', function()
+        local result = run_words('-i',
+            "fiber = require('fiber') PIPE = io.popen('kill -INT $PPID') fiber.sleep(1000)\n")
+        assert_contains(result.stderr, 'interrupted!')
+    end)
+
     it('a user sees no hook but their own', function()
         assert.equal('true\ntrue\nlate\n', output(LATE .. [[
             print(debug.gethook() == nil)

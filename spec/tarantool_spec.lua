@@ -24,6 +24,36 @@ describe('fiber.tarantool', function()
         ]]).stderr)
     end)
 
+    it('formats as Tarantool does, and raises for a format that does not fit', function()
+        local result = run([[
+            local log = require('log')
+            local user = setmetatable({id = 7}, {__tostring = function() return 'User<7>' end})
+            log.info('%s: 100%% in %d ms, %5.1f %i', user, 2.5, 2.5, -2.5)
+            print(select(2, pcall(log.info, '%s %s', 1)))
+        ]])
+        assert.equal('User<7>: 100% in 2 ms,   2.5 -2\n', result.stderr)
+        assert.matches('do not fit the format "%s %s"', result.stdout, 1, true)
+    end)
+
+    it('sets no option of compat if one is wrong', function()
+        assert.equal('default\tdefault\n', run([[
+            local compat = require('compat')
+            pcall(compat, {fiber_channel_close_mode = 'old', fiber_slice_default = 'bad'})
+            pcall(compat, {fiber_channel_close_mode = 'bad', fiber_slice_default = 'old'})
+            print(compat.fiber_channel_close_mode.current, compat.fiber_slice_default.current)
+        ]]).stdout)
+    end)
+
+    it('chains and serializes errors', function()
+        assert.equal('true\tTimedOut\nfalse\tfalse\n', run([[
+            local _, first = fiber.with_timeout(0, fiber.sleep, 1)
+            local _, second = fiber.with_timeout(0, fiber.sleep, 1)
+            second:set_prev(first)
+            print(second.prev == first, second:__serialize().type)
+            print((pcall(first.set_prev, first, second)), (pcall(first.set_prev, first, 'text')))
+        ]]).stdout)
+    end)
+
     it('has clocks that are not cached', function()
         assert.equal('true\ttrue\ttrue\t3\n', run([[
             local clock = require('clock')

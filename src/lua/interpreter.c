@@ -1,5 +1,6 @@
 #include "lua/interpreter.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -218,8 +219,12 @@ void interpreter_open(lua_State *L, struct runtime *runtime)
     interpreter->entry = main_thread != NULL ? find_entry(main_thread) : NULL;
     /* A script can undo one of the three signs, and a host can show one by chance. */
     int signs = (interpreter->entry != NULL) + has_arg + handles_interrupt;
-    interpreter->is_present = signs >= 2 && (interpreter->entry != NULL || main_thread == NULL);
-    interpreter->runs_script = interpreter->is_present && !(has_arg && is_repl(L));
+    bool has_prompt = has_arg && is_repl(L);
+    /* The entry cannot be told from a coroutine on LuaJIT, or once a REPL has cleared its stack. */
+    bool may_hide_entry = (main_thread == NULL || has_prompt) &&
+                          strncmp(program_invocation_short_name, "lua", strlen("lua")) == 0;
+    interpreter->is_present = signs >= 2 && (interpreter->entry != NULL || may_hide_entry);
+    interpreter->runs_script = interpreter->is_present && !has_prompt;
     if (interpreter->is_present && has_arg)
         name_main_fiber(L, runtime);
     lua_pop(L, 2);

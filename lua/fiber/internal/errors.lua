@@ -20,6 +20,8 @@ function Error:unpack()
     return fields
 end
 
+Error.__serialize = Error.unpack
+
 ---Raises this very object.
 function Error:raise()
     core.raise(self)
@@ -103,6 +105,21 @@ end
 ---@return boolean
 function errors.is_error(value)
     return rawequal(getmetatable(value), metatable)
+end
+
+---Sets `prev`.
+---@param prev fiber.Error?
+function Error:set_prev(prev)
+    local cause = prev
+    while cause ~= nil do
+        if not errors.is_error(cause) then
+            errors.misuse('error:set_prev: prev must be an error object or nil')
+        elseif rawequal(cause, self) then
+            errors.misuse('error:set_prev: Cycles are not allowed')
+        end
+        cause = cause.prev
+    end
+    self.prev = prev
 end
 
 ---`to_text`, and the hint if there is one.

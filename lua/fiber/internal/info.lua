@@ -38,7 +38,7 @@ end
 
 local function backtrace_of(f)
     local backtrace = {}
-    for i, frame in ipairs(core.frames(f)) do
+    for i, frame in ipairs(report.list_frames(f)) do
         backtrace[i] = {[frame.line and 'L' or 'C'] = report.describe_frame(frame)}
     end
     return backtrace

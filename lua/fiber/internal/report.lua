@@ -19,6 +19,17 @@ local function is_ours(frame)
     return errors.library and frame.source and frame.source:find(errors.library, 1, true) == 1
 end
 
+---The frames of `f`, without those that are describing it.
+---@param f fiber.Fiber
+---@return fiber.core.Frame[]
+function report.list_frames(f)
+    local frames = core.frames(f)
+    while f == core.self() and frames[1] and is_ours(frames[1]) do
+        table.remove(frames, 1)
+    end
+    return frames
+end
+
 ---" at file:line" for the innermost frame of the user's own code.
 local function locate(f)
     for _, frame in ipairs(core.frames(f)) do
@@ -118,7 +129,7 @@ function report.dump()
         local facts = core.inspect(f)
         local role = facts and facts.is_daemon and ' (daemon)' or ''
         lines[#lines + 1] = ('%s%s: %s'):format(label(f), role, describe_state(f, facts))
-        for _, frame in ipairs(core.frames(f)) do
+        for _, frame in ipairs(report.list_frames(f)) do
             lines[#lines + 1] = '\t' .. report.describe_frame(frame)
         end
     end

@@ -67,7 +67,7 @@ for _, name in ipairs({'name', 'fd', 'errno', 'error', 'setsockopt', 'getsockopt
 end
 
 stream.leave_out(Server, 'server:',
-    {'accept', 'bind', 'listen', 'nonblock', 'readable', 'shutdown'},
+    {'accept', 'bind', 'listen', 'nonblock', 'peer', 'readable', 'shutdown'},
     'the server accepts by itself until it is closed')
 
 local function name_fiber(self, address)

@@ -25,12 +25,17 @@ local function check_name(name)
     end
 end
 
-local function set(_, name, value)
+local function read_mode(name, value)
     check_name(name)
     local mode = type(value) == 'string' and value:lower() or ''
     if mode ~= 'old' and mode ~= 'new' and mode ~= 'default' then
         check.fail('compat', name, "'new', 'old' or 'default'", value)
     end
+    return mode
+end
+
+local function set(_, name, value)
+    local mode = read_mode(name, value)
     apply[name](mode)
     chosen[name] = mode
 end
@@ -56,6 +61,9 @@ end
 
 local function set_all(self, options)
     check.type('compat', 'options', options, 'table')
+    for name, value in pairs(options) do
+        read_mode(name, value)
+    end
     for name, value in pairs(options) do
         set(self, name, value)
     end

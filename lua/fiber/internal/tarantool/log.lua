@@ -49,19 +49,33 @@ local function to_text(value)
     return is_plain_table and to_json(value, 1, {}) or errors.to_text(value)
 end
 
+local function to_argument(value, conversion)
+    if type(value) == 'number' then
+        -- LuaJIT drops the fraction, where Lua 5.4 would raise.
+        return conversion:find('[diouxXc]') and math.modf(value) or value
+    end
+    local metatable = getmetatable(value)
+    return type(metatable) == 'table' and metatable.__tostring and errors.to_text(value)
+        or to_text(value)
+end
+
 local function format(message, ...)
     local count = select('#', ...)
     if count == 0 or type(message) ~= 'string' then
         return to_text(message)
     end
-    local arguments = {...}
-    for i = 1, count do
-        if type(arguments[i]) ~= 'number' then
-            arguments[i] = to_text(arguments[i])
+    local arguments, position = {...}, 0
+    for conversion in message:gmatch('%%[-+ #%d.]*(.)') do
+        if conversion ~= '%' and position < count then
+            position = position + 1
+            arguments[position] = to_argument(arguments[position], conversion)
         end
     end
-    -- As in Tarantool, a bad format is logged, and does not raise.
-    return select(2, pcall(string.format, message, vm.unpack(arguments, 1, count)))
+    local ok, text = pcall(string.format, message, vm.unpack(arguments, 1, count))
+    if not ok then
+        errors.misuse('log: the arguments do not fit the format %q: %s', message, text)
+    end
+    return text
 end
 
 local function new_logger()
