@@ -109,6 +109,20 @@ describe('with executors,', function()
             end)
         end
 
+        it("takes a fiber's place from a daemon's endless task, for another task", function()
+            assert.equal('finished\ndismissed\n', assert_ends([[
+                pool = fiber.executor.fibers({size = 1})
+                fiber.new(function()
+                    pool:submit('fiber.sleep', 1000)
+                    pool:submit(print, 'queued')
+                    pcall(fiber.sleep, 1000)
+                    print('dismissed')
+                end):set_daemon(true)
+                fiber.yield()
+                pool:submit(print, 'finished')
+            ]], 0))
+        end)
+
         it("waits for a task that follows a daemon's", function()
             assert.equal('finished\ndismissed\n', assert_ends([[
                 local daemon = fiber.new(function()

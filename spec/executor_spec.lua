@@ -308,6 +308,35 @@ for _, kind in ipairs({'fibers', 'threads'}) do
             end)))
         end)
 
+        it("forks from the children of a task's scope, and cancels those subtasks too", function()
+            local pool = executors.new(kind, {size = 1})
+            local parent = pool:submit(function(at)
+                local own = require('fiber')
+                local function fork()
+                    own.executor.current()
+                        :submit('spec.support.tasks.until_cancelled', at, 'sleep', 1000):await()
+                end
+                own.gather({fork, function() own.sleep(0.005) fork() end})
+            end, gate)
+            gate:await_arrivals(1)
+            tasks.wait_until(function() return pool:stats().submitted == 3 end)
+            parent:cancel()
+            pool:close()
+            assert.equal(3, pool:stats().cancelled)
+        end)
+
+        it('runs the subtask that is awaited before an endless one', function()
+            assert.equal(3, value_of(executors.new(kind, {size = 1}):submit(function()
+                local pool = require('fiber.executor').current()
+                local before, work = pool:submit('fiber.sleep', 1000), pool:submit('math.abs', -3)
+                local after = pool:submit('fiber.sleep', 1000)
+                local _, result = work:await()
+                before:cancel()
+                after:cancel()
+                return result
+            end)))
+        end)
+
         it('keeps to `size` when tasks fork and wait for something else', function()
             local pool = executors.new(kind, {size = 2})
             pool:submit(task('crawl'), gate, 10)
@@ -417,6 +446,19 @@ describe('executor.inline', function()
             r:close()
         end)
         assert.same({false, {}}, {has_run_on, reports})
+    end)
+
+    it('is not current beside resumables that are suspended in its tasks', function()
+        local pool, list = executor.inline(), {}
+        for i = 1, 2 do
+            list[i] = fiber.resumable.new(pool.submit)
+            list[i]:start(pool, fiber.resumable.suspend)
+            assert.is_nil(executor.current())
+        end
+        list[1]:resume()
+        list[2]:resume()
+        assert.is_nil(executor.current())
+        pool:close()
     end)
 
     it('is current only for the length of its task', function()

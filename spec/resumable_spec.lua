@@ -364,6 +364,18 @@ describe('closing a resumable', function()
         ]]))
     end)
 
+    it("happens at the script's end to a dropped one whose scope has an endless child", function()
+        assert.equal('unwound\n', process.output([[
+            fiber.resumable.wrap(function()
+                fiber.scope(function(scope)
+                    scope:defer(function() print('unwound') end)
+                    scope:spawn(fiber.sleep, 1000)
+                    fiber.resumable.suspend()
+                end)
+            end)()
+        ]]))
+    end)
+
     it("happens at the script's end to one that has a scope open", function()
         assert.equal('deferred\n', process.output([[
             KEPT = fiber.resumable.new(fiber.scope)

@@ -287,17 +287,19 @@ describe("a saga's attempts", function()
             .compensated)
     end))
 
-    it('stop at a cancel', tidy(function()
+    it('stop at a cancel, and the last error is reported', function()
         local calls, is_undone = 0, false
         local f = spawn(saga.run, {{
             name = 'step', retries = math.huge, compensate = function() is_undone = true end,
-            action = function() calls = calls + 1 return false end,
+            action = function() calls = calls + 1 return false, 'declined' end,
         }}, {backoff = 1000})
-        fiber.yield()
-        f:cancel()
-        assert.equal('FiberIsCancelled', select(2, f:join()).type)
-        assert.same({1, true}, {calls, is_undone})
-    end))
+        local reports = helpers.reported_by(function()
+            fiber.yield()
+            f:cancel()
+            assert.equal('FiberIsCancelled', select(2, f:join()).type)
+        end)
+        assert.same({1, true, 1, 'declined'}, {calls, is_undone, #reports, reports[1].error})
+    end)
 
     -- The times at which a compensation that always fails is called.
     local function compensation_times(step, options)

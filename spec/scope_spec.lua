@@ -67,6 +67,13 @@ describe('fiber.scope', function()
         assert.is_false(error_of(fiber.scope, function(scope) scope:spawn(error, false) end))
     end))
 
+    it("fails once if the body raises the child's text again, with a position", tidy(function()
+        assert.equal('boom', helpers.error_of(fiber.scope, function(scope)
+            local child = scope:spawn(error, 'boom', 0)
+            error((select(2, fiber.shield(child.await, child))))
+        end))
+    end))
+
     it('fails once if the body awaits the failed child', tidy(function()
         for _, react in ipairs({error, type}) do
             local err = {}

@@ -282,6 +282,13 @@ function resumable.wrap(fn)
     return iterator, nil, nil, self
 end
 
+-- The children of a dropped one's scope would be waited for, and end only when it is unwound.
+function core.callbacks.find_dropped_resumables()
+    if state.start_count > state.end_count then
+        collectgarbage()
+    end
+end
+
 -- At the end of the script: the newest first, as finalizers go.
 function core.callbacks.close_resumables()
     local list = {}

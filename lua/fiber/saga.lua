@@ -96,7 +96,12 @@ local function call_with_retries(task, run)
             or failures.is_interruption(result) then
             core.rethrow(result, traceback)
         end
-        fiber.sleep(pause)
+        local has_slept, interruption = pcall(fiber.sleep, pause)
+        if not has_slept then
+            -- It counts as a cancelled step, but its last error must not be lost.
+            run.may_have_acted[task] = true
+            core.rethrow(core.is_cancellation(interruption) and result or interruption, traceback)
+        end
         pause = math.max(task.backoff, math.min(pause * 2, LONGEST_BACKOFF))
     end
 end

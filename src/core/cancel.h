@@ -21,7 +21,12 @@ enum cancel_cause {
     CANCEL_ANY = 7,
 };
 
-enum cancel_node_kind { CANCEL_NODE_ROOT, CANCEL_NODE_PLAIN, CANCEL_NODE_SHIELD };
+enum cancel_node_kind {
+    CANCEL_NODE_ROOT,
+    CANCEL_NODE_PLAIN,
+    CANCEL_NODE_SCOPE,
+    CANCEL_NODE_SHIELD
+};
 
 struct cancel_node {
     uint8_t pending;

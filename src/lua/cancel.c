@@ -12,6 +12,12 @@ struct token {
     struct cancel_node *node;
 };
 
+/* Every node of the kind CANCEL_NODE_SCOPE is one of these. */
+struct scope_node {
+    struct cancel_node node;
+    struct token *token;
+};
+
 static const struct class_tag token_tag = {sizeof(struct token)};
 
 static int check_cancelled(lua_State *L, struct runtime *runtime)
@@ -114,7 +120,8 @@ static int new_token(lua_State *L)
 static struct token *check_token(lua_State *L, int index)
 {
     struct token *token = object_test(L, index, &token_tag);
-    luaL_argcheck(L, token != NULL, index, "token expected");
+    if (token == NULL)
+        error_raise_misuse(L, runtime_of(L), "token expected");
     return token;
 }
 
@@ -123,8 +130,8 @@ static int under_token(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     protect_check_callable(L, runtime, 1, "fiber.scope(fn)");
-    struct cancel_node node;
-    return call_under(L, runtime, &node, CANCEL_NODE_PLAIN, check_token(L, 2));
+    struct scope_node scope = {.token = check_token(L, 2)};
+    return call_under(L, runtime, &scope.node, CANCEL_NODE_SCOPE, scope.token);
 }
 
 /* The node of the token at index 1, or NULL. */
@@ -132,6 +139,36 @@ static struct cancel_node *node_of_token(lua_State *L)
 {
     struct cancel_node *node = check_token(L, 1)->node;
     return runtime_of(L)->is_closed ? NULL : node;
+}
+
+/* key_of_token(token) -> what stands for it in the table of find_enclosing */
+static int key_of_token(lua_State *L)
+{
+    lua_pushlightuserdata(L, check_token(L, 1));
+    return 1;
+}
+
+/* find_enclosing(values [, token]) -> the value for the innermost token that has one, of those
+ * around `token`, or else around the caller */
+static int find_enclosing(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    struct cancel_node *node = runtime_of(L)->scheduler.current->innermost;
+    if (!lua_isnoneornil(L, 2)) {
+        node = check_token(L, 2)->node;
+        node = node != NULL ? node->parent : NULL;
+    }
+    for (; node != NULL; node = node->parent) {
+        if (node->kind != CANCEL_NODE_SCOPE)
+            continue;
+        lua_pushlightuserdata(L, container_of(node, struct scope_node, node)->token);
+        lua_rawget(L, 1);
+        if (!lua_isnil(L, -1))
+            return 1;
+        lua_pop(L, 1);
+    }
+    lua_pushnil(L);
+    return 1;
 }
 
 static int cancel_token(lua_State *L)
@@ -209,6 +246,8 @@ void cancel_open(lua_State *L, struct runtime *runtime)
         {"is_cancelled", is_cancelled},
         {"new_token", new_token},
         {"under_token", under_token},
+        {"key_of_token", key_of_token},
+        {"find_enclosing", find_enclosing},
         {"cancel_token", cancel_token},
         {"is_token_cancelled", is_token_cancelled},
         {"adopt", adopt},

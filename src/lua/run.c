@@ -66,6 +66,8 @@ static void abandon_parked(struct scheduler *scheduler)
 void run_to_completion(lua_State *L, struct runtime *runtime, bool is_script_end)
 {
     struct scheduler *scheduler = &runtime->scheduler;
+    if (scheduler->fiber_count > 0 && runtime->script_end.loose_ends > 0)
+        call_back(L, runtime, "before_awaiting", is_script_end);
     for (;;) {
         await_fibers(L, runtime, is_script_end);
         if (scheduler->fiber_count == 0) {
@@ -74,6 +76,10 @@ void run_to_completion(lua_State *L, struct runtime *runtime, bool is_script_end
                 return;
             continue;
         }
+        size_t awaited_count = scheduler->awaited_count;
+        call_back(L, runtime, "before_dismissal", is_script_end);
+        if (scheduler->awaited_count > awaited_count)
+            continue;
         bool is_final = are_all_dismissed(scheduler);
         call_back(L, runtime, "report_stuck", is_final);
         if (is_final)

@@ -457,6 +457,16 @@ enum pool_news pool_poll(struct pool *pool, struct worker *caller, bool has_room
     return news;
 }
 
+void worker_hasten(struct worker *worker, struct task *task)
+{
+    pthread_mutex_lock(&worker->pool->lock);
+    if (task->state == TASK_QUEUED) {
+        list_remove(&task->link);
+        list_append(&worker->forked, &task->link);
+    }
+    pthread_mutex_unlock(&worker->pool->lock);
+}
+
 bool worker_answer(struct worker *worker, struct task *task, struct answer answer)
 {
     struct pool *pool = worker->pool;

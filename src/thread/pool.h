@@ -168,6 +168,9 @@ bool pool_cancel(struct pool *pool, struct task *task);
 enum pool_news pool_poll(struct pool *pool, struct worker *caller, bool has_room,
                          struct task **task);
 
+/* If a task that the worker has forked is still queued, makes it the newest. */
+void worker_hasten(struct worker *worker, struct task *task);
+
 /* Hands a running task back to its sender. Returns whether it was cancelled. */
 bool worker_answer(struct worker *worker, struct task *task, struct answer answer);
 

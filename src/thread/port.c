@@ -162,6 +162,15 @@ static int method_nudge(lua_State *L)
     return 0;
 }
 
+/* port:hasten(task) has a worker take this subtask next, and nudges it. */
+static int method_hasten(lua_State *L)
+{
+    struct port *port = check_port(L);
+    luaL_argcheck(L, port->worker != NULL, 1, "not a worker's");
+    worker_hasten(port->worker, check_task(L, 2));
+    return method_nudge(L);
+}
+
 int port_push_values(lua_State *L, struct runtime *runtime, struct message message)
 {
     runtime_push(L, runtime, KEPT_ERROR_METATABLE);
@@ -359,17 +368,10 @@ void port_open(lua_State *L, struct runtime *runtime)
         {"is_daemon", is_daemon}, {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
-        {"submit", method_submit},
-        {"cancel", method_cancel},
-        {"receive", method_receive},
-        {"nudge", method_nudge},
-        {"read_answer", method_read_answer},
-        {"begin", method_begin},
-        {"answer", method_answer},
-        {"close", method_close},
-        {"join", method_join},
-        {"count", method_count},
-        {NULL, NULL},
+        {"submit", method_submit}, {"cancel", method_cancel}, {"receive", method_receive},
+        {"nudge", method_nudge},   {"hasten", method_hasten}, {"read_answer", method_read_answer},
+        {"begin", method_begin},   {"answer", method_answer}, {"close", method_close},
+        {"join", method_join},     {"count", method_count},   {NULL, NULL},
     };
     static const luaL_Reg metamethods[] = {{"__gc", collect_port}, {NULL, NULL}};
     static const struct {

@@ -104,12 +104,18 @@ local function call_body(self, fn)
     self._results = vm.pack(fn(self))
 end
 
+---`assert` and `error` put a position before a string.
+local function is_raised_again(err, original)
+    return rawequal(err, original) or type(err) == 'string' and type(original) == 'string'
+        and err:match('^[^\n]-:%d+: (.*)$') == original
+end
+
 ---@param self fiber.Scope
 ---@param fn function
 local function run_body(self, fn)
     local ok, err, traceback = core.try(call_body, self, fn)
     -- A body that awaited the failed child and raised its error again adds no second failure.
-    if not ok and not (self._failure and rawequal(err, self._failure.error)) then
+    if not ok and not (self._failure and is_raised_again(err, self._failure.error)) then
         note_error(self, err, traceback)
     end
     -- Only a deadlock or Ctrl-C ends the wait early, and that failure cancels the children.

@@ -302,6 +302,16 @@ function core.new_token() end
 function core.under_token(fn, token) end
 
 ---@param token fiber.core.Token
+---@return lightuserdata
+function core.key_of_token(token) end
+
+---@generic T
+---@param values table<lightuserdata, T>
+---@param token? fiber.core.Token
+---@return T?
+function core.find_enclosing(values, token) end
+
+---@param token fiber.core.Token
 function core.cancel_token(token) end
 
 ---@param token fiber.core.Token

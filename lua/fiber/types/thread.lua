@@ -4,6 +4,7 @@
 ---@class fiber.core.Port
 ---@field submit fun(self: fiber.core.Port, message: string): lightuserdata
 ---@field cancel fun(self: fiber.core.Port, sent: table, task: lightuserdata): boolean
+---@field hasten fun(self: fiber.core.Port, task: lightuserdata)
 ---@field receive fun(self: fiber.core.Port, sent: table, has_room?: boolean): integer, any
 ---@field nudge fun(self: fiber.core.Port)
 ---@field read_answer fun(self: fiber.core.Port): boolean, ...

@@ -2,7 +2,6 @@
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
-local family = require('fiber.internal.executor.family')
 local future = require('fiber.internal.future')
 local jobs = require('fiber.internal.executor.job')
 local shared = require('fiber.internal.shared')
@@ -12,7 +11,7 @@ local shared = require('fiber.internal.shared')
 ---@field read_task fun(call: string, name: string, fn: any): any Raises for one that it cannot run.
 ---@field prepare fun(call: string, task: any, ...: any): any Makes a job's request.
 ---@field prepare_item fun(call: string, task: any, item: any, position: integer): any For `map`.
----@field find_parents fun(self: any): fiber.RunningTask[]? Nil unless the caller forks a subtask.
+---@field is_inside fun(self: any): boolean, fiber.RunningTask? Whether it runs the caller.
 ---@field start fun(self: any, job: fiber.Job)
 ---@field hasten? fun(self: any, job: fiber.Job) Hears of a wait for an unsettled subtask.
 ---@field cancel fun(self: any, job: fiber.Job)
@@ -71,7 +70,7 @@ function Executor:submit(fn, ...)
     if not job.future then
         job.future = future.new()
         future.on_cancel(job.future, jobs.cancel, job)
-        if job.parents then
+        if job.is_subtask then
             future.on_wait(job.future, jobs.hasten)
         end
     end
@@ -146,7 +145,7 @@ end
 ---Refuses new tasks, and waits until those that were accepted have ended.
 function Executor:close()
     check.self('executor:close', self, metatable, 'fiber.executor')
-    if self._kind.find_parents(self) then
+    if self._kind.is_inside(self) then
         errors.misuse('executor:close: a task cannot close the executor that runs it')
     end
     if not self._stopped:is_open() then
@@ -173,14 +172,6 @@ function base.new(kind, size, queue, fields)
     fields._tickets = queue and size < math.huge and core.channel(size + queue) or nil
     fields._stopped = core.latch()
     return setmetatable(fields, metatable)
-end
-
----A `find_parents` for executors whose tasks are known by their fibers.
----@param self fiber.Executor
----@return fiber.RunningTask[]?
-function base.find_own_task(self)
-    local task = family.find(self)
-    return task and {task}
 end
 
 return base

@@ -1,5 +1,6 @@
 -- The executor that gives its queued jobs to a bounded number of fibers.
 local core = require('fiber.core')
+local family = require('fiber.internal.executor.family')
 local in_state = require('fiber.internal.executor.in_state')
 local jobs = require('fiber.internal.executor.job')
 
@@ -7,23 +8,18 @@ local jobs = require('fiber.internal.executor.job')
 ---@field _line table<integer, fiber.Job> From `_first` to `_last`, with gaps.
 ---@field _first integer
 ---@field _last integer
----@field _held integer Jobs in the line that are no daemon's.
----@field _has_had_daemons? boolean
----@field _hold? fiber.core.Latch Set while a fiber holds the process for those jobs.
 
 ---@param self fiber.FiberExecutor
 ---@param job fiber.Job
 ---@param slot integer
 local function join_line(self, job, slot)
     self._line[slot], job.slot = job, slot
-    self._held = self._held + (job.is_daemon and 0 or 1)
 end
 
 ---@param self fiber.FiberExecutor
 ---@param job fiber.Job
 local function leave_line(self, job)
     self._line[job.slot], job.slot = nil, nil
-    self._held = self._held - (job.is_daemon and 0 or 1)
 end
 
 ---@param self fiber.FiberExecutor
@@ -31,18 +27,6 @@ end
 local function put_first(self, job)
     self._first = self._first - 1
     join_line(self, job, self._first)
-end
-
----Daemons may have all the places, and their fibers do not keep the process alive for the line.
----@param self fiber.FiberExecutor
-local function update_hold(self)
-    if self._hold and self._held == 0 then
-        self._hold:open()
-        self._hold = nil
-    elseif not self._hold and self._held > 0 and self._has_had_daemons then
-        local hold = core.latch()
-        self._hold = pcall(core.new, hold.wait, hold) and hold or nil
-    end
 end
 
 ---If a place is free, gives it to the next job and returns that.
@@ -80,8 +64,8 @@ local function work(self, job)
         if job.is_settled then
             self._busy = self._busy - 1
         else
-            core.self():set_daemon(job.is_daemon)
-            update_hold(self)
+            job.worker = core.self()
+            job.worker:set_daemon(job.is_daemon)
             in_state.run(self, job, false)
         end
         -- A task that has cancelled its whole fiber must not spoil the next.
@@ -105,21 +89,18 @@ function staff(self)
         else
             self._busy = self._busy - 1
             if self._busy > 0 and not job.lenders then
-                put_first(self, job)
-                break
+                return put_first(self, job)
             end
             jobs.settle(job, false, err)
             in_state.drop(self, job, 'failed')
         end
     end
-    update_hold(self)
 end
 
 ---@param self fiber.FiberExecutor
 ---@param job fiber.Job
 local function start(self, job)
     in_state.accept(self, job)
-    self._has_had_daemons = self._has_had_daemons or job.is_daemon
     self._last = self._last + 1
     join_line(self, job, self._last)
     staff(self)
@@ -130,7 +111,6 @@ end
 local function cancel(self, job)
     if job.slot then
         leave_line(self, job)
-        update_hold(self)
     end
     in_state.cancel(self, job)
 end
@@ -146,6 +126,33 @@ local function hasten(self, job)
     staff(self)
 end
 
+---@param self fiber.FiberExecutor
+local function holds_up_others(self)
+    for _, job in pairs(self._line) do
+        if not job.is_daemon then
+            return true
+        end
+    end
+    return false
+end
+
+-- Before daemons are dismissed, their jobs make way for others, which may still need those daemons.
+function core.callbacks.make_way()
+    local is_held_up = {}
+    for _, job in ipairs(family.list()) do
+        ---@cast job fiber.Job
+        local self = job.executor --[[@as fiber.FiberExecutor]]
+        if job.worker and job.is_daemon and not job.is_settled then
+            is_held_up[self] = is_held_up[self] or holds_up_others(self)
+            if is_held_up[self] then
+                drop_daemons(self)
+                job.worker:set_daemon(false)
+                jobs.cancel(job)
+            end
+        end
+    end
+end
+
 local FIBERS = in_state.new_kind(start, cancel, hasten)
 
 ---@param size integer?
@@ -153,5 +160,5 @@ local FIBERS = in_state.new_kind(start, cancel, hasten)
 ---@return fiber.Executor
 return function(size, queue)
     return in_state.new(FIBERS, size or math.huge, queue,
-        {_line = {}, _first = 1, _last = 0, _held = 0})
+        {_line = {}, _first = 1, _last = 0})
 end

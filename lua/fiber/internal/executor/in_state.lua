@@ -30,6 +30,12 @@ local function prepare_item(call, fn, item)
 end
 
 ---@param self fiber.LocalExecutor
+local function is_inside(self)
+    local task = family.find(self)
+    return task ~= nil, task
+end
+
+---@param self fiber.LocalExecutor
 local function count(self)
     local copy = {}
     for name, value in pairs(self._counts) do
@@ -114,9 +120,9 @@ end
 ---@param is_inline boolean
 function in_state.run(self, job, is_inline)
     local request = job.request
-    job.request, job.handle = nil, core.new_token()
-    recount(self, 'queued', 'running')
     family.enter(job)
+    job.request, job.handle = nil, job.token
+    recount(self, 'queued', 'running')
     return conclude(self, job, is_inline, core.try(core.under_token, function()
         return code.resolve(request[1])(vm.unpack(request, 2, request.n))
     end, job.handle))
@@ -142,7 +148,7 @@ end
 function in_state.new_kind(start, cancel, hasten)
     return {
         read_task = read_task, prepare = prepare, prepare_item = prepare_item,
-        find_parents = base.find_own_task, start = start, hasten = hasten, cancel = cancel,
+        is_inside = is_inside, start = start, hasten = hasten, cancel = cancel,
         stop = stop, count = count,
     }
 end

@@ -12,9 +12,11 @@ local thread = core.thread
 ---@field request any What the executor's `prepare` made.
 ---@field future? fiber.Future
 ---@field position? integer In the list of a `map`.
----@field parents? fiber.RunningTask[] Set in a subtask.
+---@field is_subtask? boolean
+---@field parent? fiber.RunningTask
 ---@field lenders? table<fiber.RunningTask, true> Those that wait for it.
 ---@field slot? integer Where it waits in the line of a `fibers` pool.
+---@field worker? fiber.Fiber The one of a `fibers` pool that runs it.
 ---@field has_ticket? boolean Whether it counts towards the `queue` bound.
 ---@field is_daemon? boolean Whether it must not keep the process alive.
 ---@field is_settled? boolean
@@ -66,7 +68,7 @@ end
 function jobs.settle(job, ok, ...)
     if not job.is_settled then
         job.is_settled = true
-        if job.parents then
+        if job.is_subtask then
             family.release(job)
         end
         job.deliver(job, ok, ...)
@@ -82,9 +84,9 @@ end
 ---@param job fiber.Job
 function jobs.start(call, job)
     local executor = job.executor
-    local parents = executor._kind.find_parents(executor)
-    if parents then
-        family.fork(job, parents)
+    local is_subtask, parent = executor._kind.is_inside(executor)
+    if is_subtask then
+        family.fork(job, parent)
     elseif executor._tickets or executor._is_closed then
         admit(call, job)
     end
@@ -97,7 +99,7 @@ end
 ---Makes room for a subtask that the running fiber is about to wait for.
 ---@param job fiber.Job
 function jobs.hasten(job)
-    if job.parents and not job.is_settled then
+    if job.is_subtask and not job.is_settled then
         family.lend(job)
         job.executor._kind.hasten(job.executor, job)
     end

@@ -138,8 +138,11 @@ local function start(self, job)
 end
 
 ---@param self fiber.ThreadExecutor
-local function hasten(self)
-    self._port:nudge()
+---@param job fiber.Job
+local function hasten(self, job)
+    if self._sent[job.handle] == job then
+        self._port:hasten(job.handle)
+    end
 end
 
 ---@param self fiber.ThreadExecutor
@@ -154,20 +157,19 @@ local function count(self)
 end
 
 ---@param self fiber.ThreadExecutor
-local function find_parents(self)
+local function is_inside(self)
     if self ~= state.own then
-        return nil
+        return false
     elseif self._is_closed then
         errors.misuse('executor: the worker is stopping')
     end
-    -- A fiber that a task has started does not tell which task that was.
-    return base.find_own_task(self) or family.list(self)
+    return true, family.find(self)
 end
 
 ---@type fiber.ExecutorKind
 local THREADS = {
     read_task = code.dump, prepare = message.encode_arguments, prepare_item = message.encode_item,
-    find_parents = find_parents, start = start, hasten = hasten, cancel = cancel, stop = stop,
+    is_inside = is_inside, start = start, hasten = hasten, cancel = cancel, stop = stop,
     count = count,
 }
 

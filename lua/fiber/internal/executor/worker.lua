@@ -14,16 +14,14 @@ local function call(dump, ...)
     return code.load(dump)(...)
 end
 
-local function perform(port, handle)
-    return message.encode_results(call(port:begin(handle)))
-end
-
 ---@param pool fiber.ThreadExecutor
 ---@param handle lightuserdata
 local function run_task(pool, handle)
-    local port, task = pool._port, {executor = pool, fiber = nil, loans = 0}
+    local port, task = pool._port, {executor = pool, token = nil, loans = 0}
     family.enter(task)
-    local ok, answer, traceback = core.try(perform, port, handle)
+    local ok, answer, traceback = core.try(core.under_token, function()
+        return message.encode_results(call(port:begin(handle)))
+    end, task.token)
     if not ok then
         local is_encoded, bytes = pcall(message.encode_failure, answer, traceback)
         answer = is_encoded and bytes or nil
