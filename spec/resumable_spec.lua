@@ -333,6 +333,22 @@ describe('closing a resumable', function()
         fiber.yield()
     end))
 
+    it('happens to the first ones too, although their code has been compiled', function()
+        assert.equal('unwound\nend\n', process.output([[
+            local function count()
+                pcall(function() for i = 1, math.huge do fiber.resumable.suspend(i) end end)
+                print('unwound')
+            end
+            fiber.run(fiber.new, function()
+                for _ = 1, 500 do fiber.resumable.new(type):start(1) end
+                local next_one = fiber.resumable.wrap(count)
+                for _ = 1, 1000 do next_one() end
+            end)
+            fiber.run(collectgarbage)
+            print('end')
+        ]]))
+    end)
+
     it("sends the error of a dropped one's clean-up to on_error", function()
         local reports = helpers.reported_by(function()
             start_and_drop(function() pcall(suspend) error('in clean-up', 0) end)

@@ -282,6 +282,11 @@ function resumable.wrap(fn)
     return iterator, nil, nil, self
 end
 
+-- LuaJIT's traces keep the first few closures of a function alive, so let those be nobody's.
+for _ = 1, 3 do
+    resumable.wrap(print)
+end
+
 -- The children of a dropped one's scope would be waited for, and end only when it is unwound.
 function core.callbacks.find_dropped_resumables()
     if state.start_count > state.end_count then

@@ -25,10 +25,10 @@ static const struct class_tag branch_tag = {sizeof(struct branch_handle)};
 /* Leaves nothing on the thread, or the error. */
 static void run(struct branch *branch)
 {
-    lua_pcall(container_of(branch, struct lua_branch, core)->thread, 0, 0, 0);
+    lua_pcall(container_of(branch, struct lua_branch, core)->thread, 1, 0, 0);
 }
 
-/* new_branch(fn) */
+/* new_branch(fn) -> branch. Its first entry calls fn(branch). */
 static int new_branch(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
@@ -48,7 +48,8 @@ static int new_branch(lua_State *L)
     }
     container_of(handle->branch, struct lua_branch, core)->thread = thread;
     lua_pushvalue(L, 1);
-    lua_xmove(L, thread, 1);
+    lua_pushvalue(L, -2);
+    lua_xmove(L, thread, 2);
     return 1;
 }
 

@@ -20,6 +20,12 @@ local function call(fn, ...)
     return core.reset_thread()
 end
 
+---No closure over the branch: a trace of LuaJIT would keep that, and so its resumable, alive.
+---@param branch fiber.core.Branch
+local function serve(branch)
+    repeat until not call(core.suspend_branch(branch))
+end
+
 ---@param branch fiber.core.Branch?
 local function is_outdated(branch)
     return pool.stack_sizes[branch] ~= settings.current.stack_size
@@ -36,10 +42,7 @@ function branches.take()
         end
         core.enter_branch(idle)
     end
-    local branch
-    branch = core.new_branch(function()
-        repeat until not call(core.suspend_branch(branch))
-    end)
+    local branch = core.new_branch(serve)
     local is_idle, err = core.enter_branch(branch)
     if not is_idle then
         core.raise(err)

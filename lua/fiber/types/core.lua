@@ -351,7 +351,7 @@ function core.latch() end
 
 ---@class fiber.core.Branch
 
----@param fn function
+---@param fn fun(branch: fiber.core.Branch)
 ---@return fiber.core.Branch
 function core.new_branch(fn) end
 
