@@ -10,6 +10,7 @@ local thread = core.thread
 ---@class fiber.Job: fiber.RunningTask
 ---@field deliver fun(job: fiber.Job, ok: boolean, ...: any) Gets the outcome, once.
 ---@field request any What the executor's `prepare` made.
+---@field number integer Rises with each job.
 ---@field future? fiber.Future
 ---@field position? integer In the list of a `map`.
 ---@field is_subtask? boolean
@@ -25,16 +26,20 @@ local thread = core.thread
 
 local jobs = {}
 
+local last_number = 0
+
 ---@param executor fiber.Executor
 ---@param request any
 ---@param deliver fun(job: fiber.Job, ok: boolean, ...: any)
 ---@param position integer?
 ---@return fiber.Job
 function jobs.new(executor, request, deliver, position)
+    last_number = last_number + 1
     -- With room for the usual fields, so that the table need not grow.
     return {
         executor = executor, request = request, deliver = deliver, future = nil,
         position = position, handle = nil, is_daemon = thread.is_daemon(), is_settled = false,
+        number = last_number,
     }
 end
 
@@ -117,9 +122,15 @@ function jobs.cancel(job)
     end
 end
 
----@param list? table<fiber.Job, true>
-function jobs.cancel_all(list)
-    for job in pairs(list or {}) do
+---The newest go first, or a thread that is freed would start one that is still queued.
+---@param set? table<fiber.Job, true>
+function jobs.cancel_all(set)
+    local list = {}
+    for job in pairs(set or {}) do
+        list[#list + 1] = job
+    end
+    table.sort(list, function(a, b) return a.number > b.number end)
+    for _, job in ipairs(list) do
         jobs.cancel(job)
     end
 end

@@ -77,11 +77,11 @@ end
 ---For the end of the script, when daemons are dismissed.
 ---@param self fiber.ThreadExecutor
 local function dismiss_daemons(self)
+    local daemons = {}
     for _, job in pairs(self._sent) do
-        if job.is_daemon then
-            jobs.cancel(job)
-        end
+        daemons[job] = job.is_daemon or nil
     end
+    jobs.cancel_all(daemons)
     core.shield(take_answers, self)
 end
 
