@@ -6,6 +6,7 @@ local headers = require('fiber.internal.http.headers')
 local new_response = require('fiber.internal.http.response')
 local redirect = require('fiber.internal.http.redirect')
 local to_curl = require('fiber.internal.http.options').to_curl
+local with_descriptors = require('fiber.internal.with_descriptors')
 
 local HEAD_LIMIT = 256 * 1024
 
@@ -54,12 +55,7 @@ local function follow(pool, request, options)
         if core.is_cancelled() then
             core.yield()
         end
-        local outcome, err = send(pool, request, options)
-        if err and err.errno == core.socket_constants.errno.EMFILE then
-            -- The collector cannot see that the descriptors of dropped clients are costly.
-            collectgarbage()
-            outcome, err = send(pool, request, options)
-        end
+        local outcome, err = with_descriptors(send, pool, request, options)
         if not outcome then
             return nil, err
         end

@@ -1,6 +1,7 @@
 -- What a redirect does to a request. libcurl is not left to follow them: it repeats a PUT without
 -- its body, repeats a DELETE after a 303, and takes a header such as X-Api-Key to any host.
 local headers = require('fiber.internal.http.headers')
+local percent_encode = require('fiber.internal.http.percent_encode')
 
 local STATUSES = {[301] = true, [302] = true, [303] = true, [307] = true, [308] = true}
 
@@ -30,9 +31,7 @@ end
 -- Servers send spaces and UTF-8 as they are, and browsers encode them.
 local function encode_target(url)
     local origin, target = url:match('^(%a+://[^/?#]*)(.*)$')
-    return not origin and url or origin .. target:gsub('[ \128-\255]', function(character)
-        return ('%%%02X'):format(character:byte())
-    end)
+    return origin and origin .. percent_encode(target, '[ \128-\255]') or url
 end
 
 local function is_for_any_origin(name)

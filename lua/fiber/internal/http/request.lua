@@ -2,6 +2,7 @@
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
 local headers = require('fiber.internal.http.headers')
+local percent_encode = require('fiber.internal.http.percent_encode')
 
 ---@class fiber.http.Request
 ---@field method string
@@ -17,9 +18,7 @@ local function escape(call, value)
     if not SCALARS[type(value)] then
         check.fail(call, 'each name and value in params', 'a string, number or boolean', value)
     end
-    return (tostring(value):gsub('[^A-Za-z0-9._~-]', function(character)
-        return ('%%%02X'):format(character:byte())
-    end))
+    return percent_encode(tostring(value), '[^A-Za-z0-9._~-]')
 end
 
 -- Sorted by name, so that the same parameters give the same URL.

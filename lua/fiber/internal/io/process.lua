@@ -4,6 +4,7 @@ local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local signal = require('fiber.internal.signal')
 local vm = require('fiber.internal.vm')
+local with_descriptors = require('fiber.internal.with_descriptors')
 
 local CALL = 'fiber.io.spawn'
 local OPTIONS = {cwd = true, env = true, stdin = true, stdout = true, stderr = true}
@@ -146,11 +147,5 @@ end
 ---@return fiber.Error? err
 return function(argv, options)
     argv, options = read_argv(argv), check.options(CALL, options, OPTIONS)
-    local process, err = start(argv, options)
-    if err and err.errno == core.socket_constants.errno.EMFILE then
-        -- The collector cannot see that the pipes of dropped processes are costly.
-        collectgarbage()
-        return start(argv, options)
-    end
-    return process, err
+    return with_descriptors(start, argv, options)
 end
