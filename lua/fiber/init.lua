@@ -111,18 +111,6 @@ callbacks.describe_deadlock = report.describe_deadlock
 callbacks.report_stuck = report.print_stuck
 callbacks.before_close = failures.report_unseen
 
-function callbacks.before_awaiting()
-    if callbacks.find_dropped_resumables then
-        callbacks.find_dropped_resumables()
-    end
-end
-
-function callbacks.before_dismissal()
-    if callbacks.make_way then
-        callbacks.make_way()
-    end
-end
-
 function callbacks.wrap_up(is_script_end)
     if is_script_end and callbacks.close_resumables then
         callbacks.close_resumables()

@@ -288,7 +288,7 @@ for _ = 1, 3 do
 end
 
 -- The children of a dropped one's scope would be waited for, and end only when it is unwound.
-function core.callbacks.find_dropped_resumables()
+function core.callbacks.before_awaiting()
     if state.start_count > state.end_count then
         collectgarbage()
     end

@@ -6,10 +6,15 @@
 #include "lua/protect.h"
 #include "lua/waiting.h"
 
+/* The callback is missing if the submodule that sets it is not loaded. */
 static void call_back(lua_State *L, struct runtime *runtime, const char *name, bool flag)
 {
     waiting_resync(L, runtime);
     runtime_push_callback(L, runtime, name);
+    if (lua_isnil(L, -1)) {
+        lua_pop(L, 1);
+        return;
+    }
     lua_pushboolean(L, flag);
     lua_call(L, 1, 0);
 }

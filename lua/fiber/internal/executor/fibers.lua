@@ -137,15 +137,19 @@ local function holds_up_others(self)
 end
 
 -- Before daemons are dismissed, their jobs make way for others, which may still need those daemons.
-function core.callbacks.make_way()
+function core.callbacks.before_dismissal()
     local is_held_up = {}
     for _, job in ipairs(family.list()) do
         ---@cast job fiber.Job
         local self = job.executor --[[@as fiber.FiberExecutor]]
         if job.worker and job.is_daemon and not job.is_settled then
-            is_held_up[self] = is_held_up[self] or holds_up_others(self)
+            if is_held_up[self] == nil then
+                is_held_up[self] = holds_up_others(self)
+                if is_held_up[self] then
+                    drop_daemons(self)
+                end
+            end
             if is_held_up[self] then
-                drop_daemons(self)
                 job.worker:set_daemon(false)
                 jobs.cancel(job)
             end
