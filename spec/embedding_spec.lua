@@ -12,8 +12,7 @@ end
 
 describe('a C host #native', function()
     it('drives fibers from its frame loop, and they wait under its C function', function()
-        local host = native.compile('examples/embed/host.c', 'example_host',
-            process.is_luajit and '-lluajit-5.1' or '-llua5.4')
+        local host = native.compile('examples/embed/host.c', 'example_host', native.link_vm)
         assert.same({status = 0, stderr = '', stdout = table.concat({
             'frame 1', '  courier takes step 1',
             'frame 2', '  courier takes step 2', '  guard reads: come at once',
@@ -23,7 +22,7 @@ describe('a C host #native', function()
 
     it('is not taken for the interpreter because it has `arg` and handles SIGINT', function()
         local host = native.compile('spec/support/lookalike_host.c', 'lookalike_host',
-            process.is_luajit and '-lluajit-5.1' or '-llua5.4')
+            native.link_vm)
         local result = process.shell(process.quote(host) .. ' ' .. process.quote([[
             local clock = os.clock
             require('fiber').new(print, 'late')

@@ -4,6 +4,7 @@ local process = require('spec.support.process')
 local native = {}
 
 native.include = '-I/usr/include/' .. (process.is_luajit and 'luajit-2.1' or 'lua5.4')
+native.link_vm = process.is_luajit and '-lluajit-5.1' or '-llua5.4'
 
 local directory, built = ('%s/%s/spec'):format(process.build, process.vm), {}
 
