@@ -1,4 +1,4 @@
--- Costs that depend on the number of fibers. Runs unchanged under tarantool, lua5.4 and luajit.
+-- Costs that depend on the number of fibers. All but `nested` run under tarantool too.
 -- usage: INTERPRETER scale.lua WORKLOAD FIBERS    prints CPU nanoseconds per operation
 local fiber = require('fiber')
 
@@ -91,6 +91,21 @@ end
 
 function workloads.close(count)
     return per_waiter(count, nil, function(gate) gate:close() end)
+end
+
+-- One operation: a level of a chain of scopes under one deadline is entered, cancelled and left.
+function workloads.nested(count)
+    local function descend(depth, outermost)
+        fiber.scope(function(scope)
+            if depth == count then
+                outermost:cancel()
+            else
+                scope:spawn(descend, depth + 1, outermost or scope)
+            end
+            fiber.sleep(1000)
+        end)
+    end
+    return time(count, function() assert(fiber.with_timeout(1000, descend, 1)) end)
 end
 
 print(('%.0f'):format(workloads[arg[1]](assert(tonumber(arg[2])))))

@@ -1,6 +1,7 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
+local resumable = require('fiber.resumable')
 local tidy = require('spec.support.tidy')
 
 local assert_raises, block, error_of = helpers.assert_raises, helpers.block, helpers.error_of
@@ -259,6 +260,81 @@ describe('fiber.shield', function()
             end):set_daemon(true)
         ]]))
     end)
+end)
+
+describe('a deadline that passes while a fiber computes', function()
+    -- Nothing polls meanwhile, so only testcancel can notice it.
+    local function is_noticed_after(seconds)
+        spin(seconds)
+        return not pcall(fiber.testcancel)
+    end
+
+    -- A timer of a second or more gets its exact deadline only at the next poll.
+    for _, timeout in ipairs({SOON, 1}) do
+        it('is noticed through scopes and later deadlines, at ' .. timeout, tidy(function()
+            local is_noticed
+            local function compute()
+                pcall(fiber.yield)
+                is_noticed = is_noticed_after(timeout + SOON)
+            end
+            fiber.with_timeout(timeout, fiber.scope, function(scope)
+                scope:spawn(fiber.with_timeout, NEVER, fiber.gather, {compute})
+            end)
+            assert.is_true(is_noticed)
+        end))
+    end
+
+    it('is noticed by the children of a resumable that came under it later', tidy(function()
+        local go, is_noticed = fiber.channel(), nil
+        local r = resumable.new(fiber.scope)
+        r:start(function(scope)
+            scope:spawn(function()
+                fiber.testcancel()
+                go:get()
+                is_noticed = is_noticed_after(2 * SOON)
+            end)
+            resumable.suspend()
+            go:close()
+        end)
+        fiber.yield()
+        fiber.with_timeout(SOON, r.resume, r)
+        assert.is_true(is_noticed)
+    end))
+
+    it('is left behind by a resumable that has stepped out of it', tidy(function()
+        local r = resumable.new(function()
+            resumable.suspend()
+            return is_noticed_after(2 * SOON)
+        end)
+        fiber.with_timeout(SOON, r.start, r)
+        fiber.with_timeout(NEVER, r.resume, r)
+        assert.is_false(r:result())
+    end))
+
+    it('is noticed after a shield, and not inside it', tidy(function()
+        assert.same({true, false, true}, {fiber.with_timeout(SOON, function()
+            return fiber.shield(is_noticed_after, 2 * SOON), is_noticed_after(0)
+        end)})
+    end))
+
+    it('is noticed after an earlier one, outside a shield, has been', tidy(function()
+        local is_noticed
+        fiber.with_timeout(SOON, fiber.shield, fiber.with_timeout, 20 * SOON, function()
+            is_noticed_after(2 * SOON)
+            is_noticed = is_noticed_after(20 * SOON)
+        end)
+        assert.is_true(is_noticed)
+    end))
+
+    it('is not absorbed by an inner one that had passed already', tidy(function()
+        assert_timed_out(fiber.with_timeout(20 * SOON, function()
+            fiber.with_timeout(SOON, function()
+                is_noticed_after(2 * SOON)
+                spin(20 * SOON)
+                fiber.testcancel()
+            end)
+        end))
+    end))
 end)
 
 describe('cancelling a fiber', function()

@@ -11,12 +11,15 @@ static unsigned inherited_causes(const struct cancel_node *node)
     return causes != 0 && node->kind == CANCEL_NODE_ROOT ? causes | CANCEL_SCOPE : causes;
 }
 
-/* Restores the invariant for one node, and returns whether that changed it. */
+/* Restores the invariants for one node, and returns whether that changed it. */
 static bool refresh(struct cancel_node *node)
 {
+    bool is_due_sooner = node->parent != NULL && node->parent->due_from < node->due_from;
+    if (is_due_sooner)
+        node->due_from = node->parent->due_from;
     uint8_t pending = (uint8_t)(node->causes | inherited_causes(node));
     if (pending == node->pending)
-        return false;
+        return is_due_sooner;
     node->pending = pending;
     if (node->fiber != NULL)
         wait_notice_cancellation(node->fiber);
@@ -47,7 +50,7 @@ static void refresh_tree(struct cancel_node *top)
 
 void cancel_node_create(struct cancel_node *node, enum cancel_node_kind kind)
 {
-    *node = (struct cancel_node){.kind = kind};
+    *node = (struct cancel_node){.kind = kind, .due_from = FOREVER};
     list_create(&node->children);
 }
 
@@ -116,17 +119,31 @@ void cancel_enter_deadline(struct fiber *self, struct cancel_deadline *deadline,
         on_deadline(&deadline->timer);
     else if (timeout != FOREVER)
         timer_start(&self->scheduler->timers, &deadline->timer, timeout);
+    deadline->node.due_from = nanos_min(deadline->node.due_from, timer_due_from(&deadline->timer));
 }
 
 void cancel_check_deadlines(struct fiber *self)
 {
+    if (self->innermost->due_from == FOREVER)
+        return;
     struct timers *timers = &self->scheduler->timers;
-    for (struct cancel_node *node = self->innermost; node != NULL; node = node->parent) {
-        if (node->deadline != NULL && timer_is_due(timers, node->deadline)) {
-            timer_stop(timers, node->deadline);
-            on_deadline(node->deadline);
+    nanos now = clock_now();
+    nanos next_due = FOREVER;
+    struct cancel_node *above = self->innermost;
+    for (; above != NULL && above->due_from <= now; above = above->parent) {
+        if (above->deadline == NULL)
+            continue;
+        if (timer_is_due(timers, above->deadline)) {
+            timer_stop(timers, above->deadline);
+            on_deadline(above->deadline);
         }
+        next_due = nanos_min(next_due, timer_due_from(above->deadline));
     }
+    if (above != NULL)
+        next_due = nanos_min(next_due, above->due_from);
+    /* Or each scope of a chain that is cut short would walk all the way up again. */
+    for (struct cancel_node *node = self->innermost; node != above; node = node->parent)
+        node->due_from = next_due;
 }
 
 bool cancel_node_absorbs(const struct cancel_node *node)

@@ -36,6 +36,9 @@ struct cancel_node {
     bool owes_outcome;
     bool has_lost_child;
     enum cancel_node_kind kind;
+    /* No running deadline at or above the node is due before this, which is never later than its
+     * parent's. It may be too early: only cancel_check_deadlines puts it off. */
+    nanos due_from;
     /* The fiber whose innermost node this is, if any. */
     struct fiber *fiber;
     struct cancel_node *parent;

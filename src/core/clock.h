@@ -33,6 +33,11 @@ static inline nanos clock_coarse(void)
     return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
+static inline nanos nanos_min(nanos a, nanos b)
+{
+    return a < b ? a : b;
+}
+
 static inline double nanos_to_seconds(nanos time)
 {
     return (double)time / (double)SECOND;

@@ -54,10 +54,8 @@ static bool poll_once(struct scheduler *scheduler, nanos patience)
         return false;
     }
     nanos delay = 0;
-    if (!is_anyone_ready(scheduler) && patience > 0) {
-        delay = timers_delay(&scheduler->timers);
-        delay = delay < patience ? delay : patience;
-    }
+    if (!is_anyone_ready(scheduler) && patience > 0)
+        delay = nanos_min(timers_delay(&scheduler->timers), patience);
     if (delay == FOREVER && !loop_can_wake_someone(&scheduler->loop)) {
         wait_end(scheduler->main, WAIT_DEADLOCK);
         return true;

@@ -78,8 +78,7 @@ static nanos settle(struct timers *timers)
     nanos now = clock_now();
     while (!list_is_empty(&timers->unsettled)) {
         struct timer *timer = container_of(list_shift(&timers->unsettled), struct timer, in_list);
-        nanos from_now = now + timer->timeout;
-        heap_insert(timers, timer, from_now < timer->deadline ? from_now : timer->deadline);
+        heap_insert(timers, timer, nanos_min(now + timer->timeout, timer->deadline));
     }
     return now;
 }
@@ -136,6 +135,13 @@ void timer_stop(struct timers *timers, struct timer *timer)
     else
         heap_remove(timers, timer);
     timer->state = TIMER_IDLE;
+}
+
+nanos timer_due_from(const struct timer *timer)
+{
+    if (timer->state == TIMER_IDLE)
+        return FOREVER;
+    return timer->state == TIMER_UNSETTLED ? timer->deadline - COARSE_LAG : timer->deadline;
 }
 
 bool timer_is_due(struct timers *timers, const struct timer *timer)

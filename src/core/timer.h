@@ -49,5 +49,8 @@ void timer_start(struct timers *timers, struct timer *timer, nanos timeout);
 /* Does nothing to an idle timer. */
 void timer_stop(struct timers *timers, struct timer *timer);
 
+/* A time before which the timer is not due; FOREVER if it is idle. Reads no clock. */
+nanos timer_due_from(const struct timer *timer);
+
 /* Whether a timer is running and past its deadline. */
 bool timer_is_due(struct timers *timers, const struct timer *timer);
