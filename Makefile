@@ -16,13 +16,14 @@ VMS ?= $(foreach vm,lua5.4 luajit,$(if $(incdir_$(vm)),$(vm)))
 # The layers are separate files, and link-time optimisation is what makes that free. Threads and
 # signal handlers can outlive lua_close, so the library is never unloaded.
 OPTIMISE ?= -flto=auto -fno-plt
-C_OPTIONS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Isrc
-COMPILE = $(CC) $(C_OPTIONS) -fPIC -fvisibility=hidden -pthread -shared -Wl,-z,nodelete \
-	$(OPTIMISE) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
+C_OPTIONS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Isrc -Iinclude
+COMPILE = $(CC) $(C_OPTIONS) -fPIC -fvisibility=hidden -pthread $(OPTIMISE) $(CPPFLAGS) $(CFLAGS)
+LINK = $(COMPILE) -shared -Wl,-z,nodelete $(LDFLAGS)
 
-CORE_SOURCES = $(wildcard src/core/*.[cS] src/lua/*.c src/io/*.c src/thread/*.c)
+CORE_SOURCES = $(wildcard src/os/*.c src/core/*.[cS] src/io/*.c src/thread/*.c src/lua/*.c \
+	src/lua/*/*.c)
 HTTP_SOURCES = $(wildcard src/http/*.c)
-HEADERS = $(wildcard src/*/*.h)
+HEADERS = $(wildcard include/*.h src/*/*.h src/lua/*/*.h)
 
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) -x c /dev/null >/dev/null 2>&1 && echo yes)
 need_header = $(if $(call has_header,$(1)),,$(error $(1) is missing. On Debian: apt-get install $(2)))
@@ -30,9 +31,9 @@ MODULES = core $(if $(call has_header,curl/curl.h),curl)
 
 # Each takes the directory of lua.h, and the file to make.
 compile_core = $(call need_header,ev.h,libev-dev) \
-	$(COMPILE) -I$(1) -o $(2) $(CORE_SOURCES) -lev -ldl -lm
+	$(LINK) -I$(1) -o $(2) $(CORE_SOURCES) -lev -ldl -lm
 compile_curl = $(call need_header,curl/curl.h,libcurl4-openssl-dev) \
-	$(COMPILE) -I$(1) -o $(2) $(HTTP_SOURCES) -lcurl
+	$(LINK) -I$(1) -o $(2) $(HTTP_SOURCES) -lcurl
 
 .PHONY: all clean demo test bench lint sanitize portability soak rocks
 .PHONY: check-vm install-core install-http
@@ -41,10 +42,20 @@ all: $(foreach vm,$(VMS),$(MODULES:%=$(BUILD)/$(vm)/fiber/%.so))
 	$(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4 or LuaJIT. On Debian: \
 		apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
 
-$(BUILD)/%/fiber/core.so: $(CORE_SOURCES) $(HEADERS) Makefile
-	@mkdir -p $(@D)
-	@echo "cc $@"
-	@$(call compile_core,$(incdir_$*),$@.new) && mv $@.new $@
+# The rules for one VM.
+define build_rules
+$(BUILD)/$(1)/objects/%.o: src/% Makefile
+	@mkdir -p $$(@D)
+	@$$(COMPILE) -I$$(incdir_$(1)) -MMD -MP -c -o $$@ $$<
+
+$(BUILD)/$(1)/fiber/core.so: $(CORE_SOURCES:src/%=$(BUILD)/$(1)/objects/%.o)
+	@mkdir -p $$(@D)
+	@echo "cc $$@"
+	@$$(LINK) -o $$@.$$$$$$$$ $$^ -lev -ldl -lm && mv $$@.$$$$$$$$ $$@
+
+-include $(CORE_SOURCES:src/%=$(BUILD)/$(1)/objects/%.d)
+endef
+$(foreach vm,lua5.4 luajit,$(eval $(call build_rules,$(vm))))
 
 $(BUILD)/%/fiber/curl.so: $(HTTP_SOURCES) $(HEADERS) Makefile
 	@mkdir -p $(@D)
@@ -59,7 +70,7 @@ LUA_FILES = $(shell cd lua && find fiber -name '*.lua')
 HTTP_LUA_FILES = $(filter fiber/internal/http/% fiber/types/curl.lua,$(LUA_FILES))
 
 check-vm:
-	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" -include lua/vm.h -x c /dev/null >/dev/null
+	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" -include lua/vm/vm.h -x c /dev/null >/dev/null
 
 install-core:
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"

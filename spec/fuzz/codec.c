@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "thread/codec.h"
+#include "lua/thread/codec.h"
 
 enum { AT_METATABLE = 1, AT_COMPARE, FIRST_VALUE };
 

@@ -17,3 +17,11 @@ enum { CACHE_LINE = 64 };
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 /* For the hottest entry points: all that they call, unless OUT_OF_LINE, is compiled into them. */
 #define FLATTENED __attribute__((flatten))
+
+/* Checks an invariant in builds with -DFIBER_ASSERTIONS. Elsewhere `condition` is not evaluated. */
+#ifdef FIBER_ASSERTIONS
+#include <assert.h>
+#define ASSERT(condition) assert(condition)
+#else
+#define ASSERT(condition) (void)sizeof(!(condition))
+#endif

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "core/inbox.h"
 #include "core/signal.h"
 #include "core/wait.h"
 
@@ -24,6 +25,9 @@ void loop_create(struct loop *loop)
 void loop_destroy(struct loop *loop)
 {
     signal_stop_all(loop);
+    if (loop->inbox != NULL)
+        inbox_close(loop->inbox);
+    loop->inbox = NULL;
     if (loop->ev != NULL)
         ev_loop_destroy(loop->ev);
     loop->ev = NULL;

@@ -6,6 +6,7 @@
 #include "core/clock.h"
 #include "core/list.h"
 
+struct inbox;
 struct waitq;
 
 /* A queue that the outside world may wake, such as the readers of a signal channel. Like a hold,
@@ -26,6 +27,8 @@ struct loop {
     size_t holds;
     struct list feeds;
     struct list signals;
+    /* Made on first use. */
+    struct inbox *inbox;
 };
 
 void loop_create(struct loop *loop);

@@ -1,37 +1,9 @@
 /* require('fiber.core'): private to the Lua modules of this project. */
-#include "lua/module.h"
-
-// clang-format off
-static void (*const parts[])(lua_State *, struct runtime *) = {
-    errors_open,
-    arguments_open,
-    protect_open,
-    carrier_open,
-    handle_open,
-    join_open,
-    time_open,
-    channel_open,
-    ring_access_open,
-    cond_open,
-    latch_open,
-    select_open,
-    cancel_open,
-    branch_open,
-    run_open,
-    inspect_open,
-    settings_open,
-    wait_fd_open,
-    signal_open,
-    address_open,
-    lookup_open,
-    stream_open,
-    socket_functions_open,
-    child_open,
-    port_open,
-    interpreter_open,
-    script_end_open,
-};
-// clang-format on
+#include "lua/fiber/parts.h"
+#include "lua/io/parts.h"
+#include "lua/standalone/parts.h"
+#include "lua/thread/parts.h"
+#include "lua/vm/parts.h"
 
 static int do_nothing(lua_State *L)
 {
@@ -54,8 +26,11 @@ static void open_module(lua_State *L, struct runtime *runtime)
     lua_setfield(L, -2, "callbacks");
     lua_newtable(L);
     lua_setfield(L, -2, "shared");
-    for (size_t i = 0; i < length_of(parts); i++)
-        parts[i](L, runtime);
+    vm_parts_open(L, runtime);
+    fiber_parts_open(L, runtime);
+    io_parts_open(L, runtime);
+    thread_parts_open(L, runtime);
+    standalone_parts_open(L, runtime);
 }
 
 __attribute__((visibility("default"))) int luaopen_fiber_core(lua_State *L)

@@ -1,0 +1,37 @@
+/* The one way by which another thread wakes a fiber: it posts a letter, and the scheduler's own
+ * thread delivers that at its next poll. An inbox is counted, so that a sender can outlive the
+ * scheduler, and it needs no descriptor beyond the loop's. */
+#pragma once
+
+#include "core/list.h"
+
+struct inbox;
+struct loop;
+
+/* Part of the sender's own struct. */
+struct letter {
+    struct list in_inbox;
+    /* Under the inbox's lock. A letter starts zeroed. */
+    bool is_posted;
+    /* Runs on the scheduler's thread. It may decide waits, but must not switch or call Lua. Letters
+     * that were posted before the scheduler closes are delivered then, with no waiter left. */
+    void (*deliver)(struct letter *);
+};
+
+/* The loop's inbox with a reference for the caller, or NULL with errno set. A wait for a letter
+ * must hold the loop, or it is taken for a deadlock. */
+struct inbox *inbox_acquire(struct loop *loop);
+
+/* The rest may be called from any thread. */
+void inbox_retain(struct inbox *inbox);
+void inbox_release(struct inbox *inbox);
+
+/* Returns false if the scheduler has closed: the letter then stays the sender's. Posting a letter
+ * that has not been delivered yet adds no second delivery. */
+bool inbox_post(struct inbox *inbox, struct letter *letter);
+
+/* On the scheduler's thread: takes a letter back, and returns whether it was still posted. */
+bool inbox_recall(struct inbox *inbox, struct letter *letter);
+
+/* For the loop, before it is destroyed. */
+void inbox_close(struct inbox *inbox);

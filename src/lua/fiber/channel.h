@@ -1,0 +1,31 @@
+/* Channels of Lua values. core/channel.h decides each transfer; this file moves the message:
+ * between two threads' stacks, or to and from the ring, a table attached to the userdata. */
+#pragma once
+
+#include "core/channel.h"
+#include "lua/vm/arguments.h"
+
+struct lua_channel {
+    const struct class_tag *tag;
+    struct channel core;
+    struct runtime *runtime;
+    /* Set by an owner that must know of the close. */
+    void (*on_close)(lua_State *, struct lua_channel *);
+    void *owner;
+};
+
+extern const struct class_tag channel_tag;
+
+enum attempt { ATTEMPT_DONE, ATTEMPT_CLOSED, ATTEMPT_MUST_WAIT };
+
+/* Pushes a new channel. */
+struct lua_channel *channel_new(lua_State *L, struct runtime *runtime, uint32_t capacity);
+
+/* Grows the ring to the capacity, after which channel_try_put never allocates or raises. */
+void channel_reserve(lua_State *L, struct lua_channel *channel, int index);
+
+/* `index` is where the channel is on the stack, `message` where the value is; both absolute. */
+enum attempt channel_try_put(lua_State *L, struct lua_channel *channel, int index, int message);
+
+/* Leaves the message on top of the stack if it is done. */
+enum attempt channel_try_get(lua_State *L, struct lua_channel *channel, int index);

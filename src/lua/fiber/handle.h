@@ -1,0 +1,53 @@
+/* The Lua value that stands for a fiber. It needs no finalizer: a live fiber anchors its handle,
+ * and a finished one owns nothing but Lua values. */
+#pragma once
+
+#include "lua/vm/arguments.h"
+
+enum handle_state {
+    HANDLE_LIVE,
+    /* Joinable and finished: the record holds the outcome. */
+    HANDLE_UNJOINED,
+    HANDLE_GONE,
+};
+
+/* The attached table, made on first use, is the record: `name`, `storage`, and the outcome in its
+ * array part. */
+struct handle {
+    const struct class_tag *tag;
+    /* NULL unless live. */
+    struct carrier *carrier;
+    uint64_t id;
+    int outcome_count;
+    uint8_t state;
+    bool has_record : 1;
+    bool is_joinable : 1;
+    bool has_failed : 1;
+    /* A failure that is reported after the fiber's end still has to be named. */
+    bool keeps_name : 1;
+};
+
+/* Pushes a handle that stands for no fiber yet. */
+struct handle *handle_new(lua_State *L, struct runtime *runtime);
+
+/* Makes the handle on top of the stack that of a fiber that has begun. Never raises. */
+void handle_bind(lua_State *L, struct handle *handle, struct carrier *carrier);
+
+void handle_push(lua_State *L, const struct carrier *carrier);
+
+/* The handle at `index`, which may be gone; raises for any other value. */
+struct handle *handle_check(lua_State *L, struct runtime *runtime, int index);
+
+/* As handle_check, but raises if it is gone. An id is accepted, and replaced by its handle. */
+struct handle *handle_check_present(lua_State *L, struct runtime *runtime, int index);
+
+/* Pushes the record of the handle at the absolute `index`. */
+void handle_push_record(lua_State *L, struct handle *handle, int index);
+
+/* Makes the handle at the absolute `index` known by its id for as long as it exists. */
+void handle_index(lua_State *L, struct runtime *runtime, int index);
+
+/* Adds functions to the module on top of the stack, and as methods of handles. */
+void handle_add_methods(lua_State *L, struct runtime *runtime, const luaL_Reg *methods);
+
+_Noreturn void handle_raise_dead(lua_State *L, struct runtime *runtime);

@@ -1,0 +1,171 @@
+/* Raw facts about fibers, from which Lua code makes info, top, slices and reports. */
+#include "lua/fiber/handle.h"
+#include "lua/fiber/parts.h"
+
+enum { MOST_FRAMES = 64 };
+
+static void set_number(lua_State *L, const char *key, double value)
+{
+    lua_pushnumber(L, value);
+    lua_setfield(L, -2, key);
+}
+
+static void set_integer(lua_State *L, const char *key, uint64_t value)
+{
+    lua_pushinteger(L, (lua_Integer)value);
+    lua_setfield(L, -2, key);
+}
+
+static void set_string(lua_State *L, const char *key, const char *value)
+{
+    lua_pushstring(L, value);
+    lua_setfield(L, -2, key);
+}
+
+/* The fibers that are not gone: the live ones by id, then the unjoined ones. */
+static int list_fibers(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    int count = 0;
+    lua_newtable(L);
+    list_each (link, &runtime->scheduler.fibers) {
+        const struct carrier *carrier = carrier_of(container_of(link, struct fiber, in_scheduler));
+        if (carrier->handle->state != HANDLE_LIVE)
+            continue;
+        handle_push(L, carrier);
+        lua_rawseti(L, -2, ++count);
+    }
+    runtime_push(L, runtime, KEPT_HANDLES_BY_ID);
+    lua_pushnil(L);
+    while (lua_next(L, -2)) {
+        const struct handle *handle = lua_touserdata(L, -1);
+        if (handle->state == HANDLE_UNJOINED)
+            lua_rawseti(L, -4, ++count);
+        else
+            lua_pop(L, 1);
+    }
+    lua_pop(L, 1);
+    return 1;
+}
+
+static void set_cpu_usage(lua_State *L, const struct cpu_usage *usage)
+{
+    set_number(L, "time", nanos_to_seconds(usage->total));
+    set_number(L, "instant", usage->instant);
+    set_number(L, "average", usage->average);
+}
+
+static size_t stack_in_use(const struct fiber *fiber, bool is_running)
+{
+    const struct strand *strand = fiber->strand;
+    if (strand->stack.top == NULL)
+        return 0;
+    if (is_running)
+        return (size_t)(strand->stack.top - (char *)__builtin_frame_address(0));
+    return context_depth(&strand->context, strand->stack.top);
+}
+
+/* inspect(f|id) -> facts, or nil for a fiber that has finished but is not joined; and the handle */
+static int inspect(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    const struct handle *handle = handle_check_present(L, runtime, 1);
+    lua_settop(L, 1);
+    if (handle->state != HANDLE_LIVE) {
+        lua_pushnil(L);
+        lua_insert(L, 1);
+        return 2;
+    }
+    const struct fiber *fiber = &handle->carrier->fiber;
+    bool is_running = fiber == runtime->scheduler.current;
+    lua_createtable(L, 0, 10);
+    set_integer(L, "switches", fiber->switches);
+    set_integer(L, "stack_size", fiber->home.stack.slab ? stack_size(&fiber->home.stack) : 0);
+    set_integer(L, "stack_used", stack_in_use(fiber, is_running));
+    set_cpu_usage(L, &fiber->cpu);
+    lua_pushboolean(L, fiber->is_daemon);
+    lua_setfield(L, -2, "is_daemon");
+    lua_pushboolean(L, fiber_is_dismissed(fiber));
+    lua_setfield(L, -2, "is_dismissed");
+    if (fiber->wait.kind != NULL) {
+        set_string(L, "waits_for", fiber->wait.kind->name);
+        set_number(L, "waited", nanos_to_seconds(clock_coarse() - fiber->suspended_at));
+    }
+    lua_insert(L, 1);
+    return 2;
+}
+
+static void append_frames(lua_State *L, lua_State *thread, int level)
+{
+    int count = (int)lua_rawlen(L, -1);
+    lua_Debug frame;
+    for (; count < MOST_FRAMES && lua_getstack(thread, level, &frame); level++) {
+        lua_getinfo(thread, "Sln", &frame);
+        lua_createtable(L, 0, 4);
+        set_string(L, "source", frame.source[0] == '@' ? frame.source : NULL);
+        set_string(L, "file", frame.short_src);
+        set_string(L, "name", frame.name);
+        if (frame.currentline > 0)
+            set_integer(L, "line", (uint64_t)frame.currentline);
+        lua_rawseti(L, -2, ++count);
+    }
+}
+
+/* frames(f) -> the innermost frames of its Lua stack */
+static int list_frames(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    const struct handle *handle = handle_check(L, runtime, 1);
+    lua_newtable(L);
+    if (handle->state != HANDLE_LIVE)
+        return 1;
+    const struct carrier *carrier = handle->carrier;
+    bool is_running = carrier == runtime_current(runtime);
+    lua_State *innermost = is_running ? L : carrier->suspended_in;
+    append_frames(L, innermost, is_running ? 1 : 0);
+    if (carrier->thread != NULL && carrier->thread != innermost)
+        append_frames(L, carrier->thread, 0);
+    return 1;
+}
+
+/* turn() -> the running fiber, a number that differs for each of its turns, and the turn's age */
+static int describe_turn(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    const struct scheduler *scheduler = &runtime->scheduler;
+    handle_push(L, runtime_current(runtime));
+    lua_pushinteger(L, (lua_Integer)scheduler->current->switches);
+    lua_pushnumber(L, nanos_to_seconds(clock_coarse() - scheduler->turn_started_at));
+    return 3;
+}
+
+static int enable_top(lua_State *L)
+{
+    top_set_enabled(&runtime_of(L)->scheduler, lua_toboolean(L, 1));
+    return 0;
+}
+
+/* The scheduler's own CPU usage, or nothing while top is off. */
+static int polling_usage(lua_State *L)
+{
+    const struct top *top = &runtime_of(L)->scheduler.top;
+    if (!top->is_enabled)
+        return 0;
+    lua_createtable(L, 0, 3);
+    set_cpu_usage(L, &top->polling);
+    return 1;
+}
+
+void inspect_open(lua_State *L, struct runtime *runtime)
+{
+    static const luaL_Reg functions[] = {
+        {"fibers", list_fibers},
+        {"inspect", inspect},
+        {"frames", list_frames},
+        {"turn", describe_turn},
+        {"enable_top", enable_top},
+        {"polling_usage", polling_usage},
+        {NULL, NULL},
+    };
+    runtime_set_functions(L, runtime, functions);
+}

@@ -1,0 +1,24 @@
+/* The parts of fiber.core for I/O.
+ * Each adds its functions to the table on top of the stack. */
+#pragma once
+
+#include "lua/vm/runtime.h"
+
+void wait_fd_open(lua_State *L, struct runtime *runtime);
+void signal_open(lua_State *L, struct runtime *runtime);
+void address_open(lua_State *L, struct runtime *runtime);
+void lookup_open(lua_State *L, struct runtime *runtime);
+void stream_open(lua_State *L, struct runtime *runtime);
+void socket_functions_open(lua_State *L, struct runtime *runtime);
+void child_open(lua_State *L, struct runtime *runtime);
+
+static inline void io_parts_open(lua_State *L, struct runtime *runtime)
+{
+    wait_fd_open(L, runtime);
+    signal_open(L, runtime);
+    address_open(L, runtime);
+    lookup_open(L, runtime);
+    stream_open(L, runtime);
+    socket_functions_open(L, runtime);
+    child_open(L, runtime);
+}

@@ -1,0 +1,29 @@
+/* Copies Lua values from one state to another, through a message of bytes.
+ *
+ * A message is a row of blocks. The first has the values, and each later one the contents of one
+ * table, to which the others refer by number. So cycles and shared references cost nothing extra,
+ * and neither direction recurses, which a fiber's stack might not survive.
+ * Messages never leave the process, so numbers are in the machine's own byte order. */
+#pragma once
+
+#include "lua/vm/vm.h"
+
+enum {
+    /* Tables on the shortest way from a value to any table under it, both ends included. */
+    CODEC_MOST_LEVELS = 1000,
+    CODEC_MOST_VALUES = 4096,
+    CODEC_MOST_BYTES = 1 << 30,
+};
+
+enum codec_status { CODEC_OK, CODEC_BAD_TYPE, CODEC_TOO_DEEP, CODEC_TOO_MANY, CODEC_TOO_LARGE };
+
+/* In both functions, `metatable` is the absolute index of the one metatable that a table keeps:
+ * each state has its own copy of it. Both raise only when memory runs out. */
+
+/* Leaves on top of the stack the message for `count` values from the absolute index `first`; or,
+ * for CODEC_BAD_TYPE, the value that cannot be copied. May leave others below it. */
+enum codec_status codec_encode(lua_State *L, int first, int count, int metatable);
+
+/* Pushes the values and returns their count, or pushes nothing and returns -1 if the bytes are no
+ * message. */
+int codec_decode(lua_State *L, const char *bytes, size_t size, int metatable);

@@ -1,0 +1,28 @@
+/* Error objects: tables with `type`, `message` and `trace`. Their methods are in errors.lua. */
+#pragma once
+
+#include "lua/vm/runtime.h"
+
+/* `format` is lua_pushfstring's. */
+void error_push(lua_State *L, struct runtime *runtime, const char *type, const char *format, ...);
+_Noreturn void error_raise(lua_State *L, struct runtime *runtime, const char *type,
+                           const char *format, ...);
+
+/* Raises the value on top of the stack. Safe after a switch. */
+_Noreturn void error_raise_top(lua_State *L, struct runtime *runtime);
+
+/* Raises an IllegalParams error. */
+#define error_raise_misuse(L, runtime, ...) error_raise(L, runtime, "IllegalParams", __VA_ARGS__)
+
+/* For a misuse whose message must stay Tarantool's. The hint is printed if nobody catches it. */
+_Noreturn void error_raise_hinted(lua_State *L, struct runtime *runtime, const char *message,
+                                  const char *hint);
+
+_Noreturn void error_raise_cancelled(lua_State *L, struct runtime *runtime);
+
+void error_push_timed_out(lua_State *L, struct runtime *runtime);
+
+/* Pushes a SystemError, "`operation`: the text of `number`", with `errno` set. */
+void error_push_system(lua_State *L, struct runtime *runtime, const char *operation, int number);
+
+bool error_is_cancellation(lua_State *L, struct runtime *runtime, int index);
