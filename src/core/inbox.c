@@ -11,8 +11,7 @@ struct inbox {
     pthread_mutex_t lock;
     struct list letters;
     /* NULL once the scheduler has closed. */
-    struct ev_loop *ev;
-    ev_async arrival;
+    struct loop *loop;
 };
 
 static struct letter *take_oldest(struct inbox *inbox)
@@ -27,16 +26,10 @@ static struct letter *take_oldest(struct inbox *inbox)
     return letter;
 }
 
-static void deliver_all(struct inbox *inbox)
+void inbox_deliver_all(struct inbox *inbox)
 {
     for (struct letter *letter; (letter = take_oldest(inbox)) != NULL;)
         letter->deliver(letter);
-}
-
-static void on_arrival(struct ev_loop *ev, ev_async *arrival, int events)
-{
-    (void)ev, (void)events;
-    deliver_all(container_of(arrival, struct inbox, arrival));
 }
 
 struct inbox *inbox_acquire(struct loop *loop)
@@ -45,10 +38,8 @@ struct inbox *inbox_acquire(struct loop *loop)
         struct inbox *inbox = loop_open(loop) != NULL ? malloc(sizeof(*inbox)) : NULL;
         if (inbox == NULL)
             return NULL;
-        *inbox = (struct inbox){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .ev = loop->ev};
+        *inbox = (struct inbox){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .loop = loop};
         list_create(&inbox->letters);
-        ev_async_init(&inbox->arrival, on_arrival);
-        ev_async_start(loop->ev, &inbox->arrival);
         loop->inbox = inbox;
     }
     inbox_retain(loop->inbox);
@@ -64,7 +55,7 @@ void inbox_release(struct inbox *inbox)
 {
     if (atomic_fetch_sub(&inbox->references, 1) > 1)
         return;
-    ASSERT(inbox->ev == NULL && list_is_empty(&inbox->letters));
+    ASSERT(inbox->loop == NULL && list_is_empty(&inbox->letters));
     pthread_mutex_destroy(&inbox->lock);
     free(inbox);
 }
@@ -72,12 +63,12 @@ void inbox_release(struct inbox *inbox)
 bool inbox_post(struct inbox *inbox, struct letter *letter)
 {
     pthread_mutex_lock(&inbox->lock);
-    bool is_open = inbox->ev != NULL;
+    bool is_open = inbox->loop != NULL;
     if (is_open && !letter->is_posted) {
         letter->is_posted = true;
         list_append(&inbox->letters, &letter->in_inbox);
         /* Under the lock, as the loop could be destroyed right after it. */
-        ev_async_send(inbox->ev, &inbox->arrival);
+        loop_alert(inbox->loop);
     }
     pthread_mutex_unlock(&inbox->lock);
     return is_open;
@@ -97,9 +88,8 @@ bool inbox_recall(struct inbox *inbox, struct letter *letter)
 void inbox_close(struct inbox *inbox)
 {
     pthread_mutex_lock(&inbox->lock);
-    ev_async_stop(inbox->ev, &inbox->arrival);
-    inbox->ev = NULL;
+    inbox->loop = NULL;
     pthread_mutex_unlock(&inbox->lock);
-    deliver_all(inbox);
+    inbox_deliver_all(inbox);
     inbox_release(inbox);
 }

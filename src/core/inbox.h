@@ -33,5 +33,6 @@ bool inbox_post(struct inbox *inbox, struct letter *letter);
 /* On the scheduler's thread: takes a letter back, and returns whether it was still posted. */
 bool inbox_recall(struct inbox *inbox, struct letter *letter);
 
-/* For the loop, before it is destroyed. */
+/* For the loop: after an alert, and before it is destroyed. */
+void inbox_deliver_all(struct inbox *inbox);
 void inbox_close(struct inbox *inbox);

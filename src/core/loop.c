@@ -1,12 +1,11 @@
 #include "core/loop.h"
 
-#include <fcntl.h>
-#include <sys/epoll.h>
-#include <unistd.h>
+#include <errno.h>
 
+#include "core/fd.h"
 #include "core/inbox.h"
 #include "core/signal.h"
-#include "core/wait.h"
+#include "os/descriptors.h"
 
 static void on_alarm(struct ev_loop *ev, ev_timer *alarm, int events)
 {
@@ -14,74 +13,152 @@ static void on_alarm(struct ev_loop *ev, ev_timer *alarm, int events)
     (void)ev, (void)alarm, (void)events;
 }
 
+static void on_wakeup(struct ev_loop *ev, ev_io *watcher, int events)
+{
+    (void)ev, (void)events;
+    wakeup_clear(&container_of(watcher, struct loop, wakeup_watcher)->wakeup);
+}
+
+static void on_inner_event(struct ev_loop *outer, ev_io *watcher, int events)
+{
+    /* The event is the host's to see, and stays until the inner loop runs. */
+    (void)outer, (void)watcher, (void)events;
+}
+
+static void on_renewal(struct ev_loop *ev, ev_fork *renewal, int events)
+{
+    (void)ev, (void)events;
+    container_of(renewal, struct loop, renewal)->is_renewed = true;
+}
+
 void loop_create(struct loop *loop)
 {
-    *loop = (struct loop){.backend_fd = -1};
+    *loop = (struct loop){.backend_fd = -1, .outer_fd = -1};
     list_create(&loop->feeds);
-    list_create(&loop->signals);
     ev_init(&loop->alarm, on_alarm);
+    ev_init(&loop->inner_watcher, on_inner_event);
+    ev_fork_init(&loop->renewal, on_renewal);
 }
 
 void loop_destroy(struct loop *loop)
 {
+    if (loop->ev == NULL)
+        return;
     signal_stop_all(loop);
     if (loop->inbox != NULL)
         inbox_close(loop->inbox);
-    loop->inbox = NULL;
-    if (loop->ev != NULL)
-        ev_loop_destroy(loop->ev);
-    loop->ev = NULL;
+    fd_table_destroy(loop);
+    if (loop->outer != NULL)
+        ev_loop_destroy(loop->outer);
+    ev_loop_destroy(loop->ev);
+    wakeup_close(&loop->wakeup);
+    loop_create(loop);
 }
 
-/* Returns the descriptor that the system will give out next, or -1 if it cannot give two. */
-static int peek_descriptors(void)
+/* Not the default loop: that one reaps every child, which breaks io.popen. The backend is named, or
+ * libev would take one that has no descriptor when descriptors are short. */
+static struct ev_loop *new_ev_loop(void)
 {
-    int pair[2];
-    if (pipe2(pair, O_CLOEXEC) != 0)
+    unsigned backends = ev_recommended_backends() & ev_embeddable_backends();
+    return ev_loop_new(EVFLAG_NOENV | EVFLAG_NOSIGMASK | backends);
+}
+
+/* The descriptor of a loop's backend, or -1 if it has none. libev tells it only by watching it, so
+ * the loop is embedded in itself, and taken out again before that reaches the kernel. */
+static int find_backend_fd(struct ev_loop *ev)
+{
+    if (!(ev_backend(ev) & ev_embeddable_backends()))
         return -1;
-    close(pair[0]);
-    close(pair[1]);
-    return pair[0];
+    ev_embed embedding;
+    ev_embed_init(&embedding, NULL, ev);
+    ev_embed_start(ev, &embedding);
+    ev_embed_stop(ev, &embedding);
+    return embedding.io.fd;
 }
 
 struct ev_loop *loop_open(struct loop *loop)
 {
-    if (loop->ev != NULL)
+    if (loop->ev != NULL || !wakeup_open(&loop->wakeup))
         return loop->ev;
-    /* libev aborts if it cannot open its wake-up descriptor: so check, and open it now. */
-    loop->backend_fd = peek_descriptors();
-    if (loop->backend_fd < 0)
+    loop->ev = new_ev_loop();
+    if (loop->ev == NULL) {
+        wakeup_close(&loop->wakeup);
         return NULL;
-    /* Not the default loop: that one reaps every child, which breaks io.popen. */
-    loop->ev = ev_loop_new(EVFLAG_NOENV | EVFLAG_NOSIGMASK);
-    if (loop->ev == NULL)
-        return NULL;
-    ev_async opener;
-    ev_async_init(&opener, NULL);
-    ev_async_start(loop->ev, &opener);
-    ev_async_stop(loop->ev, &opener);
+    }
+    ev_io_init(&loop->wakeup_watcher, on_wakeup, loop->wakeup.read_fd, EV_READ);
+    ev_io_start(loop->ev, &loop->wakeup_watcher);
+    ev_fork_start(loop->ev, &loop->renewal);
+    loop->backend_fd = find_backend_fd(loop->ev);
     return loop->ev;
+}
+
+static void watch_inner_loop(struct loop *loop)
+{
+    ev_io_stop(loop->outer, &loop->inner_watcher);
+    ev_io_set(&loop->inner_watcher, loop->backend_fd, EV_READ);
+    ev_io_start(loop->outer, &loop->inner_watcher);
+    ev_run(loop->outer, EVRUN_NOWAIT);
+}
+
+int loop_pollfd(struct loop *loop)
+{
+    if (loop->outer == NULL) {
+        errno = ENOTSUP;
+        if (loop_open(loop) == NULL || loop->backend_fd < 0 ||
+            (loop->outer = new_ev_loop()) == NULL)
+            return -1;
+        loop->outer_fd = find_backend_fd(loop->outer);
+        watch_inner_loop(loop);
+        /* The kernel must know of the wake-up descriptor before the host sleeps. */
+        loop_run(loop, 0);
+    }
+    return loop->outer_fd;
+}
+
+void loop_alert(struct loop *loop)
+{
+    ASSERT(loop->ev != NULL);
+    if (!atomic_exchange(&loop->is_alerted, true) && atomic_load(&loop->may_sleep))
+        wakeup_send(&loop->wakeup);
 }
 
 bool loop_owns(const struct loop *loop, int fd)
 {
-    return fd == loop->backend_fd && epoll_wait(fd, &(struct epoll_event){0}, 1, 0) >= 0;
+    return loop->ev != NULL &&
+           (fd == loop->backend_fd || fd == loop->wakeup.read_fd || fd == loop->wakeup.write_fd);
 }
 
-bool loop_can_wake_someone(const struct loop *loop)
+bool loop_can_watch(const struct loop *loop, int fd)
+{
+    if (fd == loop->outer_fd || loop_owns(loop, fd))
+        return false;
+    return loop->backend_fd < 0 || os_poller_accepts(loop->backend_fd, fd);
+}
+
+bool loop_can_wake_someone(struct loop *loop)
 {
     if (loop->holds > 0)
         return true;
     list_each (link, &loop->feeds) {
-        if (!waitq_is_empty(container_of(link, struct loop_feed, in_loop)->queue))
+        if (!waitq_is_empty(container_of(link, struct loop_feed, in_loop)->queue)) {
+            /* The next search starts here, or each poll would pass all the idle feeds again. */
+            list_remove(&loop->feeds);
+            list_insert(&loop->feeds, link->prev, link);
             return true;
+        }
     }
     return false;
 }
 
 static void run_watchers(struct loop *loop, nanos delay)
 {
-    if (delay == 0) {
+    bool is_hosted = loop->outer != NULL;
+    loop->needs_another_run = false;
+    /* An alert sets its flag and then reads this one; we set this one and then read its flag. So
+     * one of the two sees the other. */
+    if (delay > 0 || is_hosted)
+        atomic_store(&loop->may_sleep, true);
+    if (delay == 0 || atomic_load(&loop->is_alerted)) {
         ev_run(loop->ev, EVRUN_NOWAIT);
     } else if (delay == FOREVER) {
         ev_run(loop->ev, EVRUN_ONCE);
@@ -92,12 +169,28 @@ static void run_watchers(struct loop *loop, nanos delay)
         ev_run(loop->ev, EVRUN_ONCE);
         ev_timer_stop(loop->ev, &loop->alarm);
     }
+    atomic_store_explicit(&loop->may_sleep, is_hosted, memory_order_relaxed);
+    if (unlikely(loop->is_renewed)) {
+        loop->is_renewed = false;
+        loop->backend_fd = find_backend_fd(loop->ev);
+        if (is_hosted)
+            watch_inner_loop(loop);
+    }
 }
 
 void loop_run(struct loop *loop, nanos delay)
 {
-    if (loop->holds > 0 || !list_is_empty(&loop->feeds))
+    if (loop->holds > 0 || !list_is_empty(&loop->feeds) || loop->outer != NULL)
         run_watchers(loop, delay);
-    else if (delay > 0)
+    else if (delay > 0 && !atomic_load(&loop->is_alerted))
         nanosleep(&(struct timespec){.tv_sec = delay / SECOND, .tv_nsec = delay % SECOND}, NULL);
+    if (!atomic_load(&loop->is_alerted))
+        return;
+    atomic_store(&loop->is_alerted, false);
+    signal_deliver_all(loop);
+    if (loop->inbox != NULL)
+        inbox_deliver_all(loop->inbox);
+    /* A callback has asked for it, and its alert may have been cleared with the others. */
+    if (loop->needs_another_run)
+        loop_alert(loop);
 }

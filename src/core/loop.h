@@ -1,11 +1,14 @@
-/* The private libev loop: where the thread sleeps, and how the outside world wakes fibers. */
+/* The poller: a private libev loop, where the thread sleeps and the outside world wakes fibers. */
 #pragma once
 
 #include <ev.h>
+#include <stdatomic.h>
 
 #include "core/clock.h"
 #include "core/list.h"
+#include "os/wakeup.h"
 
+struct fd_table;
 struct inbox;
 struct waitq;
 
@@ -20,15 +23,33 @@ struct loop {
     /* Made on first use. libev aborts when it cannot allocate, so a program that needs only
      * channels and timers never meets it. */
     struct ev_loop *ev;
-    /* libev's epoll descriptor, unless another thread took that number first. */
+    /* Its backend's descriptor, or -1 if that has none. */
     int backend_fd;
     ev_timer alarm;
     /* Outside events that are being waited for. While there are any, idleness is no deadlock. */
     size_t holds;
     struct list feeds;
-    struct list signals;
-    /* Made on first use. */
+
+    /* Alerts do not use ev_async, which writes to its descriptor only while libev itself sleeps,
+     * and so would not wake a host. */
+    struct wakeup wakeup;
+    ev_io wakeup_watcher;
+    atomic_bool is_alerted;
+    /* Whether the thread may be asleep. If not, an alert needs no system call. */
+    atomic_bool may_sleep;
+
+    /* libev replaces its descriptor after an event of a closed descriptor that a child still has,
+     * and calls that a fork. So the host gets that of a second loop, which watches the first. */
+    struct ev_loop *outer;
+    int outer_fd;
+    ev_io inner_watcher;
+    ev_fork renewal;
+    bool is_renewed;
+    bool needs_another_run;
+
+    /* Both are made on first use. */
     struct inbox *inbox;
+    struct fd_table *descriptors;
 };
 
 void loop_create(struct loop *loop);
@@ -38,10 +59,31 @@ void loop_destroy(struct loop *loop);
  * decide waits, but must not switch or call Lua. */
 struct ev_loop *loop_open(struct loop *loop);
 
-/* Whether `fd` is the loop's own descriptor. Watching that would abort. */
+/* A descriptor that stays the same, and is readable while loop_run has an event or an alert to
+ * take; or -1 with errno set. */
+int loop_pollfd(struct loop *loop);
+
+/* Ends the open loop's sleep, and makes loop_pollfd readable until the next loop_run. Any thread
+ * may call it, and so may a signal handler. */
+void loop_alert(struct loop *loop);
+
+/* For work that arises on the loop's own thread while a host may be about to sleep: a fiber that
+ * is ready, or a new libev watcher, which only loop_run registers with the kernel. */
+static inline void loop_alert_host(struct loop *loop)
+{
+    if (unlikely(loop->outer != NULL)) {
+        loop->needs_another_run = true;
+        loop_alert(loop);
+    }
+}
+
+/* Whether `fd` is a descriptor that the loop keeps to itself. */
 bool loop_owns(const struct loop *loop, int fd);
 
-bool loop_can_wake_someone(const struct loop *loop);
+/* Whether libev can watch the open descriptor `fd`. It aborts for one that the kernel refuses. */
+bool loop_can_watch(const struct loop *loop, int fd);
+
+bool loop_can_wake_someone(struct loop *loop);
 
 /* Runs the callbacks of what has happened, first sleeping for up to `delay` if nothing has.
  * A signal ends the sleep. */

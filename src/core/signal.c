@@ -1,87 +1,111 @@
 #include "core/signal.h"
 
-#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
 
-static struct signal_watch *find_watch(struct loop *loop, int number)
+/* A handler belongs to the process, so each signal belongs to at most one loop. */
+static struct watched_signal {
+    struct loop *_Atomic loop;
+    atomic_bool is_pending;
+    struct sigaction earlier;
+    struct list watches;
+} signals[NSIG];
+
+static atomic_int watched_count;
+static atomic_int running_handlers;
+
+static void on_signal(int number)
 {
-    list_each (link, &loop->signals) {
-        struct signal_watch *watch = container_of(link, struct signal_watch, in_loop);
-        if (watch->watcher.signum == number)
-            return watch;
+    int failure = errno;
+    atomic_fetch_add(&running_handlers, 1);
+    struct loop *loop = atomic_load(&signals[number].loop);
+    if (loop != NULL) {
+        atomic_store(&signals[number].is_pending, true);
+        loop_alert(loop);
     }
-    return NULL;
+    atomic_fetch_sub(&running_handlers, 1);
+    errno = failure;
 }
 
-static bool is_handled_by_libev(int number)
+static void install(int number, struct sigaction *earlier)
 {
-    struct sigaction action;
-    Dl_info handler;
-    Dl_info libev;
-    return sigaction(number, NULL, &action) == 0 && dladdr((void *)action.sa_handler, &handler) &&
-           dladdr((void *)ev_run, &libev) && handler.dli_fbase == libev.dli_fbase;
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigfillset(&action.sa_mask);
+    sigaction(number, &action, earlier);
 }
 
-const char *signal_find_obstacle(struct loop *loop, int number)
+const char *signal_find_obstacle(const struct loop *loop, int number)
 {
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
     if (sigismember(&blocked, number))
         return "it is blocked in this thread; signals stay with the main thread";
-    /* libev aborts if two loops watch one signal. */
-    if (find_watch(loop, number) == NULL && is_handled_by_libev(number))
-        return "another Lua state or libev loop in this process watches it";
-    return NULL;
+    const struct loop *owner = atomic_load(&signals[number].loop);
+    return owner != NULL && owner != loop ? "another Lua state in this process watches it" : NULL;
 }
 
 void signal_watch_start(struct signal_watch *watch, struct loop *loop)
 {
-    int number = watch->watcher.signum;
-    const struct signal_watch *sibling = find_watch(loop, number);
-    if (sibling != NULL)
-        watch->earlier = sibling->earlier;
-    else
-        sigaction(number, NULL, &watch->earlier);
-    ev_signal_start(loop->ev, &watch->watcher);
-    if (sibling != NULL)
-        watch->installed = sibling->installed;
-    else
-        sigaction(number, NULL, &watch->installed);
-    list_append(&loop->signals, &watch->in_loop);
-    signal_reinstall(loop, number);
+    struct watched_signal *signal = &signals[watch->number];
+    struct loop *owner = NULL;
+    list_create(&watch->in_signal);
+    if (atomic_compare_exchange_strong(&signal->loop, &owner, loop)) {
+        atomic_fetch_add(&watched_count, 1);
+        atomic_store(&signal->is_pending, false);
+        list_create(&signal->watches);
+        install(watch->number, &signal->earlier);
+    } else if (owner != loop) {
+        /* A state on another thread has taken it since signal_find_obstacle. */
+        return;
+    }
+    list_append(&signal->watches, &watch->in_signal);
+    install(watch->number, NULL);
 }
 
-void signal_watch_stop(struct signal_watch *watch, struct loop *loop)
+void signal_watch_stop(struct signal_watch *watch)
 {
-    if (!ev_is_active(&watch->watcher))
+    struct watched_signal *signal = &signals[watch->number];
+    if (list_is_empty(&watch->in_signal))
         return;
-    int number = watch->watcher.signum;
-    /* libev resets the signal to its default, which must not get the chance to act. */
-    sigset_t only;
-    sigset_t mask;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    pthread_sigmask(SIG_BLOCK, &only, &mask);
-    list_remove(&watch->in_loop);
-    bool is_last = find_watch(loop, number) == NULL;
-    /* Uses up libev's note of an undelivered signal, which a later watcher would get. */
-    if (is_last)
-        ev_feed_signal_event(loop->ev, number);
-    ev_signal_stop(loop->ev, &watch->watcher);
-    if (is_last)
-        sigaction(number, &watch->earlier, NULL);
-    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    list_remove(&watch->in_signal);
+    list_create(&watch->in_signal);
+    if (!list_is_empty(&signal->watches))
+        return;
+    sigaction(watch->number, &signal->earlier, NULL);
+    atomic_store(&signal->loop, NULL);
+    atomic_fetch_sub(&watched_count, 1);
+    /* A handler on another thread may still be using the loop, which may be about to be freed. */
+    while (atomic_load(&running_handlers) > 0)
+        sched_yield();
 }
 
 bool signal_reinstall(struct loop *loop, int number)
 {
-    const struct signal_watch *watch = find_watch(loop, number);
-    if (watch != NULL)
-        sigaction(number, &watch->installed, NULL);
-    return watch != NULL;
+    bool is_watched = atomic_load(&signals[number].loop) == loop;
+    if (is_watched)
+        install(number, NULL);
+    return is_watched;
 }
 
-void signal_stop_all(struct loop *loop)
+void signal_deliver_all(const struct loop *loop)
 {
-    while (!list_is_empty(&loop->signals))
-        signal_watch_stop(container_of(loop->signals.next, struct signal_watch, in_loop), loop);
+    if (atomic_load(&watched_count) == 0)
+        return;
+    for (struct watched_signal *signal = signals; signal < signals + NSIG; signal++) {
+        if (atomic_load(&signal->loop) != loop || !atomic_exchange(&signal->is_pending, false))
+            continue;
+        list_each (link, &signal->watches) {
+            struct signal_watch *watch = container_of(link, struct signal_watch, in_signal);
+            watch->deliver(watch);
+        }
+    }
+}
+
+void signal_stop_all(const struct loop *loop)
+{
+    for (struct watched_signal *signal = signals; signal < signals + NSIG; signal++) {
+        while (atomic_load(&signal->loop) == loop)
+            signal_watch_stop(container_of(signal->watches.next, struct signal_watch, in_signal));
+    }
 }

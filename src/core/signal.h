@@ -1,4 +1,5 @@
-/* Watching a signal, and putting the earlier handler back afterwards, which libev does not do. */
+/* Watching a signal from a loop, and putting the earlier handler back afterwards.
+ * libev's own signal watchers wake no host, restore nothing, and abort if two loops share one. */
 #pragma once
 
 #include <signal.h>
@@ -6,21 +7,23 @@
 #include "core/loop.h"
 
 struct signal_watch {
-    ev_signal watcher;
-    struct list in_loop;
-    /* What was in place before this loop first watched the signal, and what libev put there. */
-    struct sigaction earlier;
-    struct sigaction installed;
+    int number;
+    /* Runs as a libev callback does, and must not stop a watch. */
+    void (*deliver)(struct signal_watch *);
+    void *owner;
+    struct list in_signal;
 };
 
 /* NULL if the signal can be watched from this loop and thread; else the reason. */
-const char *signal_find_obstacle(struct loop *loop, int number);
+const char *signal_find_obstacle(const struct loop *loop, int number);
 
-/* The loop must be open, and the watcher's callback and signal set. */
+/* The loop must be open. */
 void signal_watch_start(struct signal_watch *watch, struct loop *loop);
-void signal_watch_stop(struct signal_watch *watch, struct loop *loop);
+void signal_watch_stop(struct signal_watch *watch);
 
-/* If the signal is watched, puts libev's handler back over any other and returns true. */
+/* If the loop watches the signal, puts its handler back over any other and returns true. */
 bool signal_reinstall(struct loop *loop, int number);
 
-void signal_stop_all(struct loop *loop);
+/* For the loop: after an alert, and before it is destroyed. */
+void signal_deliver_all(const struct loop *loop);
+void signal_stop_all(const struct loop *loop);

@@ -1,103 +1,99 @@
 #include "io/child.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <sys/wait.h>
 
-static void close_all(int fds[STANDARD_STREAMS])
+#define SHORTEST_PAUSE (MILLISECOND / 4)
+#define LONGEST_PAUSE (16 * MILLISECOND)
+
+static struct {
+    pthread_mutex_t lock;
+    struct list children;
+    bool is_running;
+} reaper;
+
+/* Also in the child of a fork, which has neither the thread nor the children. */
+static void reset(void)
 {
-    for (int i = 0; i < STANDARD_STREAMS; i++) {
-        if (fds[i] >= 0)
-            close(fds[i]);
-        fds[i] = -1;
+    pthread_mutex_init(&reaper.lock, NULL);
+    list_create(&reaper.children);
+    reaper.is_running = false;
+}
+
+static void set_up(void)
+{
+    reset();
+    pthread_atfork(NULL, NULL, reset);
+}
+
+static bool try_to_reap(struct child *child)
+{
+    pid_t result = waitpid(child->pid, &child->status, WNOHANG);
+    if (result == 0)
+        return false;
+    child->failure = result < 0 ? errno : 0;
+    list_remove(&child->in_reaper);
+    list_create(&child->in_reaper);
+    completion_finish(&child->completion);
+    return true;
+}
+
+/* Reaps the child with that pid, or for 0 all that have ended. Returns whether there was one. */
+static bool reap(pid_t pid)
+{
+    bool has_reaped = false;
+    for (struct list *link = reaper.children.next; link != &reaper.children;) {
+        struct child *child = container_of(link, struct child, in_reaper);
+        link = link->next;
+        if (pid == child->pid)
+            return try_to_reap(child);
+        has_reaped |= pid == 0 && try_to_reap(child);
     }
+    return has_reaped;
 }
 
-static int open_pipe(int number, int *parents_end, int *childs_end)
+/* The pid of a child of the process that has ended, which stays unreaped; or 0. If the host
+ * handles or ignores SIGCHLD, ours may vanish without ending the wait, so then it only looks. */
+static pid_t await_any_end(void)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return errno;
-    *parents_end = ends[number == STDIN_FILENO];
-    *childs_end = ends[number != STDIN_FILENO];
-    return fcntl(*parents_end, F_SETFL, O_NONBLOCK) == 0 ? 0 : errno;
+    struct sigaction action;
+    sigaction(SIGCHLD, NULL, &action);
+    bool may_block = action.sa_handler == SIG_DFL && !(action.sa_flags & SA_NOCLDWAIT);
+    siginfo_t end = {0};
+    waitid(P_ALL, 0, &end, WEXITED | WNOWAIT | (may_block ? 0 : WNOHANG));
+    return end.si_pid;
 }
 
-static int add_stream(posix_spawn_file_actions_t *actions, enum child_stream stream, int number,
-                      int pipe)
+static void *run_reaper(void *unused)
 {
-    if (stream == CHILD_NULL)
-        return posix_spawn_file_actions_addopen(actions, number, "/dev/null", O_RDWR, 0);
-    if (stream == CHILD_INHERIT)
-        return 0;
-    return posix_spawn_file_actions_adddup2(actions, stream == CHILD_PIPE ? pipe : STDOUT_FILENO,
-                                            number);
+    nanos pause = 0;
+    for (bool is_running = true; is_running;) {
+        if (pause > 0)
+            nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+        pid_t pid = await_any_end();
+        pthread_mutex_lock(&reaper.lock);
+        /* Another's child hides ours until its owner reaps it. Meanwhile ours are polled. */
+        bool has_reaped = (pid != 0 && reap(pid)) || reap(0);
+        pause = has_reaped ? 0 : nanos_min(pause * 2 + SHORTEST_PAUSE, LONGEST_PAUSE);
+        is_running = reaper.is_running = !list_is_empty(&reaper.children);
+        pthread_mutex_unlock(&reaper.lock);
+    }
+    return unused;
 }
 
-static int spawn(pid_t *pid, const struct child_plan *plan, const int pipes[STANDARD_STREAMS])
+static int adopt(struct child *child)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    int failure = 0;
-    for (int i = 0; i < STANDARD_STREAMS && failure == 0; i++)
-        failure = add_stream(&actions, plan->streams[i], i, pipes[i]);
-    /* io.open and many libraries do not set O_CLOEXEC. */
-    if (failure == 0)
-        failure = posix_spawn_file_actions_addclosefrom_np(&actions, STANDARD_STREAMS);
-    if (failure == 0 && plan->directory != NULL)
-        failure = posix_spawn_file_actions_addchdir_np(&actions, plan->directory);
-
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    sigset_t signals;
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(&attributes, &signals);
-    sigfillset(&signals);
-    posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up);
+    pthread_mutex_lock(&reaper.lock);
+    int failure = reaper.is_running ? 0 : completion_start_thread(run_reaper);
     if (failure == 0) {
-        failure = posix_spawnp(pid, plan->arguments[0], &actions, &attributes, plan->arguments,
-                               plan->environment != NULL ? plan->environment : environ);
+        reaper.is_running = true;
+        list_append(&reaper.children, &child->in_reaper);
     }
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return failure;
-}
-
-static void reap(struct errand *errand)
-{
-    struct child *child = container_of(errand, struct child, errand);
-    while (waitid(P_PID, (id_t)child->pid, &child->end, WEXITED | WNOWAIT) != 0) {
-        if (errno != EINTR) {
-            child->failure = errno;
-            break;
-        }
-    }
-    pthread_mutex_lock(&errand->lock);
-    if (child->failure == 0)
-        waitpid(child->pid, NULL, 0);
-    child->is_reaped = true;
-    pthread_mutex_unlock(&errand->lock);
-}
-
-static int launch(struct child *child, struct loop *loop, const struct child_plan *plan,
-                  int pipes[STANDARD_STREAMS])
-{
-    int childs_ends[STANDARD_STREAMS] = {-1, -1, -1};
-    int failure = loop_open(loop) != NULL ? 0 : errno;
-    for (int i = 0; i < STANDARD_STREAMS && failure == 0; i++) {
-        if (plan->streams[i] == CHILD_PIPE)
-            failure = open_pipe(i, &pipes[i], &childs_ends[i]);
-    }
-    if (failure == 0)
-        failure = spawn(&child->pid, plan, childs_ends);
-    close_all(childs_ends);
-    if (failure != 0)
-        return failure;
-    failure = errand_start(&child->errand, loop);
+    pthread_mutex_unlock(&reaper.lock);
     if (failure != 0) {
         kill(child->pid, SIGKILL);
         waitpid(child->pid, NULL, 0);
@@ -105,27 +101,32 @@ static int launch(struct child *child, struct loop *loop, const struct child_pla
     return failure;
 }
 
-struct child *child_start(struct loop *loop, const struct child_plan *plan,
-                          int pipes[STANDARD_STREAMS])
+static void destroy(struct completion *completion)
 {
-    pipes[0] = pipes[1] = pipes[2] = -1;
+    free(container_of(completion, struct child, completion));
+}
+
+struct child *child_start(struct loop *loop, const struct spawn_plan *plan)
+{
     struct child *child = malloc(sizeof(*child));
     if (child == NULL)
         return NULL;
-    *child = (struct child){.errand.run = reap};
-    int failure = launch(child, loop, plan, pipes);
-    if (failure == 0)
-        return child;
-    close_all(pipes);
-    free(child);
+    *child = (struct child){.completion.destroy = destroy};
+    int failure = completion_create(&child->completion, loop);
+    if (failure != 0) {
+        free(child);
+    } else if ((failure = os_spawn(plan, &child->pid)) != 0 || (failure = adopt(child)) != 0) {
+        completion_finish(&child->completion);
+        completion_release(&child->completion);
+    }
     errno = failure;
-    return NULL;
+    return failure == 0 ? child : NULL;
 }
 
 int child_signal(struct child *child, int number)
 {
-    pthread_mutex_lock(&child->errand.lock);
-    int failure = child->is_reaped ? ESRCH : kill(child->pid, number) == 0 ? 0 : errno;
-    pthread_mutex_unlock(&child->errand.lock);
+    pthread_mutex_lock(&reaper.lock);
+    int failure = list_is_empty(&child->in_reaper) ? ESRCH : kill(child->pid, number) ? errno : 0;
+    pthread_mutex_unlock(&reaper.lock);
     return failure;
 }

@@ -1,42 +1,23 @@
-/* A child process. An errand waits for it, so it is reaped the moment it ends, whether or not its
- * owner is still there. SIGCHLD and other children are left alone. */
+/* A child process. One thread, the reaper, waits for all of them, so each is reaped the moment it
+ * ends, whether or not its owner is still there or the loop runs. That takes no descriptor, and
+ * leaves SIGCHLD and other code's children alone. */
 #pragma once
 
-#include <sys/wait.h>
-
-#include "io/errand.h"
-
-enum { STANDARD_STREAMS = 3 };
-
-enum child_stream {
-    CHILD_PIPE,
-    CHILD_INHERIT,
-    CHILD_NULL,
-    /* For stderr: wherever stdout goes. */
-    CHILD_STDOUT,
-};
-
-struct child_plan {
-    char *const *arguments;
-    /* NULL for the parent's, both. */
-    char *const *environment;
-    const char *directory;
-    enum child_stream streams[STANDARD_STREAMS];
-};
+#include "io/completion.h"
+#include "os/spawn.h"
 
 struct child {
-    struct errand errand;
+    struct completion completion;
     pid_t pid;
-    /* Under the errand's lock. From then on, the pid may be another process's. */
-    bool is_reaped;
-    /* How it ended, unless waitid gave this errno. */
-    siginfo_t end;
+    /* Under the reaper's lock. Empty once it is reaped, when the pid may become another's. */
+    struct list in_reaper;
+    /* How it ended, as waitpid tells, unless that gave this errno. */
+    int status;
     int failure;
 };
 
-/* `pipes` gets the parent's ends, with O_NONBLOCK, or -1. Returns NULL with errno set. */
-struct child *child_start(struct loop *loop, const struct child_plan *plan,
-                          int pipes[STANDARD_STREAMS]);
+/* Returns NULL with errno set. The owner leaves by completion_release. */
+struct child *child_start(struct loop *loop, const struct spawn_plan *plan);
 
 /* Returns 0 or an errno: ESRCH once it has ended. */
 int child_signal(struct child *child, int number);

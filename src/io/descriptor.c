@@ -1,14 +1,17 @@
 #include "io/descriptor.h"
 
-#include <errno.h>
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
-#include <stdio_ext.h>
-#include <sys/socket.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LONGEST_STREAK = 32 };
+#include "os/descriptors.h"
+
+enum { MOST_ATTEMPTS = 32 };
+
+_Static_assert((int)TRANSPORT_READ == EV_READ && (int)TRANSPORT_WRITE == EV_WRITE, "one notation");
 
 enum descriptor_kind descriptor_classify(int fd)
 {
@@ -21,6 +24,7 @@ enum descriptor_kind descriptor_classify(int fd)
 int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
                     enum descriptor_kind kind, bool is_borrowed)
 {
+    ASSERT(descriptor->fd < 0);
     if (!fd_watch_create(&descriptor->watch, loop, fd)) {
         int failure = errno;
         if (!is_borrowed)
@@ -43,77 +47,64 @@ void descriptor_close(struct descriptor *descriptor)
     descriptor->fd = -1;
 }
 
-static nanos time_left(struct io_call *call)
+int descriptor_resume(struct descriptor *descriptor, struct io_call *call)
 {
-    if (call->timeout == FOREVER || call->timeout == 0)
-        return call->timeout;
-    nanos now = clock_now();
-    if (call->deadline == 0)
-        call->deadline = now + call->timeout;
-    return call->deadline > now ? call->deadline - now : 0;
-}
-
-/* The descriptor may have been closed between the wake-up and the fiber's turn. */
-static int conclude(const struct descriptor *descriptor, struct io_call *call,
-                    enum wait_status status)
-{
-    call->has_waited = true;
-    call->status = status == WAIT_DONE && descriptor->fd < 0 ? WAIT_CLOSED : status;
-    if (call->status == WAIT_DONE)
-        return 0;
-    return call->status == WAIT_TIMED_OUT ? ETIMEDOUT : ECANCELED;
+    /* A turn that a poll has given must not bring the next poll nearer. That one would report all
+     * the descriptors again whose fibers are still in line, and turn their watchers off. */
+    if (call->has_waited && descriptor->watch.has_reported) {
+        descriptor->watch.has_reported = false;
+        call->self->scheduler->switches_to_poll++;
+    }
+    if (unlikely(descriptor->watch.loop == NULL) && call->status == WAIT_DONE)
+        return io_call_fail(call, WAIT_CLOSED);
+    return io_call_failure(call);
 }
 
 int descriptor_wait(struct descriptor *descriptor, struct io_call *call, int event)
 {
-    nanos timeout = time_left(call);
-    if (timeout == 0)
-        return conclude(descriptor, call, WAIT_TIMED_OUT);
-    return conclude(descriptor, call,
-                    fd_wait(&descriptor->watch, call->self, call->kind, event, timeout));
-}
-
-int descriptor_wait_in(struct descriptor *descriptor, struct io_call *call, struct waitq *queue)
-{
-    nanos timeout = time_left(call);
-    if (timeout == 0)
-        return conclude(descriptor, call, WAIT_TIMED_OUT);
-    struct waiter waiter;
-    waitq_add(queue, call->self, &waiter);
-    return conclude(descriptor, call, wait_park(call->self, call->kind, timeout));
-}
-
-static OUT_OF_LINE int let_others_run(struct descriptor *descriptor, struct io_call *call)
-{
-    if (time_left(call) == 0)
-        return conclude(descriptor, call, WAIT_TIMED_OUT);
-    enum wait_status status = wait_park(call->self, call->kind, 0);
-    return conclude(descriptor, call, status == WAIT_TIMED_OUT ? WAIT_DONE : status);
+    if (event == 0 || call->timeout == 0)
+        return io_call_wait(call, &descriptor->watch.queues[FD_BOTH_EVENTS - 1]);
+    return io_call_wait(call, fd_watch_expect(&descriptor->watch, event));
 }
 
 int descriptor_pace(struct descriptor *descriptor, struct io_call *call)
 {
-    uint64_t turn = call->self->id << 32 ^ call->self->switches;
-    descriptor->streak = turn == descriptor->streak_turn ? descriptor->streak + 1 : 0;
-    descriptor->streak_turn = turn;
-    /* Timeout 0 never switches, so only the call's own attempts count against it. */
-    unsigned streak = call->timeout == 0 ? call->attempts++ : descriptor->streak;
-    return likely(streak < LONGEST_STREAK) ? 0 : let_others_run(descriptor, call);
+    /* Timeout 0 never switches, so it is bounded by its own attempts. */
+    if (call->timeout == 0)
+        return call->attempts++ < MOST_ATTEMPTS ? 0 : io_call_fail(call, WAIT_TIMED_OUT);
+    if (likely(!io_call_is_turn_long(call->self)))
+        return 0;
+    /* The yield would fail, and whether a short clean-up gets to write must not hang on timing. */
+    if (fiber_cancellation(call->self) != 0 && descriptor->grace_used++ < MOST_ATTEMPTS)
+        return 0;
+    descriptor->grace_used = 0;
+    return io_call_wait(call, NULL);
+}
+
+static struct descriptor *descriptor_of(struct transport *transport)
+{
+    return container_of(transport, struct descriptor, transport);
+}
+
+static ssize_t count_or_failure(ssize_t count)
+{
+    return count >= 0 ? count : errno == EINTR ? -EAGAIN : -errno;
 }
 
 static bool would_block(const struct descriptor *descriptor, int event)
 {
-    if (descriptor->kind != DESCRIPTOR_POLLED || fd_probe(descriptor->fd, event) != 0)
-        return false;
-    errno = EAGAIN;
-    return true;
+    return descriptor->kind == DESCRIPTOR_POLLED && fd_probe(descriptor->fd, event) == 0;
 }
 
-ssize_t descriptor_read(const struct descriptor *descriptor, char *bytes, size_t size)
+static ssize_t read_descriptor(struct transport *transport, char *bytes, size_t size)
 {
+    const struct descriptor *descriptor = descriptor_of(transport);
+    transport->awaited = EV_READ;
     if (descriptor->kind == DESCRIPTOR_SOCKET)
-        return recv(descriptor->fd, bytes, size, MSG_DONTWAIT);
-    return would_block(descriptor, EV_READ) ? -1 : read(descriptor->fd, bytes, size);
+        return count_or_failure(recv(descriptor->fd, bytes, size, MSG_DONTWAIT));
+    if (would_block(descriptor, EV_READ))
+        return -EAGAIN;
+    return count_or_failure(read(descriptor->fd, bytes, size));
 }
 
 static sigset_t only_sigpipe(void)
@@ -131,44 +122,64 @@ static void hold_sigpipe(sigset_t *mask)
     pthread_sigmask(SIG_BLOCK, &only, mask);
 }
 
-static void release_sigpipe(const sigset_t *mask, bool has_failed)
+static void release_sigpipe(const sigset_t *mask, bool may_be_pending)
 {
-    int failure = errno;
     sigset_t only = only_sigpipe();
-    if (has_failed && failure == EPIPE)
-        sigtimedwait(&only, NULL, &(struct timespec){0});
+    sigset_t pending;
+    if (may_be_pending && sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE))
+        sigwait(&only, &(int){0});
     pthread_sigmask(SIG_SETMASK, mask, NULL);
-    errno = failure;
-}
-
-static ssize_t write_to_pipe(int fd, const char *bytes, size_t size)
-{
-    sigset_t mask;
-    hold_sigpipe(&mask);
-    ssize_t count = write(fd, bytes, size);
-    release_sigpipe(&mask, count < 0);
-    return count;
 }
 
 void descriptor_flush_stdio(void)
 {
-    if (__fpending(stdout) == 0)
+    if (!os_stdout_may_be_pending())
         return;
     sigset_t mask;
     hold_sigpipe(&mask);
-    release_sigpipe(&mask, fflush(stdout) != 0);
+    release_sigpipe(&mask, fflush(stdout) != 0 && errno == EPIPE);
 }
 
-ssize_t descriptor_write(const struct descriptor *descriptor, const char *bytes, size_t size)
+static ssize_t write_descriptor(struct transport *transport, const char *bytes, size_t size)
 {
+    const struct descriptor *descriptor = descriptor_of(transport);
+    transport->awaited = EV_WRITE;
     if (descriptor->kind == DESCRIPTOR_SOCKET)
-        return send(descriptor->fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+        return count_or_failure(send(descriptor->fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL));
     if (descriptor->kind == DESCRIPTOR_FILE)
-        return write(descriptor->fd, bytes, size);
+        return count_or_failure(write(descriptor->fd, bytes, size));
     if (would_block(descriptor, EV_WRITE))
-        return -1;
+        return -EAGAIN;
     /* That is as much as a poll vouches for. */
     if (descriptor->kind == DESCRIPTOR_POLLED && size > PIPE_BUF)
         size = PIPE_BUF;
-    return write_to_pipe(descriptor->fd, bytes, size);
+    sigset_t mask;
+    hold_sigpipe(&mask);
+    ssize_t count = count_or_failure(write(descriptor->fd, bytes, size));
+    /* A reader that leaves in the middle of a write raises it too. */
+    release_sigpipe(&mask, count != -EAGAIN && count < (ssize_t)size);
+    return count;
+}
+
+static int shut_down_socket(struct transport *transport, int directions)
+{
+    int how = directions == EV_READ ? SHUT_RD : directions == EV_WRITE ? SHUT_WR : SHUT_RDWR;
+    return shutdown(descriptor_of(transport)->fd, how) == 0 ? 0 : -errno;
+}
+
+static void close_descriptor(struct transport *transport)
+{
+    descriptor_close(descriptor_of(transport));
+}
+
+void descriptor_create(struct descriptor *descriptor)
+{
+    static const struct transport_methods methods = {
+        .read = read_descriptor,
+        .write = write_descriptor,
+        .shut_down = shut_down_socket,
+        .close = close_descriptor,
+    };
+    descriptor->transport.methods = &methods;
+    descriptor->fd = -1;
 }

@@ -1,9 +1,9 @@
-/* An open descriptor, and the waiting that one call does on it. */
+/* An open descriptor: the lowest transport, and the waiting that a call does on it. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "core/fd.h"
+#include "io/call.h"
+#include "io/transport.h"
 
 /* How to read and write it without blocking the thread. */
 enum descriptor_kind {
@@ -18,29 +18,19 @@ enum descriptor_kind {
 };
 
 struct descriptor {
+    struct transport transport;
     /* -1 once closed. */
     int fd;
     enum descriptor_kind kind;
     /* If so, closing leaves `fd` open. */
     bool is_borrowed;
-    /* System calls that one fiber has made on it in one turn, and which turn that is. */
-    unsigned streak;
-    uint64_t streak_turn;
+    /* Calls that a cancelled fiber has been let make in a turn that is too long. */
+    uint8_t grace_used;
     struct fd_watch watch;
 };
 
-/* One call, which may wait many times under one timeout. Functions that take it return 0 or an
- * errno. If a wait was what failed, `status` says how. */
-struct io_call {
-    struct fiber *self;
-    const struct wait_kind *kind;
-    nanos timeout;
-    /* 0 until the first wait, since most calls never need the clock. */
-    nanos deadline;
-    unsigned attempts;
-    bool has_waited;
-    enum wait_status status;
-};
+/* Sets up zeroed memory as a closed descriptor. */
+void descriptor_create(struct descriptor *descriptor);
 
 /* The kind of a descriptor that came from elsewhere. */
 enum descriptor_kind descriptor_classify(int fd);
@@ -52,19 +42,23 @@ int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
 /* Wakes the waiters. */
 void descriptor_close(struct descriptor *descriptor);
 
-/* Waits until `event` (EV_READ or EV_WRITE) may be possible. */
+/* The next four are parts of a step, and return what one does.
+ * Each step begins with this: it fails if the last wait did, or the descriptor has closed since. */
+int descriptor_resume(struct descriptor *descriptor, struct io_call *call);
+
+/* Waits until `event` (EV_READ or EV_WRITE) may be possible; for 0, until fd_watch_wake. */
 int descriptor_wait(struct descriptor *descriptor, struct io_call *call, int event);
 
-/* Waits in a queue that somebody else who uses the descriptor will wake. */
-int descriptor_wait_in(struct descriptor *descriptor, struct io_call *call, struct waitq *queue);
-
-/* Comes before each system call. Now and then it lets others run, so that a peer who is always
- * ready cannot starve them, or outlast the timeout. */
+/* Comes before each attempt. When the fiber's turn is long it lets others run, so that a peer who
+ * is always ready cannot starve them, or outlast the timeout. */
 int descriptor_pace(struct descriptor *descriptor, struct io_call *call);
 
-/* As read and write, but they give EAGAIN instead of blocking, and raise no SIGPIPE. */
-ssize_t descriptor_read(const struct descriptor *descriptor, char *bytes, size_t size);
-ssize_t descriptor_write(const struct descriptor *descriptor, const char *bytes, size_t size);
+/* descriptor_resume and descriptor_pace, for a step that makes one attempt. */
+static inline int descriptor_begin(struct descriptor *descriptor, struct io_call *call)
+{
+    int result = descriptor_resume(descriptor, call);
+    return result != 0 || call->has_waited ? result : descriptor_pace(descriptor, call);
+}
 
 /* Writes what the C library has buffered for standard output, and raises no SIGPIPE. */
 void descriptor_flush_stdio(void);

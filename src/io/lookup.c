@@ -1,43 +1,38 @@
 #include "io/lookup.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void run(struct errand *errand)
+static void run(struct blocking_call *call)
 {
-    struct lookup *lookup = container_of(errand, struct lookup, errand);
+    struct lookup *lookup = container_of(call, struct lookup, call);
     lookup->status = getaddrinfo(lookup->host, lookup->service, &lookup->hints, &lookup->addresses);
     lookup->failure = errno;
 }
 
-static void destroy(struct errand *errand)
+static void destroy(struct completion *completion)
 {
-    struct lookup *lookup = container_of(errand, struct lookup, errand);
+    struct lookup *lookup = container_of(completion, struct lookup, call.completion);
     if (lookup->addresses != NULL)
         freeaddrinfo(lookup->addresses);
-    free(lookup->host);
-    free(lookup->service);
+    free(lookup);
 }
 
 struct lookup *lookup_start(struct loop *loop, const char *host, const char *service,
                             const struct addrinfo *hints)
 {
-    struct lookup *lookup = malloc(sizeof(*lookup));
+    size_t service_size = strlen(service) + 1;
+    size_t host_size = host != NULL ? strlen(host) + 1 : 0;
+    struct lookup *lookup = malloc(sizeof(*lookup) + service_size + host_size);
     if (lookup == NULL)
         return NULL;
+    char *names = (char *)(lookup + 1);
     *lookup = (struct lookup){
-        .errand = {.run = run, .destroy = destroy},
-        .host = host != NULL ? strdup(host) : NULL,
-        .service = strdup(service),
+        .call = {.completion.destroy = destroy, .run = run, .lane = BLOCKING_LOOKUPS},
+        .service = memcpy(names, service, service_size),
+        .host = host != NULL ? memcpy(names + service_size, host, host_size) : NULL,
         .hints = *hints,
     };
-    bool is_copied = lookup->service != NULL && (host == NULL || lookup->host != NULL);
-    int failure = is_copied ? errand_start(&lookup->errand, loop) : ENOMEM;
-    if (failure == 0)
-        return lookup;
-    destroy(&lookup->errand);
-    free(lookup);
-    errno = failure;
-    return NULL;
+    errno = blocking_call_start(&lookup->call, loop);
+    return errno == 0 ? lookup : NULL;
 }

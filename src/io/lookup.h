@@ -1,12 +1,12 @@
-/* getaddrinfo, as an errand. */
+/* getaddrinfo, as a blocking call. */
 #pragma once
 
 #include <netdb.h>
 
-#include "io/errand.h"
+#include "io/blocking.h"
 
 struct lookup {
-    struct errand errand;
+    struct blocking_call call;
     char *host;
     char *service;
     struct addrinfo hints;

@@ -1,4 +1,5 @@
-/* The socket calls that wait, or take more than one system call. Each returns 0 or an errno. */
+/* The socket calls that wait, or take more than one system call. Each returns 0 or an errno, and
+ * those that take a call are steps. */
 #pragma once
 
 #include <sys/socket.h>
@@ -15,9 +16,8 @@ struct socket_address {
 
 int socket_open(struct descriptor *descriptor, struct loop *loop, int family, int type);
 
-/* EAGAIN if a Unix socket's queue is full, which nothing announces the end of. */
-int socket_connect(struct descriptor *descriptor, struct io_call *call,
-                   const struct socket_address *address);
+/* For a socket whose connect has given EINPROGRESS. */
+int socket_await_connection(struct descriptor *descriptor, struct io_call *call);
 
 /* Takes over the file of a Unix socket that nobody listens on any more. */
 int socket_bind(const struct descriptor *descriptor, const struct socket_address *address);

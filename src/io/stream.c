@@ -1,27 +1,54 @@
 #include "io/stream.h"
 
-#include <errno.h>
-#include <sys/socket.h>
-
-/* Room for one system call: after a short one, and after one that got all it asked for. */
+/* Room for one read: after a short one, and after one that got all it asked for. */
 enum { SMALL_READ = 8 * 1024, LARGE_READ = 64 * 1024 };
 
 void stream_create(struct stream *stream)
 {
-    stream->descriptor.fd = -1;
+    descriptor_create(&stream->descriptor);
+    stream->transport = &stream->descriptor.transport;
     stream->is_drained = true;
     waitq_create(&stream->next_writers);
 }
 
+static bool has_layers(const struct stream *stream)
+{
+    return stream->transport->lower != NULL;
+}
+
+static void wake_all(struct transport *transport)
+{
+    while (transport->lower != NULL)
+        transport = transport->lower;
+    struct descriptor *descriptor = container_of(transport, struct descriptor, transport);
+    fd_watch_wake(&descriptor->watch, FD_BOTH_EVENTS, WAIT_DONE);
+}
+
+void stream_add_layer(struct stream *stream, struct transport *layer)
+{
+    ASSERT(stream->descriptor.fd >= 0);
+    layer->lower = stream->transport;
+    layer->wake = wake_all;
+    stream->transport = layer;
+    stream->is_drained = false;
+    wake_all(layer);
+}
+
 void stream_close(struct stream *stream)
 {
-    descriptor_close(&stream->descriptor);
+    for (struct transport *next = stream->transport; next != NULL;) {
+        stream->transport = next;
+        next = next->lower;
+        stream->transport->methods->close(stream->transport);
+    }
     waitq_wake_all(&stream->next_writers, WAIT_CLOSED);
 }
 
+/* Over a layer, a reader may be waiting for either event. */
 static void wake_readers(struct stream *stream)
 {
-    waitq_wake_all(&stream->descriptor.watch.readers, WAIT_DONE);
+    int events = has_layers(stream) ? FD_BOTH_EVENTS : EV_READ;
+    fd_watch_wake(&stream->descriptor.watch, events, WAIT_DONE);
 }
 
 bool stream_has(struct stream *stream, struct request *request)
@@ -32,19 +59,20 @@ bool stream_has(struct stream *stream, struct request *request)
     return request_check(request, &stream->input) == REQUEST_MET;
 }
 
-/* One system call. Returns its count, or minus its errno. */
+/* One read of the transport. Returns its count, or minus its errno. */
 static ssize_t read_more(struct stream *stream)
 {
     struct buffer *input = &stream->input;
+    struct transport *transport = stream->transport;
     size_t room = stream->is_input_stopped ? 1 : stream->is_drained ? SMALL_READ : LARGE_READ;
     if (!buffer_reserve(input, room))
         return -ENOMEM;
-    ssize_t count = descriptor_read(&stream->descriptor, input->memory + input->end, room);
+    ssize_t count = transport->methods->read(transport, input->memory + input->end, room);
     if (count <= 0) {
-        count = count < 0 ? -errno : 0;
         buffer_take(input, 0);
         return count;
     }
+    ASSERT((size_t)count <= room);
     input->end += (size_t)count;
     stream->is_drained = (size_t)count < room;
     stream->is_short = false;
@@ -57,8 +85,9 @@ static ssize_t read_more(struct stream *stream)
 static bool is_better_to_wait(const struct stream *stream, const struct io_call *call)
 {
     const struct descriptor *descriptor = &stream->descriptor;
-    return stream->is_drained && call->timeout != 0 && descriptor->kind != DESCRIPTOR_POLLED &&
-           fd_is_watched(&descriptor->watch, EV_READ) && fiber_cancellation(call->self) == 0;
+    return stream->is_drained && !stream->transport->has_input && call->timeout != 0 &&
+           descriptor->kind != DESCRIPTOR_POLLED && fd_is_watched(&descriptor->watch, EV_READ) &&
+           fiber_cancellation(call->self) == 0;
 }
 
 /* A stopped input still gives the rest of a line that has begun, as far as that has arrived. It
@@ -72,65 +101,70 @@ static bool has_ended(const struct stream *stream, const struct request *request
 static int fill(struct stream *stream, struct io_call *call, struct request *request)
 {
     struct descriptor *descriptor = &stream->descriptor;
-    bool must_wait = is_better_to_wait(stream, call);
-    /* After each step that may switch, another reader may have changed the buffer. */
-    for (bool may_read = false;;) {
+    /* The wait that has just ended was for this very attempt. */
+    for (bool was_woken = call->has_waited;; was_woken = false) {
         enum request_state state = request_check(request, &stream->input);
         if (state != REQUEST_UNMET || has_ended(stream, request))
             return state == REQUEST_TOO_LONG ? EMSGSIZE : 0;
-        if (!may_read) {
-            int failure = must_wait ? descriptor_wait(descriptor, call, EV_READ)
-                                    : descriptor_pace(descriptor, call);
-            if (failure != 0)
-                return failure;
-            may_read = true;
-            continue;
-        }
+        if (!was_woken && is_better_to_wait(stream, call))
+            return descriptor_wait(descriptor, call, EV_READ);
+        int result = was_woken ? 0 : descriptor_pace(descriptor, call);
+        if (result != 0)
+            return result;
         ssize_t count = read_more(stream);
-        if (count <= 0 && count != -EAGAIN && count != -EINTR)
+        if (count == -EAGAIN)
+            return descriptor_wait(descriptor, call, stream->transport->awaited);
+        if (count <= 0)
             return (int)-count;
-        must_wait = count == -EAGAIN || is_better_to_wait(stream, call);
-        may_read = false;
     }
 }
 
 int stream_fill(struct stream *stream, struct io_call *call, struct request *request)
 {
-    int failure = fill(stream, call, request);
-    if (unlikely(failure != 0)) {
+    int result = descriptor_resume(&stream->descriptor, call);
+    if (result == 0)
+        result = fill(stream, call, request);
+    if (unlikely(result > 0)) {
         request_remember(request, &stream->memo);
         stream->is_short = true;
     }
-    return failure;
+    return result;
 }
 
-static int write_all(struct descriptor *descriptor, struct io_call *call, const char *bytes,
-                     size_t size, size_t *written)
+static int write_all(struct stream *stream, struct io_call *call, struct stream_write *write)
 {
-    int failure = 0;
-    while (*written < size && failure == 0 && (failure = descriptor_pace(descriptor, call)) == 0) {
-        ssize_t count = descriptor_write(descriptor, bytes + *written, size - *written);
-        if (count >= 0)
-            *written += (size_t)count;
-        else if (errno != EINTR)
-            failure = errno == EAGAIN ? descriptor_wait(descriptor, call, EV_WRITE) : errno;
+    struct transport *transport = stream->transport;
+    ssize_t count = 0;
+    while (write->written < write->size && count >= 0) {
+        int result = descriptor_pace(&stream->descriptor, call);
+        if (result != 0)
+            return result;
+        count = transport->methods->write(transport, write->bytes + write->written,
+                                          write->size - write->written);
+        write->written += count > 0 ? (size_t)count : 0;
     }
-    return failure;
+    if (count >= 0 && (transport->must_flush || write->flushes) && transport->methods->flush)
+        count = transport->methods->flush(transport);
+    if (count == -EAGAIN)
+        return descriptor_wait(&stream->descriptor, call, transport->awaited);
+    return count < 0 ? (int)-count : 0;
 }
 
-int stream_write(struct stream *stream, struct io_call *call, const char *bytes, size_t size,
-                 size_t *written)
+int stream_write(struct stream *stream, struct io_call *call, struct stream_write *write)
 {
-    if (unlikely(stream->is_writing)) {
-        int failure = descriptor_wait_in(&stream->descriptor, call, &stream->next_writers);
-        if (failure != 0)
-            return failure;
+    if (write->stage == WRITE_NEW && unlikely(stream->is_writing)) {
+        write->stage = WRITE_QUEUED;
+        return io_call_wait(call, &stream->next_writers);
     }
-    stream->is_writing = true;
-    int failure = write_all(&stream->descriptor, call, bytes, size, written);
+    if (write->stage == WRITE_QUEUED && call->status != WAIT_DONE)
+        return io_call_failure(call);
+    write->stage = WRITE_HAS_TURN;
+    int result = descriptor_resume(&stream->descriptor, call);
+    if (result == 0)
+        result = write_all(stream, call, write);
     /* The turn goes straight to the next writer, so that a latecomer cannot take it. */
-    stream->is_writing = waitq_wake_one(&stream->next_writers, WAIT_DONE) != NULL;
-    return failure;
+    stream->is_writing = result == IO_WAIT || waitq_wake_one(&stream->next_writers, WAIT_DONE);
+    return result;
 }
 
 static bool has_news(const struct stream *stream)
@@ -141,11 +175,15 @@ static bool has_news(const struct stream *stream)
 int stream_await(struct stream *stream, struct io_call *call, int event)
 {
     struct descriptor *descriptor = &stream->descriptor;
-    int failure = descriptor_pace(descriptor, call);
-    while (failure == 0 && !(event == EV_READ && has_news(stream)) &&
-           fd_probe(descriptor->fd, event) == 0)
-        failure = descriptor_wait(descriptor, call, event);
-    return failure;
+    int result = descriptor_begin(descriptor, call);
+    if (result != 0 || (event == EV_READ && has_news(stream)))
+        return result;
+    /* What makes the descriptor readable may be the layer's own business, so only a read tells. */
+    if (event == EV_READ && has_layers(stream)) {
+        bool must_wait = read_more(stream) == -EAGAIN;
+        return must_wait ? descriptor_wait(descriptor, call, stream->transport->awaited) : 0;
+    }
+    return fd_probe(descriptor->fd, event) != 0 ? 0 : descriptor_wait(descriptor, call, event);
 }
 
 int stream_shut_down(struct stream *stream, int directions)
@@ -156,8 +194,7 @@ int stream_shut_down(struct stream *stream, int directions)
         stream->is_input_stopped = true;
         wake_readers(stream);
     } else if (directions != 0 && is_socket) {
-        int how = directions == EV_READ ? SHUT_RD : directions == EV_WRITE ? SHUT_WR : SHUT_RDWR;
-        return shutdown(descriptor->fd, how) == 0 ? 0 : errno;
+        return -stream->transport->methods->shut_down(stream->transport, directions);
     } else if (directions != 0) {
         stream_close(stream);
     }

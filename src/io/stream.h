@@ -1,6 +1,7 @@
-/* A descriptor with a read buffer. Any number of fibers may read and write it at once.
+/* A transport with a read buffer. Any number of fibers may read and write it at once.
  * Invariant: bytes leave the buffer only when a read has all that it asked for, so a read that
- * fails consumes nothing. Writes are not buffered, and never mix. */
+ * fails consumes nothing. Writes never mix.
+ * The functions that take a call are steps. */
 #pragma once
 
 #include "io/descriptor.h"
@@ -8,8 +9,10 @@
 
 struct stream {
     struct descriptor descriptor;
+    /* The descriptor's, or the topmost layer over it. */
+    struct transport *transport;
     struct buffer input;
-    /* The last system call emptied the system's buffer. */
+    /* The transport's last read gave less than there was room for. */
     bool is_drained;
     /* The last read timed out, and nothing has come since. */
     bool is_short;
@@ -19,8 +22,22 @@ struct stream {
     struct search_memo memo;
 };
 
+/* Zeroed, but for the first two. */
+struct stream_write {
+    const char *bytes;
+    size_t size;
+    /* Grows with what goes out, even if the write fails. */
+    size_t written;
+    enum { WRITE_NEW, WRITE_QUEUED, WRITE_HAS_TURN } stage;
+    /* Ends with the transport's `flush`, even if the transport does not insist. */
+    bool flushes;
+};
+
 /* Sets up zeroed memory as a closed stream. descriptor_open opens it. */
 void stream_create(struct stream *stream);
+
+/* Puts `layer` on top of an open stream, which owns it from now on. */
+void stream_add_layer(struct stream *stream, struct transport *layer);
 
 /* Wakes all waiters. Emptying `input` is left to the caller. */
 void stream_close(struct stream *stream);
@@ -32,14 +49,12 @@ bool stream_has(struct stream *stream, struct request *request);
  * bytes of `input`. EMSGSIZE if no delimiter came in time. */
 int stream_fill(struct stream *stream, struct io_call *call, struct request *request);
 
-/* `*written` grows with what goes out, even if it fails. */
-int stream_write(struct stream *stream, struct io_call *call, const char *bytes, size_t size,
-                 size_t *written);
+int stream_write(struct stream *stream, struct io_call *call, struct stream_write *write);
 
 /* Waits until a read (EV_READ) or a write (EV_WRITE) would get somewhere. */
 int stream_await(struct stream *stream, struct io_call *call, int event);
 
 /* shutdown(2), for EV_READ, EV_WRITE or both. On anything but a socket of our own, the input ends
  * after what is in the buffer, and the rest of its last line. On anything but a socket, ending the
- * output closes the stream. */
+ * output closes the stream. Returns 0 or an errno. */
 int stream_shut_down(struct stream *stream, int directions);

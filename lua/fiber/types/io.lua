@@ -93,6 +93,17 @@ function Stream:error() end
 ---@type table
 core.stream_metatable = {}
 
+---Puts a `struct transport` (src/io/transport.h) on top of the stream, which then owns it.
+---@param layer lightuserdata
+---@return string read_ahead The bytes that were in the buffer, which is now empty.
+function core.add_transport(stream, layer) end
+
+---Waits for the transport's `flush`, in turn with the writers.
+---@param timeout? number
+---@return true? ok
+---@return fiber.Error? err
+function core.flush_stream(stream, timeout) end
+
 ---@return fiber.Stream
 function core.standard_stream(number) end
 
@@ -116,9 +127,10 @@ function core.socket_bind(socket, host, port) end
 ---@return fiber.Error err
 function core.socket_listen(socket, backlog) end
 
+---@param timeout? number
 ---@return fiber.Stream? connection
 ---@return any address_or_error
-function core.socket_accept(socket) end
+function core.socket_accept(socket, timeout) end
 
 ---@return true? ok
 ---@return fiber.Error err

@@ -10,6 +10,11 @@
 
 #include "lua/io/parts.h"
 
+/* macOS has another name for it. */
+#ifndef TCP_KEEPIDLE
+#define TCP_KEEPIDLE TCP_KEEPALIVE
+#endif
+
 struct constant {
     const char *name;
     int value;
@@ -31,7 +36,7 @@ static const struct constant flags[] = {
     CONSTANT(AI_NUMERICSERV), CONSTANT(AI_V4MAPPED), CONSTANT(AI_ALL), CONSTANT(AI_ADDRCONFIG), END,
 };
 static const struct constant levels[] = {
-    CONSTANT(SOL_SOCKET), CONSTANT(SOL_TCP), CONSTANT(IPPROTO_TCP), {"tcp", IPPROTO_TCP},
+    CONSTANT(SOL_SOCKET), {"SOL_TCP", IPPROTO_TCP}, CONSTANT(IPPROTO_TCP), {"tcp", IPPROTO_TCP},
     CONSTANT(IPPROTO_IPV6), END,
 };
 static const struct constant options[] = {

@@ -1,13 +1,14 @@
 /* Child processes. process.lua checks the arguments. */
 #include "io/child.h"
 
-#include <errno.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "lua/fiber/waiting.h"
 #include "lua/io/parts.h"
 #include "lua/io/stream.h"
 #include "lua/vm/errors.h"
+#include "os/descriptors.h"
 
 struct lua_child {
     const struct class_tag *tag;
@@ -26,30 +27,30 @@ static struct child *check_self(lua_State *L)
     return self->child;
 }
 
+static int wait_step(lua_State *L, struct lua_call *call)
+{
+    struct child *child = ((struct lua_child *)call->object)->child;
+    int result = child != NULL ? completion_await(&call->core, &child->completion) : ECHILD;
+    if (result == IO_WAIT)
+        return IO_WAIT;
+    if (result != 0 || child->failure != 0)
+        return call_fail(L, call, result != 0 ? result : child->failure);
+    int status = child->status;
+    lua_pushstring(L, WIFEXITED(status) ? "exit" : "signal");
+    lua_pushinteger(L, WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+    return 2;
+}
+
 /* child:wait([timeout]) -> 'exit' or 'signal', number; or nil, err */
 static int method_wait(lua_State *L)
 {
-    static const struct usage usage = {.text = "process:wait([timeout])"};
-    static const struct wait_kind kind = {.name = "process:wait", .ended_by = CANCEL_ANY};
+    static const struct io_method method = IO_METHOD("process:wait", "([timeout])", 0);
     struct runtime *runtime = runtime_of(L);
-    struct child *child = check_self(L);
-    nanos timeout = argument_timeout(L, runtime, 2, &usage);
-    struct fiber *self = timeout != 0 ? waiting_prepare(L, runtime) : runtime->scheduler.current;
-    enum wait_status status = errand_wait(&child->errand, self, &kind, timeout);
-    waiting_resync(L, runtime);
-    if (status == WAIT_DONE && child->failure == 0) {
-        lua_pushstring(L, child->end.si_code == CLD_EXITED ? "exit" : "signal");
-        lua_pushinteger(L, child->end.si_status);
-        return 2;
-    }
-    lua_pushnil(L);
-    if (status == WAIT_DONE) {
-        error_push_system(L, runtime, kind.name, child->failure);
-        return 2;
-    }
-    waiting_check(L, runtime, &kind, status);
-    error_push_timed_out(L, runtime);
-    return 2;
+    check_self(L);
+    nanos timeout = argument_timeout(L, runtime, 2, &method.usage);
+    struct lua_call call = {call_begin(L, runtime, timeout), &method, wait_step,
+                            .object = lua_touserdata(L, 1)};
+    return call_run(L, &call);
 }
 
 /* child:signal(number) -> true, or nil, err */
@@ -67,8 +68,8 @@ static int method_signal(lua_State *L)
 
 static void release(struct lua_child *self)
 {
-    ev_cleanup_stop(self->child->errand.ev, &self->loop_end);
-    errand_release(&self->child->errand);
+    ev_cleanup_stop(self->loop_end.data, &self->loop_end);
+    completion_release(&self->child->completion);
     self->child = NULL;
 }
 
@@ -104,22 +105,54 @@ static char *const *push_vector(lua_State *L, int index)
 
 enum { AT_OWNER = 1, AT_ARGUMENTS, AT_ENVIRONMENT, AT_DIRECTORY, AT_STREAMS };
 
-static struct child_plan read_plan(lua_State *L)
+enum { PIPE = -4 };
+
+static struct spawn_plan read_plan(lua_State *L)
 {
-    static const char *const choices[] = {
-        [CHILD_PIPE] = "pipe",
-        [CHILD_INHERIT] = "inherit",
-        [CHILD_NULL] = "null",
-        [CHILD_STDOUT] = "stdout",
-        NULL,
-    };
-    struct child_plan plan = {.directory = luaL_optstring(L, AT_DIRECTORY, NULL)};
-    for (int i = 0; i < STANDARD_STREAMS; i++)
-        plan.streams[i] = (enum child_stream)luaL_checkoption(L, AT_STREAMS + i, NULL, choices);
+    static const char *const names[] = {"pipe", "inherit", "null", "stdout", NULL};
+    static const int choices[] = {PIPE, SPAWN_INHERIT, SPAWN_NULL, SPAWN_STDOUT};
+    struct spawn_plan plan = {.directory = luaL_optstring(L, AT_DIRECTORY, NULL)};
     plan.arguments = push_vector(L, AT_ARGUMENTS);
     plan.environment = lua_isnil(L, AT_ENVIRONMENT) ? NULL : push_vector(L, AT_ENVIRONMENT);
     luaL_argcheck(L, plan.arguments[0] != NULL, AT_ARGUMENTS, "a program expected");
+    for (int i = 0; i < STANDARD_STREAMS; i++)
+        plan.descriptors[i] = choices[luaL_checkoption(L, AT_STREAMS + i, NULL, names)];
     return plan;
+}
+
+static int open_pipe(struct lua_stream *stream, int *childs_end)
+{
+    int ends[2];
+    if (os_pipe(ends) != 0)
+        return errno;
+    bool is_output = stream->directions == EV_WRITE;
+    *childs_end = ends[!is_output];
+    os_set_blocking(ends[is_output], false);
+    return descriptor_open(&stream->core.descriptor, &stream->runtime->scheduler.loop,
+                           ends[is_output], DESCRIPTOR_PIPE, false);
+}
+
+/* Returns 0, or an errno having closed the streams. */
+static int launch(struct lua_child *self, struct loop *loop, struct spawn_plan plan,
+                  struct lua_stream *streams[STANDARD_STREAMS])
+{
+    int childs_ends[STANDARD_STREAMS] = {-1, -1, -1};
+    int failure = 0;
+    for (int i = 0; i < STANDARD_STREAMS && failure == 0; i++) {
+        if (plan.descriptors[i] == PIPE) {
+            failure = open_pipe(streams[i], &childs_ends[i]);
+            plan.descriptors[i] = childs_ends[i];
+        }
+    }
+    if (failure == 0 && (self->child = child_start(loop, &plan)) == NULL)
+        failure = errno;
+    for (int i = 0; i < STANDARD_STREAMS; i++) {
+        if (childs_ends[i] >= 0)
+            close(childs_ends[i]);
+        if (failure != 0)
+            stream_close(&streams[i]->core);
+    }
+    return failure;
 }
 
 /* spawn(owner, argv, environment, directory, stdin, stdout, stderr)
@@ -130,10 +163,9 @@ static int spawn(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct loop *loop = &runtime->scheduler.loop;
     luaL_checktype(L, AT_OWNER, LUA_TTABLE);
-    struct child_plan plan = read_plan(L);
+    struct spawn_plan plan = read_plan(L);
     struct lua_child *self = object_new(L, &child_tag);
-    runtime_push(L, runtime, KEPT_CHILD_METATABLE);
-    lua_setmetatable(L, -2);
+    object_set_class(L, &child_tag);
     struct lua_stream *streams[STANDARD_STREAMS];
     for (int i = 0; i < STANDARD_STREAMS; i++) {
         streams[i] = stream_push(L, runtime, i == 0 ? EV_WRITE : EV_READ);
@@ -142,23 +174,17 @@ static int spawn(lua_State *L)
     }
 
     /* What print and io.write have buffered comes before the child's output. */
-    if (plan.streams[1] == CHILD_INHERIT)
-        (void)fflush(stdout);
-    int pipes[STANDARD_STREAMS];
-    self->child = child_start(loop, &plan, pipes);
-    if (self->child == NULL) {
-        int failure = errno;
+    if (plan.descriptors[1] == SPAWN_INHERIT)
+        descriptor_flush_stdio();
+    int failure = launch(self, loop, plan, streams);
+    if (failure != 0) {
         lua_pushnil(L);
         error_push_system(L, runtime, plan.arguments[0], failure);
         return 2;
     }
     ev_cleanup_init(&self->loop_end, on_loop_end);
+    self->loop_end.data = loop->ev;
     ev_cleanup_start(loop->ev, &self->loop_end);
-    for (int i = 0; i < STANDARD_STREAMS; i++) {
-        /* The loop is open by now, so this cannot fail. */
-        if (pipes[i] >= 0)
-            descriptor_open(&streams[i]->core.descriptor, loop, pipes[i], DESCRIPTOR_PIPE, false);
-    }
     lua_pushinteger(L, self->child->pid);
     lua_insert(L, -1 - STANDARD_STREAMS);
     return 2 + STANDARD_STREAMS;
@@ -174,6 +200,6 @@ void child_open(lua_State *L, struct runtime *runtime)
     };
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
-    runtime_push_class(L, runtime, "fiber.child", methods, metamethods);
-    runtime_keep(L, runtime, KEPT_CHILD_METATABLE);
+    object_define_class(L, runtime, &child_tag, "fiber.child", methods, metamethods);
+    lua_pop(L, 1);
 }

@@ -1,26 +1,26 @@
 /* Name lookup. lookup.lua checks the arguments. */
 #include "io/lookup.h"
 
-#include <errno.h>
-
-#include "lua/fiber/waiting.h"
 #include "lua/io/address.h"
+#include "lua/io/call.h"
 #include "lua/io/parts.h"
-#include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
 
 enum { AT_HOST = 1, AT_SERVICE, AT_FAMILY, AT_TYPE, AT_PROTOCOL, AT_FLAGS, AT_TIMEOUT };
 
 /* Holds what must be given back if the call raises, or the state closes while it waits. */
 struct guard {
+    const struct class_tag *tag;
     struct lookup *lookup;
     struct addrinfo *addresses;
 };
 
+static const struct class_tag guard_tag = {sizeof(struct guard)};
+
 static void release(struct guard *guard)
 {
     if (guard->lookup != NULL)
-        errand_release(&guard->lookup->errand);
+        blocking_call_release(&guard->lookup->call);
     if (guard->addresses != NULL)
         freeaddrinfo(guard->addresses);
     *guard = (struct guard){0};
@@ -32,12 +32,10 @@ static int collect_guard(lua_State *L)
     return 0;
 }
 
-static struct guard *push_guard(lua_State *L, struct runtime *runtime)
+static struct guard *push_guard(lua_State *L)
 {
-    struct guard *guard = vm_new_userdata(L, sizeof(*guard));
-    *guard = (struct guard){0};
-    runtime_push(L, runtime, KEPT_LOOKUP_METATABLE);
-    lua_setmetatable(L, -2);
+    struct guard *guard = object_new(L, &guard_tag);
+    object_set_class(L, &guard_tag);
     return guard;
 }
 
@@ -85,43 +83,42 @@ static int parse_address(lua_State *L)
     hints.ai_flags |= AI_NUMERICHOST | AI_NUMERICSERV;
     const char *host = lua_tostring(L, AT_HOST);
     const char *service = luaL_checkstring(L, AT_SERVICE);
-    struct guard *guard = push_guard(L, runtime_of(L));
+    struct guard *guard = push_guard(L);
     if (getaddrinfo(host, service, &hints, &guard->addresses) != 0)
         return 0;
     return return_addresses(L, guard, guard->addresses);
 }
 
+static int step(lua_State *L, struct lua_call *call)
+{
+    struct guard *guard = call->object;
+    int result = completion_await(&call->core, &guard->lookup->call.completion);
+    if (result == IO_WAIT)
+        return IO_WAIT;
+    if (result == 0 && guard->lookup->status == 0)
+        return return_addresses(L, guard, guard->lookup->addresses);
+    int status = result == 0 ? guard->lookup->status : 0;
+    int failure = result == 0 ? guard->lookup->failure : result;
+    release(guard);
+    return result == 0 ? return_failure(L, call_runtime(call), status, failure)
+                       : call_fail(L, call, failure);
+}
+
 /* look_up(host, service, family, type, protocol, flags, timeout) -> addresses, or nil, err */
 static int look_up(lua_State *L)
 {
-    static const struct usage usage = {.text = "socket.getaddrinfo"};
-    static const struct wait_kind kind = {.name = "socket.getaddrinfo", .ended_by = CANCEL_ANY};
+    static const struct io_method method = IO_METHOD("socket.getaddrinfo", "", 0);
     struct runtime *runtime = runtime_of(L);
     struct addrinfo hints = read_hints(L);
     const char *host = lua_tostring(L, AT_HOST);
     const char *service = luaL_checkstring(L, AT_SERVICE);
-    nanos timeout = argument_timeout(L, runtime, AT_TIMEOUT, &usage);
-    struct guard *guard = push_guard(L, runtime);
-    struct fiber *self = waiting_prepare(L, runtime);
-
-    struct lookup *lookup = lookup_start(&runtime->scheduler.loop, host, service, &hints);
-    if (lookup == NULL)
+    nanos timeout = argument_timeout(L, runtime, AT_TIMEOUT, &method.usage);
+    struct guard *guard = push_guard(L);
+    struct lua_call call = {call_begin(L, runtime, timeout), &method, step, .object = guard};
+    guard->lookup = lookup_start(&runtime->scheduler.loop, host, service, &hints);
+    if (guard->lookup == NULL)
         return return_failure(L, runtime, EAI_SYSTEM, errno);
-    guard->lookup = lookup;
-    enum wait_status status = errand_wait(&lookup->errand, self, &kind, timeout);
-    waiting_resync(L, runtime);
-    if (status != WAIT_DONE) {
-        release(guard);
-        waiting_check(L, runtime, &kind, status);
-        lua_pushnil(L);
-        error_push_timed_out(L, runtime);
-        return 2;
-    }
-    if (lookup->status == 0)
-        return return_addresses(L, guard, lookup->addresses);
-    int count = return_failure(L, runtime, lookup->status, lookup->failure);
-    release(guard);
-    return count;
+    return call_run(L, &call);
 }
 
 void lookup_open(lua_State *L, struct runtime *runtime)
@@ -132,8 +129,7 @@ void lookup_open(lua_State *L, struct runtime *runtime)
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
-    lua_createtable(L, 0, 1);
-    lua_pushcfunction(L, collect_guard);
-    lua_setfield(L, -2, "__gc");
-    runtime_keep(L, runtime, KEPT_LOOKUP_METATABLE);
+    static const luaL_Reg metamethods[] = {{"__gc", collect_guard}, {NULL, NULL}};
+    object_define_class(L, runtime, &guard_tag, "fiber.lookup", metamethods + 1, metamethods);
+    lua_pop(L, 1);
 }

@@ -9,6 +9,7 @@ void signal_open(lua_State *L, struct runtime *runtime);
 void address_open(lua_State *L, struct runtime *runtime);
 void lookup_open(lua_State *L, struct runtime *runtime);
 void stream_open(lua_State *L, struct runtime *runtime);
+void stream_file_open(lua_State *L, struct runtime *runtime);
 void socket_functions_open(lua_State *L, struct runtime *runtime);
 void child_open(lua_State *L, struct runtime *runtime);
 
@@ -19,6 +20,7 @@ static inline void io_parts_open(lua_State *L, struct runtime *runtime)
     address_open(L, runtime);
     lookup_open(L, runtime);
     stream_open(L, runtime);
+    stream_file_open(L, runtime);
     socket_functions_open(L, runtime);
     child_open(L, runtime);
 }

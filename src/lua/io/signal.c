@@ -10,7 +10,7 @@
 /* Signals that arrive while this many are unread are dropped, as the system would merge them. */
 enum { SIGNAL_BUFFER = 64 };
 
-/* The courier is a Lua thread with nothing but these on its stack, so that a libev callback can
+/* The courier is a Lua thread with nothing but these on its stack, so that the loop can
  * put a name into the channel without allocating or running Lua code. */
 enum { AT_SUBSCRIPTION = 1, AT_CHANNEL, AT_NAMES };
 
@@ -23,14 +23,11 @@ struct subscription {
     struct signal_watch watches[];
 };
 
-static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
+static void on_signal(struct signal_watch *watch)
 {
-    (void)ev, (void)events;
-    struct subscription *subscription = watcher->data;
+    struct subscription *subscription = watch->owner;
     lua_State *courier = subscription->courier;
-    ptrdiff_t position =
-        container_of(watcher, struct signal_watch, watcher) - subscription->watches;
-    lua_rawgeti(courier, AT_NAMES, (int)position + 1);
+    lua_rawgeti(courier, AT_NAMES, (int)(watch - subscription->watches) + 1);
     channel_try_put(courier, subscription->channel, AT_CHANNEL, AT_NAMES + 1);
     lua_settop(courier, AT_NAMES);
 }
@@ -41,7 +38,7 @@ static void unsubscribe(lua_State *L, struct lua_channel *channel)
     if (channel->runtime->is_closed)
         return;
     for (int i = 0; i < subscription->count; i++)
-        signal_watch_stop(&subscription->watches[i], &channel->runtime->scheduler.loop);
+        signal_watch_stop(&subscription->watches[i]);
     list_remove(&subscription->feed.in_loop);
     luaL_unref(L, LUA_REGISTRYINDEX, subscription->anchor);
 }
@@ -98,8 +95,8 @@ static int subscribe(lua_State *L)
     list_append(&loop->feeds, &subscription->feed.in_loop);
     for (int i = 0; i < count; i++) {
         struct signal_watch *watch = &subscription->watches[i];
-        ev_signal_init(&watch->watcher, on_signal, number_at(L, i + 1));
-        watch->watcher.data = subscription;
+        *watch = (struct signal_watch){
+            .number = number_at(L, i + 1), .deliver = on_signal, .owner = subscription};
         signal_watch_start(watch, loop);
     }
     return 1;

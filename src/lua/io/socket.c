@@ -1,16 +1,15 @@
 /* The calls on a stream that is a socket. The Lua modules check the arguments and resolve names. */
-#include <errno.h>
 #include <netinet/in.h>
 
 #include "lua/io/address.h"
 #include "lua/io/parts.h"
 #include "lua/io/stream.h"
-#include "lua/vm/errors.h"
+#include "os/descriptors.h"
 
 /* socket_open(family, type) -> stream, or nil, err */
 static int open_socket(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("socket", "", 0);
+    static const struct io_method method = IO_METHOD("socket", "", 0);
     struct runtime *runtime = runtime_of(L);
     int family = (int)luaL_checkinteger(L, 1);
     int type = (int)luaL_checkinteger(L, 2);
@@ -19,30 +18,39 @@ static int open_socket(lua_State *L)
     return failure == 0 ? 1 : stream_return(L, stream, &method, failure);
 }
 
-static struct io_call begin(lua_State *L, const struct lua_stream *stream,
-                            const struct stream_method *method, int timeout_index)
+static int run(lua_State *L, const struct io_method *method, int timeout_index,
+               int (*step)(lua_State *, struct lua_call *))
 {
+    struct lua_stream *stream = stream_check_open(L, method);
     nanos timeout = stream_timeout(L, stream, timeout_index, method);
-    return stream_begin(L, stream, method, timeout);
+    struct lua_call call = stream_begin(L, stream, method, timeout, step);
+    return call_run(L, &call);
 }
 
-/* socket_connect(stream, host, port, timeout) -> true, or nil, err */
+static int connect_step(lua_State *L, struct lua_call *call)
+{
+    struct descriptor *descriptor = &call->stream->core.descriptor;
+    struct socket_address address;
+    int result = call->core.has_waited ? EINPROGRESS : address_read(L, 2, &address);
+    if (result == 0 && connect(descriptor->fd, &address.any, address.size) != 0)
+        result = errno == EISCONN ? 0 : errno;
+    if (result == EINPROGRESS || result == EALREADY)
+        result = socket_await_connection(descriptor, &call->core);
+    return stream_conclude(L, call, result);
+}
+
+/* socket_connect(stream, host, port, timeout) -> true, or nil, err
+ * After a timeout it may be called again. It fails with EAGAIN if a Unix socket's queue is full. */
 static int connect_socket(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("socket.tcp_connect", "", 0);
-    struct lua_stream *stream = stream_check_open(L, &method);
-    struct socket_address address;
-    int failure = address_read(L, 2, &address);
-    struct io_call call = begin(L, stream, &method, 4);
-    if (failure == 0)
-        failure = socket_connect(&stream->core.descriptor, &call, &address);
-    return stream_end(L, stream, &call, failure) ? stream_return(L, stream, &method, 0) : 2;
+    static const struct io_method method = IO_METHOD("socket.tcp_connect", "", 0);
+    return run(L, &method, 4, connect_step);
 }
 
 /* socket_bind(stream, host, port) -> true, or nil, err */
 static int bind_socket(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("bind", "", 0);
+    static const struct io_method method = IO_METHOD("bind", "", 0);
     struct lua_stream *stream = stream_check_open(L, &method);
     struct socket_address address;
     int failure = address_read(L, 2, &address);
@@ -51,8 +59,8 @@ static int bind_socket(lua_State *L)
     return stream_return(L, stream, &method, failure);
 }
 
-static int return_result(lua_State *L, struct lua_stream *stream,
-                         const struct stream_method *method, int result)
+static int return_result(lua_State *L, struct lua_stream *stream, const struct io_method *method,
+                         int result)
 {
     return stream_return(L, stream, method, result == 0 ? 0 : errno);
 }
@@ -60,67 +68,82 @@ static int return_result(lua_State *L, struct lua_stream *stream,
 /* socket_listen(stream [, backlog]) -> true, or nil, err */
 static int listen_on_socket(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("listen", "", 0);
+    static const struct io_method method = IO_METHOD("listen", "", 0);
     struct lua_stream *stream = stream_check_open(L, &method);
     int backlog = (int)luaL_optinteger(L, 2, SOMAXCONN);
     return return_result(L, stream, &method, listen(stream->core.descriptor.fd, backlog));
 }
 
-/* socket_accept(stream) -> stream, address, or nil, err */
+static int accept_step(lua_State *L, struct lua_call *call)
+{
+    struct lua_stream *accepted = lua_touserdata(L, -1);
+    struct socket_address from;
+    int result = socket_accept(&call->stream->core.descriptor, &call->core,
+                               &accepted->core.descriptor, &from);
+    if (result != 0)
+        return stream_wait_or_fail(L, call, result);
+    call->stream->failure = 0;
+    address_push(L, &from.any, from.size);
+    return 2;
+}
+
+/* socket_accept(stream, timeout) -> stream, address, or nil, err */
 static int accept_connection(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("accept", "", 0);
-    struct lua_stream *listener = stream_check_open(L, &method);
-    struct lua_stream *accepted = stream_push(L, listener->runtime, EV_READ | EV_WRITE);
-    struct io_call call = stream_begin(L, listener, &method, FOREVER);
-    struct socket_address from;
-    int failure =
-        socket_accept(&listener->core.descriptor, &call, &accepted->core.descriptor, &from);
-    if (stream_end(L, listener, &call, failure))
-        address_push(L, &from.any, from.size);
-    return 2;
+    static const struct io_method method = IO_METHOD("accept", "", 0);
+    lua_settop(L, 2);
+    stream_push(L, runtime_of(L), EV_READ | EV_WRITE);
+    return run(L, &method, 2, accept_step);
+}
+
+static int send_step(lua_State *L, struct lua_call *call)
+{
+    struct socket_address to;
+    int result = address_read(L, 2, &to);
+    size_t size;
+    const char *bytes = luaL_checklstring(L, 4, &size);
+    if (result == 0)
+        result = socket_send_to(&call->stream->core.descriptor, &call->core, bytes, size, &to);
+    return stream_conclude(L, call, result);
 }
 
 /* socket_send_to(stream, host, port, data, timeout) -> true, or nil, err */
 static int send_to(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("udp:sendto", "", 0);
-    struct lua_stream *stream = stream_check_open(L, &method);
-    struct socket_address to;
-    int failure = address_read(L, 2, &to);
-    size_t size;
-    const char *bytes = luaL_checklstring(L, 4, &size);
-    struct io_call call = begin(L, stream, &method, 5);
-    if (failure == 0)
-        failure = socket_send_to(&stream->core.descriptor, &call, bytes, size, &to);
-    return stream_end(L, stream, &call, failure) ? stream_return(L, stream, &method, 0) : 2;
+    static const struct io_method method = IO_METHOD("udp:sendto", "", 0);
+    return run(L, &method, 5, send_step);
+}
+
+static int receive_step(lua_State *L, struct lua_call *call)
+{
+    struct lua_stream *stream = call->stream;
+    if (stream->is_copying)
+        vm_check_can_switch(L);
+    struct socket_address from;
+    int result = socket_receive_from(&stream->core, &call->core, lua_tointeger(L, 2), &from);
+    if (result != 0)
+        return stream_wait_or_fail(L, call, result);
+    stream->failure = 0;
+    size_t size = buffer_size(&stream->core.input);
+    stream_push_input(L, stream, size, size);
+    address_push(L, &from.any, from.size);
+    return 2;
 }
 
 /* socket_receive_from(stream, size, timeout) -> data, address, or nil, err */
 static int receive_from(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("udp:recvfrom", "", 0);
-    struct lua_stream *stream = stream_check_open(L, &method);
-    size_t size = (size_t)luaL_checkinteger(L, 2);
-    struct io_call call = begin(L, stream, &method, 3);
-    if (stream->is_copying)
-        vm_check_can_switch(L);
-    struct socket_address from;
-    if (!stream_end(L, stream, &call, socket_receive_from(&stream->core, &call, size, &from)))
-        return 2;
-    size = buffer_size(&stream->core.input);
-    stream_push_input(L, stream, size, size);
-    address_push(L, &from.any, from.size);
-    return 2;
+    static const struct io_method method = IO_METHOD("udp:recvfrom", "", 0);
+    return run(L, &method, 3, receive_step);
 }
 
 /* socket_address(stream, is_peers [, is_quiet]) -> address, or nil, err
  * A quiet call leaves stream:errno() as it is. */
 static int get_address(lua_State *L)
 {
-    static const struct stream_method methods[] = {
-        STREAM_METHOD("stream:name", "()", 0),
-        STREAM_METHOD("stream:peer", "()", 0),
+    static const struct io_method methods[] = {
+        IO_METHOD("stream:name", "()", 0),
+        IO_METHOD("stream:peer", "()", 0),
     };
     bool is_peers = lua_toboolean(L, 2);
     bool is_quiet = lua_toboolean(L, 3);
@@ -128,11 +151,10 @@ static int get_address(lua_State *L)
     int fd = stream->core.descriptor.fd;
     struct socket_address address = {.size = sizeof(address.storage)};
     int type = 0;
-    int protocol = 0;
     if ((is_peers ? getpeername : getsockname)(fd, &address.any, &address.size) != 0)
         return is_quiet ? 0 : stream_return(L, stream, &methods[is_peers], errno);
     getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)});
-    getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof(protocol)});
+    int protocol = os_socket_protocol(fd, address.any.sa_family, type);
     if (!is_quiet)
         stream->failure = 0;
     address_push(L, &address.any, address.size);
@@ -143,7 +165,7 @@ static int get_address(lua_State *L)
 /* socket_shutdown(stream, stops_reading, stops_writing) -> true, or nil, err */
 static int shut_down(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:shutdown", "([how])", 0);
+    static const struct io_method method = IO_METHOD("stream:shutdown", "([how])", 0);
     struct lua_stream *stream = stream_check_open(L, &method);
     int directions = (lua_toboolean(L, 2) ? EV_READ : 0) | (lua_toboolean(L, 3) ? EV_WRITE : 0);
     return stream_return(L, stream, &method,
@@ -156,7 +178,7 @@ enum { MOST_OPTION_VALUES = 2 };
 /* socket_set_option(stream, level, option, value [, value]) -> true, or nil, err */
 static int set_option(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:setsockopt", "", 0);
+    static const struct io_method method = IO_METHOD("stream:setsockopt", "", 0);
     struct lua_stream *stream = stream_check_open(L, &method);
     int level = (int)luaL_checkinteger(L, 2);
     int option = (int)luaL_checkinteger(L, 3);
@@ -169,7 +191,7 @@ static int set_option(lua_State *L)
 /* socket_get_option(stream, level, option) -> value [, value], or nil, err */
 static int get_option(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:getsockopt", "", 0);
+    static const struct io_method method = IO_METHOD("stream:getsockopt", "", 0);
     struct lua_stream *stream = stream_check_open(L, &method);
     int level = (int)luaL_checkinteger(L, 2);
     int option = (int)luaL_checkinteger(L, 3);

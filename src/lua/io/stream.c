@@ -1,13 +1,7 @@
 #include "lua/io/stream.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "lua/fiber/waiting.h"
 #include "lua/io/parts.h"
 #include "lua/vm/errors.h"
 
@@ -24,12 +18,11 @@ struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int direct
     stream->directions = directions;
     stream->limit = DEFAULT_LIMIT;
     stream_create(&stream->core);
-    runtime_push(L, runtime, KEPT_STREAM_METATABLE);
-    lua_setmetatable(L, -2);
+    object_set_class(L, &stream_tag);
     return stream;
 }
 
-struct lua_stream *stream_check(lua_State *L, const struct stream_method *method)
+struct lua_stream *stream_check(lua_State *L, const struct io_method *method)
 {
     struct lua_stream *stream = object_test(L, 1, &stream_tag);
     if (unlikely(stream == NULL))
@@ -37,7 +30,7 @@ struct lua_stream *stream_check(lua_State *L, const struct stream_method *method
     return stream;
 }
 
-struct lua_stream *stream_check_open(lua_State *L, const struct stream_method *method)
+struct lua_stream *stream_check_open(lua_State *L, const struct io_method *method)
 {
     struct lua_stream *stream = stream_check(L, method);
     const struct descriptor *descriptor = &stream->core.descriptor;
@@ -53,7 +46,7 @@ struct lua_stream *stream_check_open(lua_State *L, const struct stream_method *m
 }
 
 nanos stream_timeout(lua_State *L, const struct lua_stream *stream, int index,
-                     const struct stream_method *method)
+                     const struct io_method *method)
 {
     if (lua_isnoneornil(L, index))
         return FOREVER;
@@ -61,151 +54,79 @@ nanos stream_timeout(lua_State *L, const struct lua_stream *stream, int index,
         argument_number(L, stream->runtime, index, &method->usage, "timeout"));
 }
 
-struct io_call stream_begin(lua_State *L, const struct lua_stream *stream,
-                            const struct stream_method *method, nanos timeout)
+int stream_wait_or_fail(lua_State *L, const struct lua_call *call, int result)
 {
-    struct runtime *runtime = stream->runtime;
-    return (struct io_call){
-        .self = timeout != 0 ? waiting_prepare(L, runtime) : runtime->scheduler.current,
-        .kind = &method->kind,
-        .timeout = timeout,
-    };
-}
-
-static OUT_OF_LINE void push_failure(lua_State *L, const struct lua_stream *stream,
-                                     const struct io_call *call)
-{
-    struct runtime *runtime = stream->runtime;
-    const char *name = call->kind->name;
-    if (call->status == WAIT_TIMED_OUT || wait_has_failed(call->status))
-        waiting_check(L, runtime, call->kind, call->status);
+    if (result == IO_WAIT)
+        return IO_WAIT;
+    struct lua_stream *stream = call->stream;
+    struct transport *transport = stream->core.transport;
+    const char *type = "SystemError";
+    const char *cause = call->core.status == WAIT_DONE && transport->methods->explain != NULL
+                            ? transport->methods->explain(transport, result, &type)
+                            : NULL;
+    stream->failure = result;
+    if (cause == NULL)
+        return call_fail(L, call, result);
+    /* Copied before anything allocates, since a finalizer may close the stream. */
+    char copy[512];
+    (void)snprintf(copy, sizeof(copy), "%s: %s", call->method->kind.name, cause);
     lua_pushnil(L);
-    if (call->status == WAIT_TIMED_OUT)
-        error_push_timed_out(L, runtime);
-    else if (call->status == WAIT_CLOSED)
-        error_push(L, runtime, "Closed", "%s: closed by another fiber", name);
-    else
-        error_push_system(L, runtime, name, stream->failure);
+    error_push(L, stream->runtime, type, "%s", copy);
+    lua_pushinteger(L, result);
+    lua_setfield(L, -2, "errno");
+    return 2;
 }
 
-bool stream_end(lua_State *L, struct lua_stream *stream, const struct io_call *call, int failure)
+int stream_conclude(lua_State *L, const struct lua_call *call, int result)
 {
-    if (call->has_waited)
-        waiting_resync(L, stream->runtime);
-    stream->failure = failure;
-    if (unlikely(failure != 0))
-        push_failure(L, stream, call);
-    return failure == 0;
-}
-
-int stream_return(lua_State *L, struct lua_stream *stream, const struct stream_method *method,
-                  int failure)
-{
-    if (!stream_end(L, stream, &(struct io_call){.kind = &method->kind}, failure))
-        return 2;
+    if (result != 0)
+        return stream_wait_or_fail(L, call, result);
+    call->stream->failure = 0;
     lua_pushboolean(L, true);
     return 1;
 }
 
-/* The error tells how much went out, whether it is returned or raised. */
-static OUT_OF_LINE int fail_write(lua_State *L, struct lua_stream *stream,
-                                  const struct io_call *call, int failure, size_t written)
+int stream_return(lua_State *L, struct lua_stream *stream, const struct io_method *method,
+                  int failure)
 {
-    struct runtime *runtime = stream->runtime;
-    bool is_cancelled = call->status == WAIT_CANCELLED ||
-                        (call->status == WAIT_TIMED_OUT && fiber_cancellation(call->self) != 0);
-    stream->failure = failure;
-    if (is_cancelled)
-        error_push(L, runtime, "FiberIsCancelled", "fiber is cancelled");
-    else
-        stream_end(L, stream, call, failure);
-    lua_pushinteger(L, (lua_Integer)written);
-    lua_setfield(L, -2, "written");
-    if (is_cancelled)
-        error_raise_top(L, runtime);
-    lua_pushinteger(L, (lua_Integer)written);
-    return 3;
+    struct lua_call call = stream_begin(L, stream, method, 0, NULL);
+    return stream_conclude(L, &call, failure);
 }
 
-/* Writes the string at index 2, and returns 0 or an errno. */
-static int write_argument(lua_State *L, struct lua_stream *stream,
-                          const struct stream_method *method, struct io_call *call, size_t *written)
+static int await_step(lua_State *L, struct lua_call *call)
 {
-    size_t size;
-    const char *bytes = lua_tolstring(L, 2, &size);
-    if (unlikely(bytes == NULL)) {
-        argument_fail(L, stream->runtime, &method->usage, "data must be a string, got %s",
-                      argument_describe(L, 2));
+    int result = stream_await(&call->stream->core, &call->core, call->method->direction);
+    int count = stream_conclude(L, call, result);
+    if (count == 2) {
+        lua_pushboolean(L, false);
+        lua_insert(L, -2);
     }
-    /* What print and io.write have buffered was written first. */
-    if (unlikely(stream->core.descriptor.is_borrowed))
-        descriptor_flush_stdio();
-    return stream_write(&stream->core, call, bytes, size, written);
+    return count;
 }
 
-static int return_count(lua_State *L, struct lua_stream *stream, size_t count)
-{
-    stream->failure = 0;
-    lua_pushinteger(L, (lua_Integer)count);
-    return 1;
-}
-
-static int method_write(lua_State *L)
-{
-    static const struct stream_method method =
-        STREAM_METHOD("stream:write", "(data [, timeout])", EV_WRITE);
-    struct lua_stream *stream = stream_check_open(L, &method);
-    nanos timeout = stream_timeout(L, stream, 3, &method);
-    struct io_call call = stream_begin(L, stream, &method, timeout);
-    size_t written = 0;
-    int failure = write_argument(L, stream, &method, &call, &written);
-    if (unlikely(failure != 0))
-        return fail_write(L, stream, &call, failure, written);
-    return return_count(L, stream, written);
-}
-
-static int method_syswrite(lua_State *L)
-{
-    static const struct stream_method method = STREAM_METHOD("stream:syswrite", "(data)", EV_WRITE);
-    struct lua_stream *stream = stream_check_open(L, &method);
-    struct io_call call = stream_begin(L, stream, &method, 0);
-    size_t written = 0;
-    int failure = write_argument(L, stream, &method, &call, &written);
-    if (failure == 0 || written > 0)
-        return return_count(L, stream, written);
-    return stream_return(L, stream, &method, call.status == WAIT_TIMED_OUT ? EAGAIN : failure);
-}
-
-static int await_event(lua_State *L, const struct stream_method *method)
+static int await_event(lua_State *L, const struct io_method *method)
 {
     struct lua_stream *stream = stream_check_open(L, method);
     nanos timeout = stream_timeout(L, stream, 2, method);
-    struct io_call call = stream_begin(L, stream, method, timeout);
-    int failure = stream_await(&stream->core, &call, method->direction);
-    lua_pushboolean(L, stream_end(L, stream, &call, failure));
-    if (failure == 0)
-        return 1;
-    lua_insert(L, -2);
-    return 2;
+    struct lua_call call = stream_begin(L, stream, method, timeout, await_step);
+    return call_run(L, &call);
 }
 
 static int method_readable(lua_State *L)
 {
-    static const struct stream_method method =
-        STREAM_METHOD("stream:readable", "([timeout])", EV_READ);
+    static const struct io_method method = IO_METHOD("stream:readable", "([timeout])", EV_READ);
     return await_event(L, &method);
 }
 
 static int method_writable(lua_State *L)
 {
-    static const struct stream_method method =
-        STREAM_METHOD("stream:writable", "([timeout])", EV_WRITE);
+    static const struct io_method method = IO_METHOD("stream:writable", "([timeout])", EV_WRITE);
     return await_event(L, &method);
 }
 
 static int method_close(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:close", "()", 0);
+    static const struct io_method method = IO_METHOD("stream:close", "()", 0);
     struct lua_stream *stream = stream_check(L, &method);
     stream_close(&stream->core);
     if (!stream->is_copying)
@@ -224,86 +145,54 @@ static int collect(lua_State *L)
 
 static int method_fd(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:fd", "()", 0);
+    static const struct io_method method = IO_METHOD("stream:fd", "()", 0);
     lua_pushinteger(L, stream_check_open(L, &method)->core.descriptor.fd);
     return 1;
 }
 
 static int method_errno(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:errno", "()", 0);
+    static const struct io_method method = IO_METHOD("stream:errno", "()", 0);
     lua_pushinteger(L, stream_check(L, &method)->failure);
     return 1;
 }
 
 static int method_error(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:error", "()", 0);
+    static const struct io_method method = IO_METHOD("stream:error", "()", 0);
     int failure = stream_check(L, &method)->failure;
     lua_pushstring(L, failure != 0 ? strerror(failure) : NULL);
     return 1;
 }
 
-/* standard_stream(number) -> stream, which is closed if the process was started without it */
-static int standard_stream(lua_State *L)
+/* add_transport(stream, layer) -> the bytes that were read ahead, which leave the buffer
+ * `layer` is a light userdata: a `struct transport`. It is the stream's once this returns. */
+static int add_transport(lua_State *L)
 {
-    struct runtime *runtime = runtime_of(L);
-    int fd = (int)luaL_checkinteger(L, 1);
-    struct lua_stream *stream = stream_push(L, runtime, fd == STDIN_FILENO ? EV_READ : EV_WRITE);
-    struct descriptor *descriptor = &stream->core.descriptor;
-    descriptor->kind = DESCRIPTOR_FILE;
-    /* One with FD_CLOEXEC was not inherited: it has merely taken a free number. */
-    if (fcntl(fd, F_GETFD) != 0)
-        return 1;
-    int failure =
-        descriptor_open(descriptor, &runtime->scheduler.loop, fd, descriptor_classify(fd), true);
-    if (failure == 0)
-        return 1;
-    error_push_system(L, runtime, "fiber.io", failure);
-    error_raise_top(L, runtime);
-}
-
-static int open_path(struct descriptor *descriptor, struct loop *loop, const char *path, int flags)
-{
-    int fd = open(path, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return errno;
-    struct stat status;
-    if (fstat(fd, &status) == 0 && S_ISDIR(status.st_mode)) {
-        close(fd);
-        return EISDIR;
-    }
-    /* The poll also keeps a named pipe from seeming ended before its first writer comes. */
-    return descriptor_open(descriptor, loop, fd, descriptor_classify(fd), false);
-}
-
-/* open_file(path, 'r' or 'w' or 'a') -> stream, or nil, err */
-static int open_file(lua_State *L)
-{
-    struct runtime *runtime = runtime_of(L);
-    const char *path = luaL_checkstring(L, 1);
-    char mode = luaL_checkstring(L, 2)[0];
-    int flags = mode == 'r' ? O_RDONLY : O_WRONLY | O_CREAT | (mode == 'a' ? O_APPEND : O_TRUNC);
-    struct lua_stream *stream = stream_push(L, runtime, mode == 'r' ? EV_READ : EV_WRITE);
-    int failure = open_path(&stream->core.descriptor, &runtime->scheduler.loop, path, flags);
-    if (failure == 0)
-        return 1;
-    lua_pushnil(L);
-    error_push_system(L, runtime, path, failure);
-    return 2;
+    static const struct io_method method = IO_METHOD("add_transport", "(stream, layer)", 0);
+    luaL_checktype(L, 2, LUA_TLIGHTUSERDATA);
+    struct lua_stream *stream = stream_check_open(L, &method);
+    size_t size = buffer_size(&stream->core.input);
+    stream_push_input(L, stream, size, size);
+    stream_add_layer(&stream_check_open(L, &method)->core, lua_touserdata(L, 2));
+    return 1;
 }
 
 void stream_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"standard_stream", standard_stream},
-        {"open_file", open_file},
+        {"add_transport", add_transport},
+        {"flush_stream", stream_flush},
         {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
-        {"write", method_write},       {"syswrite", method_syswrite}, {"readable", method_readable},
-        {"writable", method_writable}, {"close", method_close},       {"fd", method_fd},
-        {"errno", method_errno},       {"error", method_error},       {NULL, NULL},
+        {"readable", method_readable},
+        {"writable", method_writable},
+        {"close", method_close},
+        {"fd", method_fd},
+        {"errno", method_errno},
+        {"error", method_error},
+        {NULL, NULL},
     };
     static const luaL_Reg metamethods[] = {
         {"__gc", collect},
@@ -311,11 +200,10 @@ void stream_open(lua_State *L, struct runtime *runtime)
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
-    runtime_push_class(L, runtime, "fiber.stream", methods, metamethods);
+    object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
     lua_getfield(L, -1, "__index");
-    stream_add_read_methods(L, runtime);
+    runtime_set_functions(L, runtime, stream_read_methods);
+    runtime_set_functions(L, runtime, stream_write_methods);
     lua_pop(L, 1);
-    lua_pushvalue(L, -1);
-    runtime_keep(L, runtime, KEPT_STREAM_METATABLE);
     lua_setfield(L, -2, "stream_metatable");
 }

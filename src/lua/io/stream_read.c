@@ -1,5 +1,4 @@
 /* The methods that read a stream. */
-#include <errno.h>
 #include <math.h>
 #include <string.h>
 
@@ -8,11 +7,15 @@
 
 #define UNLIMITED SIZE_MAX
 
+/* FreeBSD has none. */
+#ifndef ENODATA
+#define ENODATA ENOMSG
+#endif
+
 /* As in Tarantool. */
 enum { DEFAULT_SYSREAD = 16320 };
 
-static size_t check_size(lua_State *L, int index, const struct stream_method *method,
-                         const char *name)
+static size_t check_size(lua_State *L, int index, const struct io_method *method, const char *name)
 {
     lua_Number size = lua_tonumber(L, index);
     if (lua_type(L, index) != LUA_TNUMBER || !(size >= 0) || floor(size) != size) {
@@ -23,39 +26,32 @@ static size_t check_size(lua_State *L, int index, const struct stream_method *me
     return size < (lua_Number)PTRDIFF_MAX ? (size_t)size : UNLIMITED;
 }
 
-/* The string at `index` must stay on the stack for as long as the request lives. */
-static void add_delimiter(lua_State *L, int index, const struct stream_method *method,
-                          struct request *request, struct delimiter delimiters[MOST_DELIMITERS])
+static void check_delimiter(lua_State *L, int index, const struct io_method *method)
 {
-    struct delimiter delimiter = {0};
-    if (likely(lua_type(L, index) == LUA_TSTRING))
-        delimiter.bytes = lua_tolstring(L, index, &delimiter.size);
-    if (unlikely(delimiter.size == 0)) {
+    if (unlikely(lua_type(L, index) != LUA_TSTRING || lua_rawlen(L, index) == 0)) {
         argument_fail(L, runtime_of(L), &method->usage,
                       "delimiter must be a string that is not empty, got %s",
                       argument_describe(L, index));
     }
-    if (unlikely(request->delimiter_count == MOST_DELIMITERS)) {
-        argument_fail(L, runtime_of(L), &method->usage, "there can be at most %d delimiters",
-                      MOST_DELIMITERS);
-    }
-    delimiters[request->delimiter_count++] = delimiter;
 }
 
 /* Takes a string or a list of them from the top of the stack, and leaves the strings there. */
-static void add_delimiters(lua_State *L, const struct stream_method *method,
-                           struct request *request, struct delimiter delimiters[MOST_DELIMITERS])
+static void add_delimiters(lua_State *L, struct lua_call *call)
 {
     int list = lua_gettop(L);
-    if (!lua_istable(L, list)) {
-        add_delimiter(L, list, method, request, delimiters);
-        return;
+    bool is_list = lua_istable(L, list);
+    size_t count = is_list && lua_rawlen(L, list) > 1 ? lua_rawlen(L, list) : 1;
+    if (unlikely(count > MOST_DELIMITERS)) {
+        argument_fail(L, runtime_of(L), &call->method->usage, "there can be at most %d delimiters",
+                      MOST_DELIMITERS);
     }
     luaL_checkstack(L, MOST_DELIMITERS + LUA_MINSTACK, NULL);
-    int count = (int)lua_rawlen(L, list);
-    for (int position = 1; position <= count || position == 1; position++) {
-        lua_rawgeti(L, list, position);
-        add_delimiter(L, -1, method, request, delimiters);
+    call->delimiters_at = list + is_list;
+    call->request.delimiter_count = (int)count;
+    for (int position = 1; position <= (int)count; position++) {
+        if (is_list)
+            lua_rawgeti(L, list, position);
+        check_delimiter(L, -1, call->method);
     }
 }
 
@@ -65,9 +61,10 @@ static bool is_key(lua_State *L, const char *name, const char *alias)
     return strcmp(key, name) == 0 || strcmp(key, alias) == 0;
 }
 
-static void read_options(lua_State *L, const struct stream_method *method, struct request *request,
-                         struct delimiter delimiters[MOST_DELIMITERS])
+static void read_options(lua_State *L, struct lua_call *call)
 {
+    const struct io_method *method = call->method;
+    struct request *request = &call->request;
     enum { AT_DELIMITER = 4 };
     bool has_chunk = false;
     lua_settop(L, AT_DELIMITER - 1);
@@ -85,7 +82,7 @@ static void read_options(lua_State *L, const struct stream_method *method, struc
         }
     }
     if (!lua_isnil(L, AT_DELIMITER))
-        add_delimiters(L, method, request, delimiters);
+        add_delimiters(L, call);
     else if (!has_chunk)
         request->most = UNLIMITED;
     if (has_chunk || request->delimiter_count == 0)
@@ -101,26 +98,6 @@ static void reword_error(lua_State *L, const char *format, const char *name, siz
     lua_setfield(L, -2, "message");
 }
 
-/* Gets the request's bytes into the buffer, or else pushes nil and an error. */
-static bool fulfil(lua_State *L, struct lua_stream *stream, const struct stream_method *method,
-                   struct request *request, nanos timeout)
-{
-    if (unlikely(stream->is_copying))
-        vm_check_can_switch(L);
-    if (stream_has(&stream->core, request)) {
-        stream->failure = 0;
-        return true;
-    }
-    struct io_call call = stream_begin(L, stream, method, timeout);
-    if (stream_end(L, stream, &call, stream_fill(&stream->core, &call, request)))
-        return true;
-    if (stream->failure == EMSGSIZE) {
-        reword_error(L, "%s: no delimiter within the limit of %s bytes (see stream:set_limit)",
-                     method->kind.name, request->most);
-    }
-    return false;
-}
-
 int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size_t kept)
 {
     struct buffer *input = &stream->core.input;
@@ -131,90 +108,155 @@ int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size
     return 1;
 }
 
+/* The part of a step that gets the request's bytes into the buffer. */
+static int fulfil(lua_State *L, struct lua_call *call)
+{
+    static const struct delimiter newline = {"\n", 1};
+    struct lua_stream *stream = call->stream;
+    struct delimiter delimiters[MOST_DELIMITERS];
+    call->request.delimiters = call->delimiters_at != 0 ? delimiters : &newline;
+    for (int i = 0; call->delimiters_at != 0 && i < call->request.delimiter_count; i++)
+        delimiters[i].bytes = lua_tolstring(L, call->delimiters_at + i, &delimiters[i].size);
+    int result = 0;
+    if (call->core.has_waited) {
+        result = stream_fill(&stream->core, &call->core, &call->request);
+    } else if (!stream_has(&stream->core, &call->request)) {
+        call->core = call_begin(L, stream->runtime, call->core.timeout);
+        result = stream_fill(&stream->core, &call->core, &call->request);
+    }
+    call->request.delimiters = NULL;
+    stream->failure = result > 0 ? result : 0;
+    return result;
+}
+
+static int wait_or_fail(lua_State *L, const struct lua_call *call, int result)
+{
+    int count = stream_wait_or_fail(L, call, result);
+    if (result == EMSGSIZE) {
+        reword_error(L, "%s: no delimiter within the limit of %s bytes (see stream:set_limit)",
+                     call->method->kind.name, call->request.most);
+    }
+    return count;
+}
+
+/* A read that the buffer meets works even where no fiber may wait, so fulfil calls call_begin. */
+static ALWAYS_INLINE struct lua_call begin(lua_State *L, struct lua_stream *stream,
+                                           const struct io_method *method, nanos timeout,
+                                           int (*step)(lua_State *, struct lua_call *))
+{
+    if (unlikely(stream->is_copying))
+        vm_check_can_switch(L);
+    return (struct lua_call){
+        .core = {.self = stream->runtime->scheduler.current, .timeout = timeout},
+        .method = method,
+        .step = step,
+        .stream = stream,
+    };
+}
+
+static int read_step(lua_State *L, struct lua_call *call)
+{
+    int result = fulfil(L, call);
+    if (result != 0)
+        return wait_or_fail(L, call, result);
+    return stream_push_input(L, call->stream, call->request.size, call->request.size);
+}
+
 static int method_read(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD(
+    static const struct io_method method = IO_METHOD(
         "stream:read", "(size or delimiter or {chunk = x, delimiter = x} [, timeout])", EV_READ);
     struct lua_stream *stream = stream_check_open(L, &method);
     nanos timeout = stream_timeout(L, stream, 3, &method);
-    struct delimiter delimiters[MOST_DELIMITERS];
-    struct request request = {
-        .kind = REQUEST_DELIMITED, .most = stream->limit, .delimiters = delimiters};
+    struct lua_call call = begin(L, stream, &method, timeout, read_step);
+    call.request = (struct request){.kind = REQUEST_DELIMITED, .most = stream->limit};
     int type = lua_type(L, 2);
     if (type == LUA_TSTRING) {
-        add_delimiter(L, 2, &method, &request, delimiters);
+        check_delimiter(L, 2, &method);
+        call.delimiters_at = 2;
+        call.request.delimiter_count = 1;
     } else if (type == LUA_TTABLE) {
-        read_options(L, &method, &request, delimiters);
+        read_options(L, &call);
     } else {
-        request.kind = REQUEST_CHUNK;
-        request.most = check_size(L, 2, &method, "size");
+        call.request.kind = REQUEST_CHUNK;
+        call.request.most = check_size(L, 2, &method, "size");
     }
-    if (!fulfil(L, stream, &method, &request, timeout))
-        return 2;
-    return stream_push_input(L, stream, request.size, request.size);
+    return call_run(L, &call);
+}
+
+static int read_exactly_step(lua_State *L, struct lua_call *call)
+{
+    int result = fulfil(L, call);
+    size_t size = call->request.size;
+    if (result != 0)
+        return wait_or_fail(L, call, result);
+    if (size == call->request.most)
+        return stream_push_input(L, call->stream, size, size);
+    call->stream->failure = ENODATA;
+    lua_pushnil(L);
+    error_push(L, call->stream->runtime, "EndOfStream", "");
+    reword_error(L, "%s: the stream ended after %s bytes", call->method->kind.name, size);
+    return 2;
 }
 
 static int method_read_exactly(lua_State *L)
 {
-    static const struct stream_method method =
-        STREAM_METHOD("stream:read_exactly", "(size [, timeout])", EV_READ);
+    static const struct io_method method =
+        IO_METHOD("stream:read_exactly", "(size [, timeout])", EV_READ);
     struct lua_stream *stream = stream_check_open(L, &method);
-    struct request request = {.kind = REQUEST_CHUNK, .most = check_size(L, 2, &method, "size")};
+    size_t size = check_size(L, 2, &method, "size");
     nanos timeout = stream_timeout(L, stream, 3, &method);
-    if (!fulfil(L, stream, &method, &request, timeout))
-        return 2;
-    if (request.size == request.most)
-        return stream_push_input(L, stream, request.size, request.size);
-    stream->failure = ENODATA;
-    lua_pushnil(L);
-    error_push(L, stream->runtime, "EndOfStream", "");
-    reword_error(L, "%s: the stream ended after %s bytes", method.kind.name, request.size);
-    return 2;
+    struct lua_call call = begin(L, stream, &method, timeout, read_exactly_step);
+    call.request = (struct request){.kind = REQUEST_CHUNK, .most = size};
+    return call_run(L, &call);
 }
 
 static int method_sysread(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:sysread", "([size])", EV_READ);
+    static const struct io_method method = IO_METHOD("stream:sysread", "([size])", EV_READ);
     struct lua_stream *stream = stream_check_open(L, &method);
-    struct request request = {
+    struct lua_call call = begin(L, stream, &method, 0, read_step);
+    call.request = (struct request){
         .kind = REQUEST_ANY,
         .most = lua_isnoneornil(L, 2) ? DEFAULT_SYSREAD : check_size(L, 2, &method, "size"),
     };
-    if (fulfil(L, stream, &method, &request, 0))
-        return stream_push_input(L, stream, request.size, request.size);
-    if (stream->failure == ETIMEDOUT)
-        return stream_return(L, stream, &method, EAGAIN);
-    return 2;
+    int count = read_step(L, &call);
+    return call.core.status == WAIT_TIMED_OUT ? stream_return(L, stream, &method, EAGAIN) : count;
 }
 
-static const struct stream_method lines = STREAM_METHOD("stream:lines", "([timeout])", EV_READ);
+static const struct io_method lines = IO_METHOD("stream:lines", "([timeout])", EV_READ);
 
-/* Its upvalues are the runtime, the stream and the timeout. */
-static int next_line(lua_State *L)
+static int line_step(lua_State *L, struct lua_call *call)
 {
-    static const struct delimiter newline = {"\n", 1};
-    struct lua_stream *stream = lua_touserdata(L, lua_upvalueindex(2));
-    nanos timeout = stream_timeout(L, stream, lua_upvalueindex(3), &lines);
-    struct request request = {
-        .kind = REQUEST_DELIMITED,
-        .most = stream->limit,
-        .delimiters = &newline,
-        .delimiter_count = 1,
-    };
-    if (stream->core.descriptor.fd >= 0 && !fulfil(L, stream, &lines, &request, timeout)) {
+    struct lua_stream *stream = call->stream;
+    bool was_closed = stream->core.descriptor.fd < 0 && !call->core.has_waited;
+    int result = was_closed ? 0 : fulfil(L, call);
+    if (result != 0) {
+        if (wait_or_fail(L, call, result) == IO_WAIT)
+            return IO_WAIT;
         if (stream->core.descriptor.fd >= 0)
             error_raise_top(L, stream->runtime);
-        request.size = 0;
     }
-    if (request.size == 0) {
+    if (result != 0 || call->request.size == 0) {
         lua_pushnil(L);
         return 1;
     }
     const char *bytes = buffer_bytes(&stream->core.input);
-    size_t kept = request.size;
+    size_t kept = call->request.size;
     if (bytes[kept - 1] == '\n')
         kept -= kept > 1 && bytes[kept - 2] == '\r' ? 2 : 1;
-    return stream_push_input(L, stream, request.size, kept);
+    return stream_push_input(L, stream, call->request.size, kept);
+}
+
+/* Its upvalues are the runtime, the stream and the timeout. */
+static int next_line(lua_State *L)
+{
+    struct lua_stream *stream = lua_touserdata(L, lua_upvalueindex(2));
+    nanos timeout = stream_timeout(L, stream, lua_upvalueindex(3), &lines);
+    struct lua_call call = begin(L, stream, &lines, timeout, line_step);
+    call.request =
+        (struct request){.kind = REQUEST_DELIMITED, .most = stream->limit, .delimiter_count = 1};
+    return call_run(L, &call);
 }
 
 static int method_lines(lua_State *L)
@@ -230,7 +272,7 @@ static int method_lines(lua_State *L)
 
 static int method_set_limit(lua_State *L)
 {
-    static const struct stream_method method = STREAM_METHOD("stream:set_limit", "(size)", EV_READ);
+    static const struct io_method method = IO_METHOD("stream:set_limit", "(size)", EV_READ);
     struct lua_stream *stream = stream_check_open(L, &method);
     size_t limit = check_size(L, 2, &method, "size");
     if (limit == 0)
@@ -239,11 +281,7 @@ static int method_set_limit(lua_State *L)
     return 0;
 }
 
-void stream_add_read_methods(lua_State *L, struct runtime *runtime)
-{
-    static const luaL_Reg methods[] = {
-        {"read", method_read},   {"read_exactly", method_read_exactly}, {"sysread", method_sysread},
-        {"lines", method_lines}, {"set_limit", method_set_limit},       {NULL, NULL},
-    };
-    runtime_set_functions(L, runtime, methods);
-}
+const luaL_Reg stream_read_methods[] = {
+    {"read", method_read},   {"read_exactly", method_read_exactly}, {"sysread", method_sysread},
+    {"lines", method_lines}, {"set_limit", method_set_limit},       {NULL, NULL},
+};

@@ -1,15 +1,11 @@
 /* fiber.wait_fd */
-#include <errno.h>
 #include <limits.h>
 #include <string.h>
 
-#include "core/fd.h"
-#include "lua/fiber/waiting.h"
+#include "lua/io/call.h"
 #include "lua/io/parts.h"
-#include "lua/vm/arguments.h"
-#include "lua/vm/errors.h"
 
-static const struct usage usage = {.text = "fiber.wait_fd(fd, mode [, timeout])"};
+static const struct io_method method = IO_METHOD("fiber.wait_fd", "(fd, mode [, timeout])", 0);
 
 static int check_descriptor(lua_State *L, struct runtime *runtime)
 {
@@ -24,7 +20,8 @@ static int check_descriptor(lua_State *L, struct runtime *runtime)
     lua_Number fd = lua_tonumber(L, 1);
     /* LuaSocket's getfd gives -1 for a closed socket, which is a failure and no misuse. */
     if (lua_type(L, 1) != LUA_TNUMBER || !(fd >= -1 && fd <= INT_MAX) || fd != (int)fd) {
-        argument_fail(L, runtime, &usage, "fd must be a descriptor or have a getfd method, got %s",
+        argument_fail(L, runtime, &method.usage,
+                      "fd must be a descriptor or have a getfd method, got %s",
                       argument_describe(L, 1));
     }
     return (int)fd;
@@ -35,35 +32,32 @@ static int check_mode(lua_State *L, struct runtime *runtime)
     const char *mode = lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : "";
     int events = (strpbrk(mode, "rR") ? EV_READ : 0) | (strpbrk(mode, "wW") ? EV_WRITE : 0);
     if (events == 0 || mode[strspn(mode, "rRwW")] != '\0') {
-        argument_fail(L, runtime, &usage, "mode must be 'r', 'w' or 'rw', got %s",
+        argument_fail(L, runtime, &method.usage, "mode must be 'r', 'w' or 'rw', got %s",
                       argument_describe(L, 2));
     }
     return events;
 }
 
+static int step(lua_State *L, struct lua_call *call)
+{
+    int result = borrowed_fd_await(&call->core, &call->query);
+    if (result != 0)
+        return result == IO_WAIT ? IO_WAIT : call_fail(L, call, result);
+    int events = call->query.events;
+    lua_pushstring(L, events == EV_READ ? "r" : events == EV_WRITE ? "w" : "rw");
+    return 1;
+}
+
 static int fiber_wait_fd(lua_State *L)
 {
-    static const struct wait_kind kind = {.name = "fiber.wait_fd", .ended_by = CANCEL_ANY};
     struct runtime *runtime = runtime_of(L);
+    struct lua_call call = {.method = &method, .step = step};
     lua_settop(L, 3);
-    int events = check_mode(L, runtime);
-    nanos timeout = argument_timeout(L, runtime, 3, &usage);
-    int fd = check_descriptor(L, runtime);
-    struct fiber *self = waiting_prepare(L, runtime);
-    enum wait_status status = fd_wait_borrowed(self, &kind, fd, &events, timeout);
-    int failure = errno;
-    waiting_resync(L, runtime);
-    if (status == WAIT_DONE) {
-        lua_pushstring(L, events == EV_READ ? "r" : events == EV_WRITE ? "w" : "rw");
-        return 1;
-    }
-    waiting_check(L, runtime, &kind, status);
-    lua_pushnil(L);
-    if (status == WAIT_TIMED_OUT)
-        error_push_timed_out(L, runtime);
-    else
-        error_push_system(L, runtime, kind.name, failure);
-    return 2;
+    call.query.events = check_mode(L, runtime);
+    nanos timeout = argument_timeout(L, runtime, 3, &method.usage);
+    call.query.fd = check_descriptor(L, runtime);
+    call.core = call_begin(L, runtime, timeout);
+    return call_run(L, &call);
 }
 
 void wait_fd_open(lua_State *L, struct runtime *runtime)

@@ -1,0 +1,114 @@
+#include "io/borrowed_fd.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "core/fd.h"
+
+#define CHECK_INTERVAL_SECONDS 1.0
+
+/* Shared by all who wait for one descriptor. */
+struct borrowed_fd {
+    struct fd_watch watch;
+    size_t users;
+    /* The file's identity, since its number may be given to another. */
+    dev_t device;
+    ino_t inode;
+    /* A closed descriptor gives no event, so it is looked at now and then. */
+    ev_timer checks;
+};
+
+static bool is_intact(struct fd_watch *watch)
+{
+    const struct borrowed_fd *borrowed = container_of(watch, struct borrowed_fd, watch);
+    struct stat file;
+    if (fstat(watch->io.fd, &file) != 0 || file.st_dev != borrowed->device ||
+        file.st_ino != borrowed->inode)
+        return false;
+    /* Only a poller can be refused, and these are none. */
+    return S_ISSOCK(file.st_mode) || S_ISFIFO(file.st_mode) ||
+           loop_can_watch(watch->loop, watch->io.fd);
+}
+
+static void forget(struct fd_watch *watch)
+{
+    free(container_of(watch, struct borrowed_fd, watch));
+}
+
+static const struct fd_watch_owner owner = {.is_intact = is_intact, .forget = forget};
+
+/* Wakes the waiters with WAIT_CLOSED, and leaves the number to the next file. */
+static void retire(struct borrowed_fd *borrowed)
+{
+    if (borrowed->watch.loop != NULL)
+        ev_timer_stop(borrowed->watch.loop->ev, &borrowed->checks);
+    fd_watch_destroy(&borrowed->watch);
+}
+
+static bool retire_unless_intact(struct borrowed_fd *borrowed)
+{
+    if (borrowed->watch.loop != NULL && !is_intact(&borrowed->watch))
+        retire(borrowed);
+    return borrowed->watch.loop == NULL;
+}
+
+static void on_check(struct ev_loop *ev, ev_timer *checks, int events)
+{
+    (void)ev, (void)events;
+    retire_unless_intact(container_of(checks, struct borrowed_fd, checks));
+}
+
+/* Returns NULL with errno set. */
+static struct borrowed_fd *find_or_make(struct loop *loop, int fd)
+{
+    struct fd_watch *watch = fd_watch_find(loop, fd, &owner);
+    if (watch != NULL && !retire_unless_intact(container_of(watch, struct borrowed_fd, watch)))
+        return container_of(watch, struct borrowed_fd, watch);
+    struct stat file;
+    struct borrowed_fd *borrowed = fstat(fd, &file) == 0 ? malloc(sizeof(*borrowed)) : NULL;
+    if (borrowed == NULL)
+        return NULL;
+    *borrowed = (struct borrowed_fd){.device = file.st_dev, .inode = file.st_ino};
+    if (!fd_watch_create(&borrowed->watch, loop, fd)) {
+        free(borrowed);
+        return NULL;
+    }
+    borrowed->watch.owner = &owner;
+    ev_timer_init(&borrowed->checks, on_check, CHECK_INTERVAL_SECONDS, CHECK_INTERVAL_SECONDS);
+    ev_timer_start(loop->ev, &borrowed->checks);
+    return borrowed;
+}
+
+static int attempt(struct io_call *call, struct fd_query *query)
+{
+    struct loop *loop = &call->self->scheduler->loop;
+    if (call->status != WAIT_DONE && call->status != WAIT_CLOSED)
+        return io_call_failure(call);
+    call->status = WAIT_DONE;
+    if (query->borrowed != NULL && retire_unless_intact(query->borrowed))
+        return EBADF;
+    /* A number that was closed earlier may have become one of the loop's own. */
+    int ready = loop_owns(loop, query->fd) ? -1 : fd_probe(query->fd, query->events);
+    if (ready != 0) {
+        query->events = ready;
+        return ready < 0 ? EBADF : 0;
+    }
+    if (call->timeout == 0)
+        return io_call_fail(call, WAIT_TIMED_OUT);
+    if (query->borrowed == NULL) {
+        if ((query->borrowed = find_or_make(loop, query->fd)) == NULL)
+            return errno;
+        query->borrowed->users++;
+    }
+    return io_call_wait(call, fd_watch_expect(&query->borrowed->watch, query->events));
+}
+
+int borrowed_fd_await(struct io_call *call, struct fd_query *query)
+{
+    int result = attempt(call, query);
+    if (result != IO_WAIT && query->borrowed != NULL && --query->borrowed->users == 0) {
+        retire(query->borrowed);
+        free(query->borrowed);
+    }
+    return result;
+}

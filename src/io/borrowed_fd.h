@@ -1,0 +1,17 @@
+/* Waiting for a descriptor that other code owns, and may close at any time. */
+#pragma once
+
+#include "io/call.h"
+
+struct borrowed_fd;
+
+/* Zeroed, but for the first two. */
+struct fd_query {
+    int fd;
+    /* EV_READ and EV_WRITE: what to wait for, and in the end what is ready. */
+    int events;
+    struct borrowed_fd *borrowed;
+};
+
+/* A step. It fails with EBADF if the descriptor is not open, or is closed meanwhile. */
+int borrowed_fd_await(struct io_call *call, struct fd_query *query);

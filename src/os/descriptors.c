@@ -1,0 +1,100 @@
+#include "os/descriptors.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <unistd.h>
+
+void os_set_blocking(int fd, bool is_blocking)
+{
+    int flags = fcntl(fd, F_GETFL);
+    fcntl(fd, F_SETFL, is_blocking ? flags & ~O_NONBLOCK : flags | O_NONBLOCK);
+}
+
+#if defined(__linux__) && !defined(FIBER_POSIX)
+#include <stdio_ext.h>
+#include <sys/epoll.h>
+
+int os_pipe(int ends[2])
+{
+    return pipe2(ends, O_CLOEXEC);
+}
+
+int os_socket(int family, int type)
+{
+    return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+int os_accept(int listener, struct sockaddr *from, socklen_t *size)
+{
+    return accept4(listener, from, size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+int os_socket_protocol(int fd, int family, int type)
+{
+    (void)family, (void)type;
+    int protocol = 0;
+    getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof(protocol)});
+    return protocol;
+}
+
+bool os_poller_accepts(int poller, int fd)
+{
+    if (epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){0}) != 0)
+        return errno != ELOOP && errno != EINVAL;
+    epoll_ctl(poller, EPOLL_CTL_DEL, fd, NULL);
+    return true;
+}
+
+bool os_stdout_may_be_pending(void)
+{
+    return __fpending(stdout) != 0;
+}
+
+#else
+
+int os_pipe(int ends[2])
+{
+    if (pipe(ends) != 0)
+        return -1;
+    fcntl(ends[0], F_SETFD, FD_CLOEXEC);
+    fcntl(ends[1], F_SETFD, FD_CLOEXEC);
+    return 0;
+}
+
+static int set_up_socket(int fd)
+{
+    if (fd >= 0) {
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+        os_set_blocking(fd, false);
+    }
+    return fd;
+}
+
+int os_socket(int family, int type)
+{
+    return set_up_socket(socket(family, type, 0));
+}
+
+int os_accept(int listener, struct sockaddr *from, socklen_t *size)
+{
+    return set_up_socket(accept(listener, from, size));
+}
+
+int os_socket_protocol(int fd, int family, int type)
+{
+    (void)fd;
+    return family == AF_UNIX ? 0 : type == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP;
+}
+
+bool os_poller_accepts(int poller, int fd)
+{
+    return fd != poller;
+}
+
+bool os_stdout_may_be_pending(void)
+{
+    return true;
+}
+
+#endif

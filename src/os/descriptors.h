@@ -1,0 +1,24 @@
+/* Calls on descriptors that differ between systems. Those that make one set FD_CLOEXEC, and fail
+ * as their namesakes do. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/socket.h>
+
+int os_pipe(int ends[2]);
+
+/* These two also set O_NONBLOCK. */
+int os_socket(int family, int type);
+int os_accept(int listener, struct sockaddr *from, socklen_t *size);
+
+void os_set_blocking(int fd, bool is_blocking);
+
+/* IPPROTO_TCP, IPPROTO_UDP or 0. */
+int os_socket_protocol(int fd, int family, int type);
+
+/* Whether the system's poller, such as an epoll descriptor, would take `fd`. It refuses itself,
+ * and any poller that holds it. */
+bool os_poller_accepts(int poller, int fd);
+
+/* False only if the C library is known to have nothing buffered for standard output. */
+bool os_stdout_may_be_pending(void);
