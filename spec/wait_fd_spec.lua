@@ -98,6 +98,31 @@ describe('fiber.wait_fd', function()
         ]]))
     end)
 
+    it("fails for the loop's own descriptors, even once libev has replaced one", function()
+        assert.equal('0\n', require('spec.support.process').output([[
+            local function bound()
+                local udp = require('socket').udp4()
+                assert(udp:setsockname('127.0.0.1', 0))
+                return udp
+            end
+            local spare, shared, sender = bound(), bound(), bound()
+            local first, host, port = spare:getfd(), shared:getsockname()
+            fiber.wait_fd(shared, 'r', 0.001)
+            local child = io.popen('cat', 'w')
+            spare:close()
+            shared:close()
+            sender:sendto('x', host, port)
+            fiber.wait_fd(sender, 'r', 0.005)
+            local others = 0
+            for fd = first, first + 4 do
+                local _, err = fiber.wait_fd(fd, 'r', 0.001)
+                others = others + ((fd == sender:getfd() or err and err.errno == 9) and 0 or 1)
+            end
+            child:close()
+            print(others)
+        ]]))
+    end)
+
     it('fails when another waiter, for the other mode, gives up and closes it', test(function()
         local fd, close = foreign_descriptor()
         local reader = begin(fiber.wait_fd, fd, 'r')

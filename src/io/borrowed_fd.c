@@ -87,6 +87,8 @@ static int attempt(struct io_call *call, struct fd_query *query)
     call->status = WAIT_DONE;
     if (query->borrowed != NULL && retire_unless_intact(query->borrowed))
         return EBADF;
+    if (!call->has_waited && call->timeout != 0 && io_call_is_turn_long(call->self))
+        return io_call_wait(call, NULL);
     /* A number that was closed earlier may have become one of the loop's own. */
     int ready = loop_owns(loop, query->fd) ? -1 : fd_probe(query->fd, query->events);
     if (ready != 0) {

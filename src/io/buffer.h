@@ -25,5 +25,8 @@ static inline const char *buffer_bytes(const struct buffer *buffer)
 /* Makes room for at least `room` bytes after `end`, at a cost that is linear over all calls. */
 bool buffer_reserve(struct buffer *buffer, size_t room);
 
-/* Drops `size` bytes from the front, and frees the memory if none is left. */
+/* Gives memory back if most of it is unused. */
+void buffer_trim(struct buffer *buffer);
+
+/* Drops `size` bytes from the front. Frees the memory if none is left, and trims a large buffer. */
 void buffer_take(struct buffer *buffer, size_t size);

@@ -41,8 +41,11 @@ void descriptor_close(struct descriptor *descriptor)
 {
     if (descriptor->fd < 0)
         return;
+    struct loop *loop = descriptor->watch.loop;
     fd_watch_destroy(&descriptor->watch);
-    if (!descriptor->is_borrowed)
+    if (descriptor->lingers && loop != NULL)
+        linger_close(&descriptor->lingering, loop, descriptor->fd);
+    else if (!descriptor->is_borrowed)
         close(descriptor->fd);
     descriptor->fd = -1;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/fd.h"
-#include "io/call.h"
+#include "io/linger.h"
 #include "io/transport.h"
 
 /* How to read and write it without blocking the thread. */
@@ -24,9 +24,12 @@ struct descriptor {
     enum descriptor_kind kind;
     /* If so, closing leaves `fd` open. */
     bool is_borrowed;
+    /* If so, closing goes by linger_close. */
+    bool lingers;
     /* Calls that a cancelled fiber has been let make in a turn that is too long. */
     uint8_t grace_used;
     struct fd_watch watch;
+    struct lingering *lingering;
 };
 
 /* Sets up zeroed memory as a closed descriptor. */

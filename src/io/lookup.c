@@ -1,13 +1,26 @@
 #include "io/lookup.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void run(struct blocking_call *call)
 {
     struct lookup *lookup = container_of(call, struct lookup, call);
+    errno = 0;
     lookup->status = getaddrinfo(lookup->host, lookup->service, &lookup->hints, &lookup->addresses);
     lookup->failure = errno;
+    if (lookup->status == 0 || lookup->status == EAI_SYSTEM)
+        return;
+    /* A resolver that cannot open its files or sockets says that the name is unknown. */
+    int spare = open("/", O_RDONLY | O_CLOEXEC);
+    if (spare >= 0)
+        close(spare);
+    else
+        lookup->failure = errno;
+    if (lookup->failure == EMFILE || lookup->failure == ENFILE)
+        lookup->status = EAI_SYSTEM;
 }
 
 static void destroy(struct completion *completion)

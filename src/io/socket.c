@@ -71,6 +71,7 @@ int socket_accept(struct descriptor *listener, struct io_call *call, struct desc
     int fd = os_accept(listener->fd, &from->any, &from->size);
     if (fd < 0)
         return wait_or_fail(listener, call, EV_READ);
+    accepted->lingers = true;
     return descriptor_open(accepted, listener->watch.loop, fd, DESCRIPTOR_SOCKET, false);
 }
 
@@ -83,8 +84,8 @@ int socket_send_to(struct descriptor *descriptor, struct io_call *call, const ch
     return result;
 }
 
-int socket_receive_from(struct stream *stream, struct io_call *call, size_t size,
-                        struct socket_address *from)
+static int receive(struct stream *stream, struct io_call *call, size_t size,
+                   struct socket_address *from)
 {
     struct descriptor *descriptor = &stream->descriptor;
     struct buffer *input = &stream->input;
@@ -98,10 +99,16 @@ int socket_receive_from(struct stream *stream, struct io_call *call, size_t size
     from->size = sizeof(from->storage);
     ssize_t count = recvfrom(descriptor->fd, input->memory, size, 0, &from->any, &from->size);
     if (count < 0) {
-        result = wait_or_fail(descriptor, call, EV_READ);
+        result = errno;
         buffer_take(input, 0);
-        return result;
+        return result == EAGAIN ? stream_wait_to_read(stream, call, NULL, EV_READ) : result;
     }
     input->end = (size_t)count;
     return 0;
+}
+
+int socket_receive_from(struct stream *stream, struct io_call *call, size_t size,
+                        struct socket_address *from)
+{
+    return reader_line_leave(&stream->readers, call, receive(stream, call, size, from));
 }

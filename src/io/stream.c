@@ -9,6 +9,7 @@ void stream_create(struct stream *stream)
     stream->transport = &stream->descriptor.transport;
     stream->is_drained = true;
     waitq_create(&stream->next_writers);
+    waitq_create(&stream->readers.rest);
 }
 
 static bool has_layers(const struct stream *stream)
@@ -42,9 +43,18 @@ void stream_close(struct stream *stream)
         stream->transport->methods->close(stream->transport);
     }
     waitq_wake_all(&stream->next_writers, WAIT_CLOSED);
+    waitq_wake_all(&stream->readers.rest, WAIT_CLOSED);
 }
 
-/* Over a layer, a reader may be waiting for either event. */
+int stream_wait_to_read(struct stream *stream, struct io_call *call, const struct request *request,
+                        int event)
+{
+    int result = reader_line_join(&stream->readers, call, request, &stream->input);
+    buffer_trim(&stream->input);
+    return result != 0 ? result : descriptor_wait(&stream->descriptor, call, event);
+}
+
+/* Over a layer, the first reader may be waiting for either event. */
 static void wake_readers(struct stream *stream)
 {
     int events = has_layers(stream) ? FD_BOTH_EVENTS : EV_READ;
@@ -107,13 +117,13 @@ static int fill(struct stream *stream, struct io_call *call, struct request *req
         if (state != REQUEST_UNMET || has_ended(stream, request))
             return state == REQUEST_TOO_LONG ? EMSGSIZE : 0;
         if (!was_woken && is_better_to_wait(stream, call))
-            return descriptor_wait(descriptor, call, EV_READ);
+            return stream_wait_to_read(stream, call, request, EV_READ);
         int result = was_woken ? 0 : descriptor_pace(descriptor, call);
         if (result != 0)
             return result;
         ssize_t count = read_more(stream);
         if (count == -EAGAIN)
-            return descriptor_wait(descriptor, call, stream->transport->awaited);
+            return stream_wait_to_read(stream, call, request, stream->transport->awaited);
         if (count <= 0)
             return (int)-count;
     }
@@ -126,9 +136,9 @@ int stream_fill(struct stream *stream, struct io_call *call, struct request *req
         result = fill(stream, call, request);
     if (unlikely(result > 0)) {
         request_remember(request, &stream->memo);
-        stream->is_short = true;
+        stream->is_short = request_check(request, &stream->input) != REQUEST_MET;
     }
-    return result;
+    return reader_line_leave(&stream->readers, call, result);
 }
 
 static int write_all(struct stream *stream, struct io_call *call, struct stream_write *write)
@@ -162,6 +172,7 @@ int stream_write(struct stream *stream, struct io_call *call, struct stream_writ
     int result = descriptor_resume(&stream->descriptor, call);
     if (result == 0)
         result = write_all(stream, call, write);
+    stream->has_written |= write->written > 0;
     /* The turn goes straight to the next writer, so that a latecomer cannot take it. */
     stream->is_writing = result == IO_WAIT || waitq_wake_one(&stream->next_writers, WAIT_DONE);
     return result;
@@ -172,18 +183,28 @@ static bool has_news(const struct stream *stream)
     return stream->is_input_stopped || (buffer_size(&stream->input) > 0 && !stream->is_short);
 }
 
+static int await_input(struct stream *stream, struct io_call *call)
+{
+    if (has_news(stream))
+        return 0;
+    if (!has_layers(stream)) {
+        bool is_ready = fd_probe(stream->descriptor.fd, EV_READ) != 0;
+        return is_ready ? 0 : stream_wait_to_read(stream, call, NULL, EV_READ);
+    }
+    /* What makes the descriptor readable may be the layer's own business, so only a read tells. */
+    bool is_ready = read_more(stream) != -EAGAIN;
+    return is_ready ? 0 : stream_wait_to_read(stream, call, NULL, stream->transport->awaited);
+}
+
 int stream_await(struct stream *stream, struct io_call *call, int event)
 {
     struct descriptor *descriptor = &stream->descriptor;
     int result = descriptor_begin(descriptor, call);
-    if (result != 0 || (event == EV_READ && has_news(stream)))
-        return result;
-    /* What makes the descriptor readable may be the layer's own business, so only a read tells. */
-    if (event == EV_READ && has_layers(stream)) {
-        bool must_wait = read_more(stream) == -EAGAIN;
-        return must_wait ? descriptor_wait(descriptor, call, stream->transport->awaited) : 0;
-    }
-    return fd_probe(descriptor->fd, event) != 0 ? 0 : descriptor_wait(descriptor, call, event);
+    if (result == 0 && event == EV_READ)
+        result = await_input(stream, call);
+    else if (result == 0 && fd_probe(descriptor->fd, event) == 0)
+        result = descriptor_wait(descriptor, call, event);
+    return reader_line_leave(&stream->readers, call, result);
 }
 
 int stream_shut_down(struct stream *stream, int directions)

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "io/descriptor.h"
-#include "io/request.h"
+#include "io/reader_line.h"
 
 struct stream {
     struct descriptor descriptor;
@@ -18,7 +18,10 @@ struct stream {
     bool is_short;
     bool is_input_stopped;
     bool is_writing;
+    /* Bytes have gone out, so the peer may have acted on them whatever fails later. */
+    bool has_written;
     struct waitq next_writers;
+    struct reader_line readers;
     struct search_memo memo;
 };
 
@@ -41,6 +44,10 @@ void stream_add_layer(struct stream *stream, struct transport *layer);
 
 /* Wakes all waiters. Emptying `input` is left to the caller. */
 void stream_close(struct stream *stream);
+
+/* descriptor_wait, in line with the other readers. The step must end with reader_line_leave. */
+int stream_wait_to_read(struct stream *stream, struct io_call *call, const struct request *request,
+                        int event);
 
 /* Whether the buffer alone meets the request. Call it first, and once. */
 bool stream_has(struct stream *stream, struct request *request);

@@ -14,6 +14,10 @@ void os_set_blocking(int fd, bool is_blocking)
 #if defined(__linux__) && !defined(FIBER_POSIX)
 #include <stdio_ext.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+/* From linux/sockios.h, which musl does not bring. */
+enum { UNSENT_BYTES = 0x894b };
 
 int os_pipe(int ends[2])
 {
@@ -36,6 +40,14 @@ int os_socket_protocol(int fd, int family, int type)
     int protocol = 0;
     getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof(protocol)});
     return protocol;
+}
+
+int os_output_left(int fd, bool counts_sent)
+{
+    int count = 0;
+    if (ioctl(fd, UNSENT_BYTES, &count) == 0 && counts_sent)
+        ioctl(fd, TIOCOUTQ, &count);
+    return count;
 }
 
 bool os_poller_accepts(int poller, int fd)
@@ -85,6 +97,12 @@ int os_socket_protocol(int fd, int family, int type)
 {
     (void)fd;
     return family == AF_UNIX ? 0 : type == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP;
+}
+
+int os_output_left(int fd, bool counts_sent)
+{
+    (void)fd, (void)counts_sent;
+    return -1;
 }
 
 bool os_poller_accepts(int poller, int fd)

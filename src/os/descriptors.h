@@ -16,6 +16,10 @@ void os_set_blocking(int fd, bool is_blocking);
 /* IPPROTO_TCP, IPPROTO_UDP or 0. */
 int os_socket_protocol(int fd, int family, int type);
 
+/* The bytes that a TCP socket has yet to send, or to have acknowledged if `counts_sent`. 0 for
+ * another socket, and -1 if the system does not tell. */
+int os_output_left(int fd, bool counts_sent);
+
 /* Whether the system's poller, such as an epoll descriptor, would take `fd`. It refuses itself,
  * and any poller that holds it. */
 bool os_poller_accepts(int poller, int fd);

@@ -104,6 +104,9 @@ function core.add_transport(stream, layer) end
 ---@return fiber.Error? err
 function core.flush_stream(stream, timeout) end
 
+---Waits for as long as an accepted connection lingers after its close.
+function core.await_close(stream) end
+
 ---@return fiber.Stream
 function core.standard_stream(number) end
 

@@ -3,6 +3,20 @@
 #include "lua/fiber/waiting.h"
 #include "lua/vm/errors.h"
 
+static int prepare(lua_State *L)
+{
+    waiting_prepare(L, runtime_of(L));
+    return 0;
+}
+
+bool call_may_wait(lua_State *L, struct runtime *runtime)
+{
+    runtime_push_function(L, runtime, prepare);
+    bool has_raised = lua_pcall(L, 0, 0, 0) != 0;
+    lua_pop(L, has_raised);
+    return !has_raised;
+}
+
 struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout)
 {
     return (struct io_call){

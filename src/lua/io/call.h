@@ -42,6 +42,9 @@ struct lua_call {
     };
 };
 
+/* Whether call_begin would not raise. May run finalizers. */
+bool call_may_wait(lua_State *L, struct runtime *runtime);
+
 /* Raises if the call might wait where no fiber may. Else returns a call that is not yet begun. */
 struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout);
 

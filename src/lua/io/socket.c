@@ -31,7 +31,9 @@ static int connect_step(lua_State *L, struct lua_call *call)
 {
     struct descriptor *descriptor = &call->stream->core.descriptor;
     struct socket_address address;
-    int result = call->core.has_waited ? EINPROGRESS : address_read(L, 2, &address);
+    int result = call->core.queue != NULL ? EINPROGRESS : descriptor_begin(descriptor, &call->core);
+    if (result == 0)
+        result = address_read(L, 2, &address);
     if (result == 0 && connect(descriptor->fd, &address.any, address.size) != 0)
         result = errno == EISCONN ? 0 : errno;
     if (result == EINPROGRESS || result == EALREADY)

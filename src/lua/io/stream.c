@@ -5,21 +5,45 @@
 #include "lua/io/parts.h"
 #include "lua/vm/errors.h"
 
-enum { DEFAULT_LIMIT = 16 * 1024 * 1024 };
+enum { DEFAULT_LIMIT = 16 * 1024 * 1024, NOTABLE_GROWTH = 256 * 1024 };
 
 static const struct class_tag stream_tag = {sizeof(struct lua_stream)};
+
+/* Its address is the account's key in the registry. */
+static const char account_key;
+
+void stream_tell_collector(lua_State *L, struct buffer_account *account)
+{
+    size_t growth = account->held > account->told ? account->held - account->told : 0;
+    if (growth > 0 && growth < NOTABLE_GROWTH)
+        return;
+    account->told = account->held;
+    if (growth > 0 && lua_gc(L, LUA_GCISRUNNING, 0) > 0)
+        lua_gc(L, LUA_GCSTEP, (int)(growth / 1024));
+}
 
 struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int directions)
 {
     if (runtime->is_closed)
         error_raise(L, runtime, "FiberError", "cannot open a stream: the Lua state is closing");
+    lua_pushlightuserdata(L, (void *)&account_key);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+    struct buffer_account *account = lua_touserdata(L, -1);
+    lua_pop(L, 1);
+    stream_tell_collector(L, account);
     struct lua_stream *stream = object_new(L, &stream_tag);
+    stream->account = account;
     stream->runtime = runtime;
     stream->directions = directions;
     stream->limit = DEFAULT_LIMIT;
     stream_create(&stream->core);
     object_set_class(L, &stream_tag);
     return stream;
+}
+
+struct lua_stream *stream_test(lua_State *L, int index)
+{
+    return object_test(L, index, &stream_tag);
 }
 
 struct lua_stream *stream_check(lua_State *L, const struct io_method *method)
@@ -54,10 +78,8 @@ nanos stream_timeout(lua_State *L, const struct lua_stream *stream, int index,
         argument_number(L, stream->runtime, index, &method->usage, "timeout"));
 }
 
-int stream_wait_or_fail(lua_State *L, const struct lua_call *call, int result)
+static void push_failure(lua_State *L, const struct lua_call *call, int result)
 {
-    if (result == IO_WAIT)
-        return IO_WAIT;
     struct lua_stream *stream = call->stream;
     struct transport *transport = stream->core.transport;
     const char *type = "SystemError";
@@ -65,8 +87,10 @@ int stream_wait_or_fail(lua_State *L, const struct lua_call *call, int result)
                             ? transport->methods->explain(transport, result, &type)
                             : NULL;
     stream->failure = result;
-    if (cause == NULL)
-        return call_fail(L, call, result);
+    if (cause == NULL) {
+        call_fail(L, call, result);
+        return;
+    }
     /* Copied before anything allocates, since a finalizer may close the stream. */
     char copy[512];
     (void)snprintf(copy, sizeof(copy), "%s: %s", call->method->kind.name, cause);
@@ -74,6 +98,22 @@ int stream_wait_or_fail(lua_State *L, const struct lua_call *call, int result)
     error_push(L, stream->runtime, type, "%s", copy);
     lua_pushinteger(L, result);
     lua_setfield(L, -2, "errno");
+}
+
+void stream_note_arrival(lua_State *L, const struct lua_stream *stream)
+{
+    if (!stream->core.has_written)
+        return;
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, "may_have_arrived");
+}
+
+int stream_wait_or_fail(lua_State *L, const struct lua_call *call, int result)
+{
+    if (result == IO_WAIT)
+        return IO_WAIT;
+    push_failure(L, call, result);
+    stream_note_arrival(L, call->stream);
     return 2;
 }
 
@@ -131,6 +171,7 @@ static int method_close(lua_State *L)
     stream_close(&stream->core);
     if (!stream->is_copying)
         buffer_take(&stream->core.input, buffer_size(&stream->core.input));
+    stream_recount(stream);
     lua_pushboolean(L, true);
     return 1;
 }
@@ -138,9 +179,26 @@ static int method_close(lua_State *L)
 static int collect(lua_State *L)
 {
     struct lua_stream *stream = object_test(L, 1, &stream_tag);
-    if (stream != NULL)
-        stream->is_copying = false;
-    return method_close(L);
+    if (stream == NULL)
+        return 0;
+    stream->is_copying = false;
+    method_close(L);
+    linger_abort(&stream->core.descriptor.lingering);
+    return 0;
+}
+
+static int linger_step(lua_State *L, struct lua_call *call)
+{
+    return stream_conclude(L, call,
+                           linger_await(&call->stream->core.descriptor.lingering, &call->core));
+}
+
+/* await_close(stream): waits for as long as a closed connection lingers. */
+static int await_close(lua_State *L)
+{
+    static const struct io_method method = IO_METHOD("stream:close", "()", 0);
+    struct lua_call call = stream_begin(L, stream_check(L, &method), &method, FOREVER, linger_step);
+    return call_run(L, &call);
 }
 
 static int method_fd(lua_State *L)
@@ -183,6 +241,7 @@ void stream_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"add_transport", add_transport},
         {"flush_stream", stream_flush},
+        {"await_close", await_close},
         {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
@@ -199,6 +258,9 @@ void stream_open(lua_State *L, struct runtime *runtime)
         {"__close", method_close},
         {NULL, NULL},
     };
+    lua_pushlightuserdata(L, (void *)&account_key);
+    memset(vm_new_userdata(L, sizeof(struct buffer_account)), 0, sizeof(struct buffer_account));
+    lua_rawset(L, LUA_REGISTRYINDEX);
     runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
     lua_getfield(L, -1, "__index");

@@ -3,6 +3,14 @@
 
 #include "lua/io/call.h"
 
+/* The collector does not see the buffers, and would let dropped streams pile up. So it is made to
+ * work for their growth. One for each Lua state. */
+struct buffer_account {
+    size_t held;
+    /* What `held` was when the collector last heard of it, or less if it has shrunk since. */
+    size_t told;
+};
+
 struct lua_stream {
     const struct class_tag *tag;
     struct runtime *runtime;
@@ -15,11 +23,27 @@ struct lua_stream {
     /* A Lua string is being made from the buffer. On LuaJIT finalizers run before the copy, and
      * must leave the buffer alone. */
     bool is_copying;
+    struct buffer_account *account;
+    /* This stream's part of `account->held`. */
+    size_t counted;
     struct stream core;
 };
 
+/* After the buffer may have changed. */
+static inline void stream_recount(struct lua_stream *stream)
+{
+    stream->account->held += stream->core.input.capacity - stream->counted;
+    stream->counted = stream->core.input.capacity;
+}
+
+/* May run finalizers. */
+void stream_tell_collector(lua_State *L, struct buffer_account *account);
+
 /* Pushes a closed stream, so that an error can leak no descriptor. descriptor_open opens it. */
 struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int directions);
+
+/* The stream at `index`, or NULL. */
+struct lua_stream *stream_test(lua_State *L, int index);
 
 /* The stream at index 1, open or not. */
 struct lua_stream *stream_check(lua_State *L, const struct io_method *method);
@@ -42,6 +66,9 @@ static inline struct lua_call stream_begin(lua_State *L, struct lua_stream *stre
         .stream = stream,
     };
 }
+
+/* Marks the error on top of the stack, if the peer may have acted on what was written. */
+void stream_note_arrival(lua_State *L, const struct lua_stream *stream);
 
 /* For a step that has given anything but 0: passes IO_WAIT on, or notes the failure and ends as
  * call_fail does. */

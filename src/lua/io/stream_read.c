@@ -105,7 +105,24 @@ int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size
     lua_pushlstring(L, buffer_bytes(input), kept);
     stream->is_copying = false;
     buffer_take(input, size);
+    stream_recount(stream);
     return 1;
+}
+
+static int first_attempt(lua_State *L, struct lua_call *call)
+{
+    struct lua_stream *stream = call->stream;
+    if (unlikely(stream->account->held != stream->account->told))
+        stream_tell_collector(L, stream->account);
+    /* A buffer holds thousands of lines, each of which may take the fiber long. */
+    bool must_pace = call->core.timeout != 0 && unlikely(io_call_is_turn_long(call->core.self)) &&
+                     call_may_wait(L, stream->runtime);
+    bool is_met = stream_has(&stream->core, &call->request);
+    if (is_met && !must_pace)
+        return 0;
+    call->core = call_begin(L, stream->runtime, call->core.timeout);
+    return is_met ? descriptor_pace(&stream->core.descriptor, &call->core)
+                  : stream_fill(&stream->core, &call->core, &call->request);
 }
 
 /* The part of a step that gets the request's bytes into the buffer. */
@@ -117,13 +134,9 @@ static int fulfil(lua_State *L, struct lua_call *call)
     call->request.delimiters = call->delimiters_at != 0 ? delimiters : &newline;
     for (int i = 0; call->delimiters_at != 0 && i < call->request.delimiter_count; i++)
         delimiters[i].bytes = lua_tolstring(L, call->delimiters_at + i, &delimiters[i].size);
-    int result = 0;
-    if (call->core.has_waited) {
-        result = stream_fill(&stream->core, &call->core, &call->request);
-    } else if (!stream_has(&stream->core, &call->request)) {
-        call->core = call_begin(L, stream->runtime, call->core.timeout);
-        result = stream_fill(&stream->core, &call->core, &call->request);
-    }
+    int result = call->core.has_waited ? stream_fill(&stream->core, &call->core, &call->request)
+                                       : first_attempt(L, call);
+    stream_recount(stream);
     call->request.delimiters = NULL;
     stream->failure = result > 0 ? result : 0;
     return result;
@@ -139,7 +152,7 @@ static int wait_or_fail(lua_State *L, const struct lua_call *call, int result)
     return count;
 }
 
-/* A read that the buffer meets works even where no fiber may wait, so fulfil calls call_begin. */
+/* A read that the buffer meets works even where no fiber may wait, so call_begin comes later. */
 static ALWAYS_INLINE struct lua_call begin(lua_State *L, struct lua_stream *stream,
                                            const struct io_method *method, nanos timeout,
                                            int (*step)(lua_State *, struct lua_call *))
@@ -196,6 +209,7 @@ static int read_exactly_step(lua_State *L, struct lua_call *call)
     lua_pushnil(L);
     error_push(L, call->stream->runtime, "EndOfStream", "");
     reword_error(L, "%s: the stream ended after %s bytes", call->method->kind.name, size);
+    stream_note_arrival(L, call->stream);
     return 2;
 }
 

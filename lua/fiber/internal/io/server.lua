@@ -81,9 +81,9 @@ end
 
 local function serve(self, connection, from)
     local ok, err, traceback = core.try(handle, self, connection, from)
-    -- With input unread, close alone gives the peer a reset in place of the end of the stream.
-    pcall(core.socket_shutdown, connection, true, true)
     connection:close()
+    -- The script must not end before the reply is out. A cancellation cuts that short.
+    pcall(core.await_close, connection)
     self._relief:signal()
     if not ok then
         core.rethrow(err, traceback)

@@ -1,0 +1,48 @@
+#include "io/reader_line.h"
+
+static uint64_t mix(uint64_t hash, uint64_t value)
+{
+    return (hash ^ value) * 0x100000001b3;
+}
+
+static uint64_t hash_of(const struct request *request)
+{
+    if (request == NULL)
+        return 0;
+    uint64_t hash = mix(mix(0xcbf29ce484222325, request->kind), request->most);
+    for (int i = 0; i < request->delimiter_count; i++) {
+        const struct delimiter *delimiter = &request->delimiters[i];
+        hash = mix(hash, delimiter->size);
+        for (size_t position = 0; position < delimiter->size; position++)
+            hash = mix(hash, (unsigned char)delimiter->bytes[position]);
+    }
+    return hash;
+}
+
+/* Bytes that are too few for the first reader may do for one who asks for something else. */
+static void show_to_rest(struct reader_line *line, const struct request *request,
+                         const struct buffer *input)
+{
+    uint64_t state = 2 * input->taken + buffer_size(input);
+    if (state != line->shown && (line->is_mixed || line->wish != hash_of(request))) {
+        line->shown = state;
+        waitq_wake_all(&line->rest, WAIT_DONE);
+    }
+}
+
+int reader_line_join(struct reader_line *line, struct io_call *call, const struct request *request,
+                     const struct buffer *input)
+{
+    if (call->timeout == 0)
+        return io_call_fail(call, WAIT_TIMED_OUT);
+    if (likely(line->first == NULL || line->first == call->self)) {
+        line->first = call->self;
+        if (unlikely(!waitq_is_empty(&line->rest)) && buffer_size(input) > 0)
+            show_to_rest(line, request, input);
+        return 0;
+    }
+    uint64_t wish = hash_of(request);
+    line->is_mixed = !waitq_is_empty(&line->rest) && (line->is_mixed || line->wish != wish);
+    line->wish = wish;
+    return io_call_wait(call, &line->rest);
+}
