@@ -92,8 +92,9 @@ demo:
 	@$(MAKE) -s all VMS=lua5.4 MODULES=core
 	@scripts/with-vm lua5.4 examples/pipeline.lua "$$FILE"
 
-# Installs these groups of packages, and builds.
-prepare = scripts/install-packages $(1) && $(MAKE) -s -j2 all
+# Installs these groups of packages, and builds. Another run in this checkout waits its turn.
+prepare = mkdir -p $(BUILD) && flock $(BUILD) scripts/install-packages $(1) && \
+	flock $(BUILD) $(MAKE) -s -j2 all
 
 test:
 	@+$(call prepare,test)

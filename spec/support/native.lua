@@ -12,10 +12,10 @@ local directory, built = ('%s/%s/spec'):format(process.build, process.vm), {}
 function native.compile(source, output, flags)
     local path = directory .. '/' .. output
     if not built[path] then
-        local result = process.shell(
-            ('mkdir -p %s && unset LD_PRELOAD && cc -std=c11 -D_GNU_SOURCE -g %s -o %s %s %s')
-                :format(process.quote(directory), native.include, process.quote(path), source,
-                    flags))
+        -- Another run of the specs may be using the file, so it is replaced in one step.
+        local result = process.shell(('mkdir -p %s && unset LD_PRELOAD && out=%s && '
+            .. 'cc -std=c11 -D_GNU_SOURCE -g %s -o "$out.$$" %s %s && mv "$out.$$" "$out"')
+            :format(process.quote(directory), process.quote(path), native.include, source, flags))
         assert(result.status == 0, result.stderr)
         built[path] = true
     end
