@@ -1,8 +1,10 @@
 -- The standard streams, named pipes and child processes, with waits that suspend only the fiber.
 local arguments = require('fiber.internal.io.arguments')
 local core = require('fiber.core')
+local process = require('fiber.internal.io.process')
+local run = require('fiber.internal.io.run')
 local shared = require('fiber.internal.shared')
-local spawn = require('fiber.internal.io.process')
+local with_descriptors = require('fiber.internal.with_descriptors')
 -- These complete the runtime and the streams, which a script may reach through this module alone.
 require('fiber')
 require('fiber.internal.io.stream')
@@ -14,7 +16,13 @@ local standard = shared('standard_streams',
     {core.standard_stream(0), core.standard_stream(1), core.standard_stream(2)})
 
 ---@class fiber.io
-local fiber_io = {stdin = standard[1], stdout = standard[2], stderr = standard[3], spawn = spawn}
+local fiber_io = {
+    stdin = standard[1],
+    stdout = standard[2],
+    stderr = standard[3],
+    spawn = process.spawn,
+    run = run,
+}
 
 ---Opens a file, a named pipe or a device as a stream.
 ---@param path string
@@ -23,7 +31,7 @@ local fiber_io = {stdin = standard[1], stdout = standard[2], stderr = standard[3
 ---@return fiber.Error? err
 function fiber_io.open(path, mode)
     local call = 'fiber.io.open'
-    return core.open_file(arguments.text(call, 'path', path),
+    return with_descriptors(core.open_file, arguments.text(call, 'path', path),
         arguments.choice(call, 'mode', mode or 'r', MODES))
 end
 

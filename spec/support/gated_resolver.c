@@ -1,6 +1,7 @@
 /* A getaddrinfo for LD_PRELOAD, which sends no query.
  *   gated.test   127.0.0.1, once the file $GATE is gone; it first creates $GATE.reached
  *   both.test    ::1 and 127.0.0.1
+ *   list.test    the addresses in $ADDRESSES, which has spaces between them
  *   other names  not found */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -20,6 +21,22 @@ static void pass_gate(const char *gate)
         usleep(1000);
 }
 
+/* Joins one result for each address. The GNU C library frees such a chain entry by entry. */
+static int find_listed(__typeof__(getaddrinfo) *real, const char *service,
+                       const struct addrinfo *hints, struct addrinfo **found)
+{
+    char list[256];
+    snprintf(list, sizeof(list), "%s", getenv("ADDRESSES"));
+    struct addrinfo **end = found;
+    *end = NULL;
+    for (char *rest, *host = strtok_r(list, " ", &rest); host; host = strtok_r(NULL, " ", &rest)) {
+        real(host, service, hints, end);
+        while (*end != NULL)
+            end = &(*end)->ai_next;
+    }
+    return *found != NULL ? 0 : EAI_NONAME;
+}
+
 __attribute__((visibility("default"))) int getaddrinfo(const char *host, const char *service,
                                                        const struct addrinfo *hints,
                                                        struct addrinfo **found)
@@ -31,6 +48,8 @@ __attribute__((visibility("default"))) int getaddrinfo(const char *host, const c
         if (gate != NULL && strcmp(host, "gated.test") == 0) {
             pass_gate(gate);
             host = "127.0.0.1";
+        } else if (strcmp(host, "list.test") == 0) {
+            return find_listed(real, service, hints, found);
         } else if (strcmp(host, "both.test") == 0) {
             /* Without a host, the C library gives the loopback addresses. */
             host = NULL;

@@ -34,6 +34,7 @@ static bool try_to_reap(struct child *child)
     if (result == 0)
         return false;
     child->failure = result < 0 ? errno : 0;
+    child->has_group = child->has_group && kill(-child->pid, 0) == 0;
     list_remove(&child->in_reaper);
     list_create(&child->in_reaper);
     completion_finish(&child->completion);
@@ -111,7 +112,7 @@ struct child *child_start(struct loop *loop, const struct spawn_plan *plan)
     struct child *child = malloc(sizeof(*child));
     if (child == NULL)
         return NULL;
-    *child = (struct child){.completion.destroy = destroy};
+    *child = (struct child){.completion.destroy = destroy, .has_group = plan->starts_group};
     int failure = completion_create(&child->completion, loop);
     if (failure != 0) {
         free(child);
@@ -123,10 +124,24 @@ struct child *child_start(struct loop *loop, const struct spawn_plan *plan)
     return failure == 0 ? child : NULL;
 }
 
+static int send_signal(struct child *child, int number)
+{
+    bool is_reaped = list_is_empty(&child->in_reaper);
+    /* A group's number is given to no process while the group has members. So if a process has it
+     * after the child was reaped, the group has gone, and the number is a stranger's. */
+    if (is_reaped && child->has_group && (kill(child->pid, 0) == 0 || errno != ESRCH))
+        child->has_group = false;
+    if (child->has_group && kill(-child->pid, number) == 0)
+        return 0;
+    if (is_reaped)
+        return ESRCH;
+    return kill(child->pid, number) == 0 ? 0 : errno;
+}
+
 int child_signal(struct child *child, int number)
 {
     pthread_mutex_lock(&reaper.lock);
-    int failure = list_is_empty(&child->in_reaper) ? ESRCH : kill(child->pid, number) ? errno : 0;
+    int failure = send_signal(child, number);
     pthread_mutex_unlock(&reaper.lock);
     return failure;
 }

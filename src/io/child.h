@@ -9,6 +9,9 @@
 struct child {
     struct completion completion;
     pid_t pid;
+    /* Under the reaper's lock: it was started in a group of its own, which may still have members.
+     */
+    bool has_group;
     /* Under the reaper's lock. Empty once it is reaped, when the pid may become another's. */
     struct list in_reaper;
     /* How it ended, as waitpid tells, unless that gave this errno. */
@@ -19,5 +22,5 @@ struct child {
 /* Returns NULL with errno set. The owner leaves by completion_release. */
 struct child *child_start(struct loop *loop, const struct spawn_plan *plan);
 
-/* Returns 0 or an errno: ESRCH once it has ended. */
+/* Returns 0 or an errno: ESRCH once it has ended, and so has all of its group. */
 int child_signal(struct child *child, int number);

@@ -1,5 +1,9 @@
 #include "io/stream.h"
 
+#include <unistd.h>
+
+#include "os/descriptors.h"
+
 /* Room for one read: after a short one, and after one that got all it asked for. */
 enum { SMALL_READ = 8 * 1024, LARGE_READ = 64 * 1024 };
 
@@ -33,6 +37,26 @@ void stream_add_layer(struct stream *stream, struct transport *layer)
     stream->transport = layer;
     stream->is_drained = false;
     wake_all(layer);
+}
+
+const char *stream_share(struct stream *stream, int direction)
+{
+    struct descriptor *descriptor = &stream->descriptor;
+    bool is_file = descriptor->kind == DESCRIPTOR_FILE;
+    size_t ahead = direction == EV_READ ? buffer_size(&stream->input) : 0;
+    if (has_layers(stream) && !is_file)
+        return "it is encrypted, and the child would bypass that";
+    if (ahead > 0 && (!is_file || lseek(descriptor->fd, -(off_t)ahead, SEEK_CUR) < 0))
+        return "it has input in its buffer, which the child would miss";
+    buffer_take(&stream->input, ahead);
+    /* Programs expect to block. The flag is shared, so a pipe's own calls must poll from now on. */
+    if (!descriptor->is_borrowed)
+        os_set_blocking(descriptor->fd, true);
+    if (descriptor->kind == DESCRIPTOR_PIPE)
+        descriptor->kind = DESCRIPTOR_POLLED;
+    /* Lingering would shut the child's connection down, and throw its input away. */
+    descriptor->lingers = false;
+    return NULL;
 }
 
 void stream_close(struct stream *stream)

@@ -42,6 +42,10 @@ void stream_create(struct stream *stream);
 /* Puts `layer` on top of an open stream, which owns it from now on. */
 void stream_add_layer(struct stream *stream, struct transport *layer);
 
+/* Readies the descriptor for another process to read (EV_READ) or write it. Returns NULL, or why
+ * it cannot be. */
+const char *stream_share(struct stream *stream, int direction);
+
 /* Wakes all waiters. Emptying `input` is left to the caller. */
 void stream_close(struct stream *stream);
 

@@ -1,4 +1,4 @@
--- The collector cannot see that the descriptors of dropped processes and clients are costly.
+-- The collector cannot see that the descriptors of dropped objects are costly.
 local core = require('fiber.core')
 
 ---Calls `fn(...)`, and once more after a collection if it ran out of descriptors.

@@ -170,4 +170,4 @@ function core.socket_get_option(socket, level, option) end
 ---@return fiber.Stream stdin
 ---@return fiber.Stream stdout
 ---@return fiber.Stream stderr
-function core.spawn(owner, argv, environment, directory, stdin, stdout, stderr) end
+function core.spawn(owner, argv, environment, directory, starts_group, stdin, stdout, stderr) end

@@ -46,7 +46,8 @@ static const struct constant options[] = {
     CONSTANT(IPV6_V6ONLY), END,
 };
 static const struct constant failures[] = {
-    CONSTANT(EAGAIN), CONSTANT(EMFILE), END,
+    CONSTANT(EAGAIN), CONSTANT(EMFILE), CONSTANT(EADDRINUSE), CONSTANT(EADDRNOTAVAIL),
+    CONSTANT(EAFNOSUPPORT), END,
 };
 // clang-format on
 

@@ -103,20 +103,39 @@ static char *const *push_vector(lua_State *L, int index)
     return (char *const *)vector;
 }
 
-enum { AT_OWNER = 1, AT_ARGUMENTS, AT_ENVIRONMENT, AT_DIRECTORY, AT_STREAMS };
+enum { AT_OWNER = 1, AT_ARGUMENTS, AT_ENVIRONMENT, AT_DIRECTORY, AT_GROUP, AT_STREAMS };
 
 enum { PIPE = -4 };
 
-static struct spawn_plan read_plan(lua_State *L)
+static int read_target(lua_State *L, int number)
 {
+    static const char *const options[STANDARD_STREAMS] = {"stdin", "stdout", "stderr"};
     static const char *const names[] = {"pipe", "inherit", "null", "stdout", NULL};
     static const int choices[] = {PIPE, SPAWN_INHERIT, SPAWN_NULL, SPAWN_STDOUT};
-    struct spawn_plan plan = {.directory = luaL_optstring(L, AT_DIRECTORY, NULL)};
+    struct lua_stream *stream = stream_test(L, AT_STREAMS + number);
+    if (stream == NULL)
+        return choices[luaL_checkoption(L, AT_STREAMS + number, NULL, names)];
+    int direction = number == STDIN_FILENO ? EV_READ : EV_WRITE;
+    const char *obstacle = stream->core.descriptor.fd < 0   ? "it is closed"
+                           : stream->directions & direction ? stream_share(&stream->core, direction)
+                           : direction == EV_READ           ? "it is only for writing"
+                                                            : "it is only for reading";
+    if (obstacle != NULL) {
+        error_raise_misuse(L, stream->runtime, "this stream cannot be a child's %s: %s",
+                           options[number], obstacle);
+    }
+    return stream->core.descriptor.fd;
+}
+
+static struct spawn_plan read_plan(lua_State *L)
+{
+    struct spawn_plan plan = {
+        .directory = luaL_optstring(L, AT_DIRECTORY, NULL),
+        .starts_group = lua_toboolean(L, AT_GROUP),
+    };
     plan.arguments = push_vector(L, AT_ARGUMENTS);
     plan.environment = lua_isnil(L, AT_ENVIRONMENT) ? NULL : push_vector(L, AT_ENVIRONMENT);
     luaL_argcheck(L, plan.arguments[0] != NULL, AT_ARGUMENTS, "a program expected");
-    for (int i = 0; i < STANDARD_STREAMS; i++)
-        plan.descriptors[i] = choices[luaL_checkoption(L, AT_STREAMS + i, NULL, names)];
     return plan;
 }
 
@@ -155,7 +174,7 @@ static int launch(struct lua_child *self, struct loop *loop, struct spawn_plan p
     return failure;
 }
 
-/* spawn(owner, argv, environment, directory, stdin, stdout, stderr)
+/* spawn(owner, argv, environment, directory, starts_group, stdin, stdout, stderr)
  *     -> child, pid, stdin, stdout, stderr; or nil, err
  * Each stream keeps the table `owner` alive. One that is no pipe comes back closed. */
 static int spawn(lua_State *L)
@@ -173,8 +192,11 @@ static int spawn(lua_State *L)
         vm_attach(L, -2);
     }
 
+    /* After the last allocation, at which a finalizer might have closed a stream that is given. */
+    for (int i = 0; i < STANDARD_STREAMS; i++)
+        plan.descriptors[i] = read_target(L, i);
     /* What print and io.write have buffered comes before the child's output. */
-    if (plan.descriptors[1] == SPAWN_INHERIT)
+    if (plan.descriptors[1] == SPAWN_INHERIT || plan.descriptors[1] == STDOUT_FILENO)
         descriptor_flush_stdio();
     int failure = launch(self, loop, plan, streams);
     if (failure != 0) {

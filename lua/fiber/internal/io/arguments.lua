@@ -23,8 +23,9 @@ end
 ---@param name string
 ---@param value any
 ---@param choices table<string, T>
+---@param others? string How the message begins, if the caller takes other values too.
 ---@return T
-function arguments.choice(call, name, value, choices)
+function arguments.choice(call, name, value, choices, others)
     local chosen = type(value) == 'string' and (choices[value:upper()] or choices[value:lower()])
     if not chosen then
         local names = {}
@@ -32,7 +33,7 @@ function arguments.choice(call, name, value, choices)
             names[#names + 1] = "'" .. key .. "'"
         end
         table.sort(names)
-        check.fail(call, name, 'one of ' .. table.concat(names, ', '), value)
+        check.fail(call, name, (others or '') .. 'one of ' .. table.concat(names, ', '), value)
     end
     return chosen
 end

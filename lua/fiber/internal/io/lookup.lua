@@ -5,6 +5,7 @@ local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local semaphore = require('fiber.internal.semaphore')
 local shared = require('fiber.internal.shared')
+local with_descriptors = require('fiber.internal.with_descriptors')
 
 ---@class fiber.Address
 ---@field host string Numeric, or 'unix/'.
@@ -24,7 +25,7 @@ local lookup = {}
 
 local OPTIONS = {family = true, type = true, protocol = true, flags = true}
 
--- Each lookup takes a thread.
+-- Each lookup takes a thread of the blocking pool, which other Lua states need too.
 local turns = shared('lookup_turns', semaphore(64))
 
 local function read_service(call, port)
@@ -49,6 +50,10 @@ local function read_hints(call, options)
         arguments.constant(call, 'type', options.type or 0),
         arguments.constant(call, 'protocol', options.protocol or 0),
         read_flags(call, options.flags)
+end
+
+local function look_up(time_left, host, service, family, kind, protocol, flags)
+    return core.look_up(host, service, family, kind, protocol, flags, time_left())
 end
 
 ---@param call string For messages.
@@ -77,7 +82,7 @@ function lookup.resolve(call, host, port, time_left, options)
         return nil, errors.timed_out()
     end
     local ok, result, err =
-        core.try(core.look_up, host, service, family, kind, protocol, flags, time_left())
+        core.try(with_descriptors, look_up, time_left, host, service, family, kind, protocol, flags)
     turns:release()
     if not ok then
         core.rethrow(result, err)

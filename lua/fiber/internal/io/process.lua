@@ -1,4 +1,4 @@
--- fiber.io.spawn
+-- Child processes.
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
@@ -6,8 +6,7 @@ local signal = require('fiber.internal.signal')
 local vm = require('fiber.internal.vm')
 local with_descriptors = require('fiber.internal.with_descriptors')
 
-local CALL = 'fiber.io.spawn'
-local OPTIONS = {cwd = true, env = true, stdin = true, stdout = true, stderr = true}
+local OPTIONS = {cwd = true, env = true, group = true, stdin = true, stdout = true, stderr = true}
 local STREAMS = {'stdin', 'stdout', 'stderr'}
 local TARGETS = {pipe = 'pipe', inherit = 'inherit', null = 'null'}
 local STDERR_TARGETS = {pipe = 'pipe', inherit = 'inherit', null = 'null', stdout = 'stdout'}
@@ -19,9 +18,10 @@ local LAST_SIGNAL = 64
 ---@class fiber.SpawnOptions
 ---@field cwd? string
 ---@field env? table<string, string|number> The child's whole environment.
----@field stdin? 'pipe'|'inherit'|'null'
----@field stdout? 'pipe'|'inherit'|'null'
----@field stderr? 'pipe'|'inherit'|'null'|'stdout'
+---@field group? boolean Start a process group, all of which `kill` and `close` reach.
+---@field stdin? 'pipe'|'inherit'|'null'|fiber.Stream
+---@field stdout? 'pipe'|'inherit'|'null'|fiber.Stream
+---@field stderr? 'pipe'|'inherit'|'null'|'stdout'|fiber.Stream
 
 ---@class fiber.Process
 ---@field pid integer
@@ -58,7 +58,7 @@ function Process:wait(timeout)
 end
 
 ---@param name? string|integer 'SIGTERM' by default.
----@return true? ok Nil if it has ended.
+---@return true? ok Nil if it has ended, and so has its group.
 ---@return fiber.Error? err
 function Process:kill(name)
     local call = 'process:kill'
@@ -68,7 +68,7 @@ function Process:kill(name)
         or (signal.look_up(call, name or 'SIGTERM')))
 end
 
----Closes its pipes, and kills it if it still runs.
+---Closes its pipes, and kills it, or its group, if that still runs.
 ---@return true
 function Process:close()
     check.self('process:close', self, metatable, 'process')
@@ -83,50 +83,60 @@ end
 
 metatable.__close = Process.close
 
-local function read_word(name, value)
-    return arguments.text(CALL, name, type(value) == 'number' and vm.number_to_text(value) or value)
+local function read_word(call, name, value)
+    return arguments.text(call, name, type(value) == 'number' and vm.number_to_text(value) or value)
 end
 
-local function read_argv(argv)
+local function read_argv(call, argv)
     if type(argv) ~= 'table' then
-        check.fail(CALL, 'argv', "a list such as {'ls', '-l'} (there is no shell)", argv)
+        check.fail(call, 'argv', "a list such as {'ls', '-l'} (there is no shell)", argv)
     end
     -- A nil in the middle must not cut the command short.
     local words, count = {}, 1
     for key in pairs(argv) do
-        count = math.max(count, check.count(CALL, 'a key of argv', key, 1))
+        count = math.max(count, check.count(call, 'a key of argv', key, 1))
     end
     for position = 1, count do
-        words[position] = read_word(('argv[%d]'):format(position), argv[position])
+        words[position] = read_word(call, ('argv[%d]'):format(position), argv[position])
     end
     return words
 end
 
-local function read_environment(env)
-    check.type(CALL, 'env', env, 'table')
+local function read_environment(call, env)
+    check.type(call, 'env', env, 'table')
     local entries = {}
     for name, value in pairs(env) do
-        if not arguments.text(CALL, 'a name in env', name):find('^[^=]+$') then
-            check.fail(CALL, 'a name in env', "text without '='", name)
+        if not arguments.text(call, 'a name in env', name):find('^[^=]+$') then
+            check.fail(call, 'a name in env', "text without '='", name)
         end
-        entries[#entries + 1] = name .. '=' .. read_word('env.' .. name, value)
+        entries[#entries + 1] = name .. '=' .. read_word(call, 'env.' .. name, value)
     end
     table.sort(entries)
     return entries
 end
 
-local function start(argv, options)
+local function read_target(call, name, target)
+    if rawequal(getmetatable(target), core.stream_metatable) then
+        return target
+    end
+    return arguments.choice(call, name, target or 'pipe',
+        name == 'stderr' and STDERR_TARGETS or TARGETS, 'a stream or ')
+end
+
+local function start(call, argv, options)
     local targets = {}
     for position, name in ipairs(STREAMS) do
-        targets[position] = arguments.choice(CALL, name, options[name] or 'pipe',
-            name == 'stderr' and STDERR_TARGETS or TARGETS)
+        targets[position] = read_target(call, name, options[name])
+    end
+    if options.group ~= nil then
+        check.type(call, 'group', options.group, 'boolean')
     end
     -- Whoever keeps one pipe keeps all: collecting stderr would kill a child that writes to it.
     local self = setmetatable({}, metatable)
     local child, pid, stdin, stdout, stderr = core.spawn(self, argv,
-        options.env ~= nil and read_environment(options.env) or nil,
-        options.cwd ~= nil and arguments.text(CALL, 'cwd', options.cwd) or nil,
-        targets[1], targets[2], targets[3])
+        options.env ~= nil and read_environment(call, options.env) or nil,
+        options.cwd ~= nil and arguments.text(call, 'cwd', options.cwd) or nil,
+        options.group, targets[1], targets[2], targets[3])
     if not child then
         local err = pid --[[@as fiber.Error]]
         err.message = 'cannot run ' .. err.message
@@ -140,12 +150,25 @@ local function start(argv, options)
     return self
 end
 
+local process = {OPTIONS = OPTIONS}
+
+---@param call string For messages.
+---@param argv any
+---@param options table Keys that are not in OPTIONS are passed over.
+---@return fiber.Process? process
+---@return fiber.Error? err
+function process.start(call, argv, options)
+    return with_descriptors(start, call, read_argv(call, argv), options)
+end
+
 ---Starts a program, found on PATH, without a shell.
 ---@param argv (string|number)[]
 ---@param options? fiber.SpawnOptions
 ---@return fiber.Process? process
 ---@return fiber.Error? err
-return function(argv, options)
-    argv, options = read_argv(argv), check.options(CALL, options, OPTIONS)
-    return with_descriptors(start, argv, options)
+function process.spawn(argv, options)
+    local call = 'fiber.io.spawn'
+    return process.start(call, argv, check.options(call, options, OPTIONS))
 end
+
+return process

@@ -1,13 +1,15 @@
--- socket.tcp_server: a fiber that accepts, and a fiber for each connection.
+-- socket.tcp_server: a fiber that accepts on each address, and a fiber for each connection.
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
 local failures = require('fiber.internal.failures')
+local listen = require('fiber.internal.io.listen')
 local lookup = require('fiber.internal.io.lookup')
 local stream = require('fiber.internal.io.stream')
 
 local CALL = 'socket.tcp_server'
-local OPTIONS = {handler = true, name = true, prepare = true}
+local OPTIONS = {handler = true, name = true, prepare = true, max_connections = true}
 local TRUNCATE = {truncate = true}
 
 -- Without descriptors, fibers or memory to spare the listener stays ready, so the server pauses.
@@ -15,6 +17,7 @@ local PAUSE_SECONDS = 0.05
 local SECONDS_BETWEEN_REPORTS = 60
 -- fiber.create comes straight back, so a flood of connections would starve the other fibers.
 local ACCEPTS_PER_TURN = 64
+local LONGEST_BACKLOG = 4096
 
 ---@alias fiber.ConnectionHandler fun(connection: fiber.Stream, from: fiber.Address)
 
@@ -22,15 +25,18 @@ local ACCEPTS_PER_TURN = 64
 ---@field handler fiber.ConnectionHandler
 ---@field name? string What the names of its fibers begin with.
 ---@field prepare? fun(server: fiber.Server): integer? Called before bind; may return the backlog.
+---@field max_connections? integer Past it, clients wait in the backlog.
 
 ---@class fiber.Server
----@field package _socket fiber.Stream
+---@field package _listeners fiber.Listeners
 ---@field package _handler fiber.ConnectionHandler
 ---@field package _name string
----@field package _address? fiber.Address Where it listens.
----@field package _path? string The socket file that it made.
+---@field package _max_connections number
+---@field package _count integer Connections that are open.
+---@field package _stages table<fiber.Fiber, 'handling'|'draining'|'closing'> Their fibers.
+---@field package _drainers integer How many of those are at the stage 'draining'.
 ---@field package _is_closed? boolean
----@field package _relief fiber.Cond Ends a pause.
+---@field package _change fiber.Cond Tells that a connection has ended, or the server has closed.
 ---@field package _next_report number
 ---@field name fun(self: fiber.Server): fiber.Address
 ---@field fd fun(self: fiber.Server): integer
@@ -44,25 +50,27 @@ local metatable = {__index = Server, __name = 'fiber.server'}
 ---@return true
 function Server:close()
     check.self('server:close', self, metatable, 'server')
-    -- The file goes first, while no other server can have taken its name.
-    if self._path then
-        os.remove(self._path)
-    end
-    self._path, self._is_closed = nil, true
-    self._relief:signal()
-    return self._socket:close()
+    self._is_closed = true
+    listen.close(self._listeners)
+    self._change:broadcast()
+    return true
 end
 
 metatable.__close = Server.close
 
 function metatable.__tostring(self)
-    return self._is_closed and 'closed server' or tostring(self._socket)
+    return self._is_closed and 'closed server' or tostring(self._listeners[1])
 end
 
 for _, name in ipairs({'name', 'fd', 'errno', 'error', 'setsockopt', 'getsockopt', 'linger'}) do
+    local is_for_all = name == 'setsockopt' or name == 'linger'
     Server[name] = function(self, ...)
         check.self('server:' .. name, self, metatable, 'server')
-        return self._socket[name](self._socket, ...)
+        local listeners = self._listeners
+        for position = is_for_all and #listeners or 1, 2, -1 do
+            listeners[position][name](listeners[position], ...)
+        end
+        return listeners[1][name](listeners[1], ...)
     end
 end
 
@@ -75,18 +83,41 @@ local function name_fiber(self, address)
 end
 
 local function handle(self, connection, from)
+    self._stages[core.self()] = 'handling'
     name_fiber(self, from)
     return self._handler(connection, stream.printable(from))
 end
 
-local function serve(self, connection, from)
-    local ok, err, traceback = core.try(handle, self, connection, from)
+local function linger(self, connection)
+    self._stages[core.self()] = 'closing'
+    core.await_close(connection)
+end
+
+local function finish(self, connection, ok, err, traceback)
     connection:close()
     -- The script must not end before the reply is out. A cancellation cuts that short.
-    pcall(core.await_close, connection)
-    self._relief:signal()
+    pcall(linger, self, connection)
+    self._stages[core.self()] = nil
+    self._count = self._count - 1
+    self._change:broadcast()
     if not ok then
         core.rethrow(err, traceback)
+    end
+end
+
+local function serve(self, connection, from)
+    local ok, err, traceback = core.try(handle, self, connection, from)
+    return finish(self, connection, ok, err, traceback)
+end
+
+---Returns an error, if there is one.
+local function start_serving(self, connection, from)
+    self._count = self._count + 1
+    local has_started, err = pcall(core.create, serve, self, connection, from)
+    if not has_started then
+        self._count = self._count - 1
+        connection:close()
+        return err
     end
 end
 
@@ -96,27 +127,31 @@ local function pause(self, err)
         failures.report(err, core.self())
     end
     if not self._is_closed then
-        self._relief:wait(PAUSE_SECONDS)
+        self._change:wait(PAUSE_SECONDS)
     end
 end
 
--- Returns the error, if there is one.
-local function accept_one(self)
-    local connection, from = core.socket_accept(self._socket)
-    if not connection then
-        return from
+---Returns an error, if there is one.
+local function accept_one(self, listener)
+    local is_limited = self._max_connections < math.huge
+    -- It waits apart from accepting, since another listener may take the last place meanwhile.
+    if is_limited and not listener:readable() then
+        return
+    elseif self._count >= self._max_connections then
+        self._change:wait()
+        return
     end
-    local has_started, err = pcall(core.create, serve, self, connection, from)
-    if not has_started then
-        connection:close()
-        return err
+    local connection, from = core.socket_accept(listener, is_limited and 0 or nil)
+    if connection then
+        return start_serving(self, connection, from)
     end
+    return from.type ~= 'TimedOut' and from or nil
 end
 
-local function accept_until_closed(self)
+local function accept_until_closed(self, listener)
     local count = 0
     while not self._is_closed do
-        local _, err = pcall(accept_one, self)
+        local _, err = pcall(accept_one, self, listener)
         if err and not self._is_closed then
             core.testcancel()
             core.forward_interrupt(err)
@@ -130,33 +165,98 @@ local function accept_until_closed(self)
     end
 end
 
-local function run(self, address)
+local function run(self, listener, address)
     pcall(name_fiber, self, address)
-    local ok, err, traceback = core.try(accept_until_closed, self)
+    local ok, err, traceback = core.try(accept_until_closed, self, listener)
     self:close()
     if not ok then
         core.rethrow(err, traceback)
     end
 end
 
-local function listen(self, address, prepare)
-    local socket = self._socket
-    socket:setsockopt('SOL_SOCKET', 'SO_REUSEADDR', true)
-    local backlog = prepare and prepare(self)
-    backlog = type(backlog) == 'number' and check.count(CALL, 'backlog', backlog, 0, 2 ^ 31 - 1)
-    local ok, err = core.socket_bind(socket, address.host, address.port)
-    if ok then
-        self._path = address.family == 'AF_UNIX' and address.port or nil
-        ok, err = core.socket_listen(socket, backlog or nil)
+---Closes the server. Closing resets the clients in the backlog, who may have sent their requests
+---by now, so it serves those as far as there is room.
+local function close_serving_backlog(self)
+    local accepted = {}
+    local room = math.min(self._max_connections - self._count, LONGEST_BACKLOG * #self._listeners)
+    for _, listener in ipairs(self._listeners) do
+        while #accepted < room and not self._is_closed do
+            local connection, from = core.socket_accept(listener, 0)
+            if not connection then
+                break
+            end
+            accepted[#accepted + 1] = {connection, from}
+        end
+    end
+    self:close()
+    for _, client in ipairs(accepted) do
+        start_serving(self, client[1], client[2])
+    end
+end
+
+---Returns whether the handlers have ended in time. Those that are draining too are left out, or
+---they would wait for themselves.
+local function await_handlers(self, time_left)
+    while self._count > self._drainers and time_left() ~= 0 do
+        self._change:wait(time_left())
+    end
+    return self._count <= self._drainers
+end
+
+local function await_or_cancel(self, time_left)
+    if await_handlers(self, time_left) then
+        return true
+    end
+    local have_all_ended = true
+    for f, stage in pairs(self._stages) do
+        if stage ~= 'draining' then
+            have_all_ended = have_all_ended and stage == 'closing'
+            f:cancel()
+        end
+    end
+    await_handlers(self, arguments.countdown(CALL, nil))
+    return have_all_ended
+end
+
+---Stops accepting, and waits for the handlers. At `timeout` it cancels them, and waits for their
+---clean-up.
+---@param timeout? number
+---@return boolean have_all_ended By themselves.
+---@return fiber.Error? err
+function Server:drain(timeout)
+    local call = 'server:drain'
+    check.self(call, self, metatable, 'server')
+    local time_left, caller = arguments.countdown(call, timeout), core.self()
+    core.shield(close_serving_backlog, self)
+    local is_handler = self._stages[caller] == 'handling'
+    if is_handler then
+        self._stages[caller], self._drainers = 'draining', self._drainers + 1
+        self._change:broadcast()
+    end
+    local ok, result, traceback = core.try(await_or_cancel, self, time_left)
+    if is_handler then
+        self._stages[caller], self._drainers = 'handling', self._drainers - 1
     end
     if not ok then
-        return nil, stream.blame(err, 'listen on', address)
+        core.rethrow(result, traceback)
+    elseif result then
+        return true
     end
-    self._address = socket:name()
-    -- Last, so that no error leaves a server that nobody can close. Queued, so that no handler runs
-    -- before the caller has the server.
-    core.new(run, self, socket:name())
-    return true
+    return false, errors.timed_out()
+end
+
+local function start(self, addresses, prepare)
+    local err = listen.open(self._listeners, addresses, function()
+        return prepare and prepare(self)
+    end)
+    if err then
+        return nil, err
+    end
+    -- Queued, so that no handler runs before the caller has the server.
+    for _, listener in ipairs(self._listeners) do
+        core.new(run, self, listener, listener:name())
+    end
+    return self:name()
 end
 
 local function read_options(handler)
@@ -180,22 +280,30 @@ end
 ---@return fiber.Address|fiber.Error|nil address_or_error
 return function(host, port, handler, timeout)
     local options = read_options(handler)
+    local self = setmetatable({
+        _listeners = {},
+        _handler = options.handler,
+        _name = options.name or 'server',
+        _max_connections =
+            check.count(CALL, 'max_connections', options.max_connections or math.huge, 1),
+        _count = 0,
+        _stages = {},
+        _drainers = 0,
+        _change = core.cond(),
+        _next_report = 0,
+    }, metatable)
     local addresses, err = lookup.resolve(CALL, host, port, arguments.countdown(CALL, timeout),
-        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE'})
-    for _, address in ipairs(addresses or {}) do
-        local socket
-        socket, err = stream.open_socket(address.family, 'SOCK_STREAM')
-        if socket then
-            local self = setmetatable({
-                _socket = socket,
-                _handler = options.handler,
-                _name = options.name or 'server',
-                _relief = core.cond(),
-                _next_report = 0,
-            }, metatable)
-            local ok, failure = stream.set_up(self, listen, address, options.prepare)
-            return ok and self, failure or self._address
-        end
+        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE', family = host == nil and 'AF_INET' or nil})
+    if not addresses then
+        return nil, err
     end
-    return nil, err
+    local has_returned, result, detail = core.try(start, self, addresses, options.prepare)
+    if has_returned and result then
+        return self, result
+    end
+    self:close()
+    if not has_returned then
+        core.rethrow(result, detail)
+    end
+    return nil, detail
 end

@@ -3,6 +3,7 @@ local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
+local with_descriptors = require('fiber.internal.with_descriptors')
 
 local metatable = core.stream_metatable
 
@@ -141,25 +142,8 @@ end
 ---@return fiber.Stream? socket
 ---@return fiber.Error? err
 function stream.open_socket(family, kind)
-    return core.socket_open(core.socket_constants.family[family], core.socket_constants.type[kind])
-end
-
----Calls `fn(socket, ...)`, which returns true or nil, err. Closes the socket unless it succeeds.
----@param socket fiber.Stream|fiber.Server
----@param fn function
----@param ... any
----@return true? ok
----@return fiber.Error? err
-function stream.set_up(socket, fn, ...)
-    local has_returned, result, err = core.try(fn, socket, ...)
-    if has_returned and result then
-        return true
-    end
-    socket:close()
-    if not has_returned then
-        core.rethrow(result, err)
-    end
-    return nil, err
+    local constants = core.socket_constants
+    return with_descriptors(core.socket_open, constants.family[family], constants.type[kind])
 end
 
 ---Says in a failure's message which address it was about.

@@ -34,13 +34,22 @@ end
 ---@return fiber.Stream? socket
 ---@return fiber.Error? err
 local function open(self, family)
-    local err
-    if not self._socket then
-        family = self._family or family or 'AF_INET'
-        self._socket, err = stream.open_socket(family, 'SOCK_DGRAM')
-        self._family = self._socket and family or self._family
+    if self._socket then
+        return self._socket
     end
-    return self._socket, err
+    family = self._family or family or 'AF_INET'
+    local socket, err = stream.open_socket(family, 'SOCK_DGRAM')
+    if not socket then
+        return nil, err
+    end
+    -- A finalizer may have used or closed this object meanwhile.
+    if not self._socket then
+        self._socket, self._family = socket, family
+    end
+    if self._socket ~= socket or self._is_closed then
+        socket:close()
+    end
+    return self._socket
 end
 
 ---Resolves the address, and opens the socket for it.

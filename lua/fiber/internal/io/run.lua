@@ -1,0 +1,121 @@
+-- fiber.io.run
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local fiber = require('fiber')
+local process = require('fiber.internal.io.process')
+
+local CALL = 'fiber.io.run'
+local DEFAULT_MAX_OUTPUT = 2 ^ 30
+
+local OPTIONS = {input = true, timeout = true, max_output = true}
+for name in pairs(process.OPTIONS) do
+    OPTIONS[name] = true
+end
+
+---@class fiber.RunOptions: fiber.SpawnOptions
+---@field input? string
+---@field timeout? number
+---@field max_output? integer The most bytes that stdout may give, and stderr too.
+
+---@class fiber.RunResult
+---@field code integer 128 plus the signal's number, if one killed it.
+---@field signal? string
+---@field stdout? string Nil unless it was a pipe, like stderr.
+---@field stderr? string
+
+local function feed(stdin, input)
+    -- A child need not read all of it.
+    stdin:write(input)
+    stdin:close()
+end
+
+local function collect(job, name)
+    local text, err = job.child[name]:read(job.max_output + 1)
+    if text and #text > job.max_output then
+        err = errors.new('OutputTooLong', '%s: %s is longer than max_output, %d bytes',
+            CALL, name, job.max_output)
+    end
+    job.result[name], job.failure = text, job.failure or err
+    if err then
+        job.child:close()
+    end
+end
+
+local function communicate(job)
+    local child, result = job.child, job.result
+    fiber.scope(function(scope)
+        local feeder = child.stdin and scope:spawn(feed, child.stdin, job.input)
+        for _, name in ipairs({'stdout', 'stderr'}) do
+            if child[name] then
+                scope:spawn(function() return job.failure or collect(job, name) end)
+            end
+        end
+        local code, detail = child:wait()
+        result.code, result.signal = code, code and detail
+        job.failure = job.failure or not code and detail or nil
+        -- One of its own children may have the pipe, and never read it.
+        if feeder then
+            feeder:cancel()
+        end
+    end)
+end
+
+local function communicate_in_time(job, timeout)
+    if not timeout then
+        return communicate(job)
+    end
+    local is_in_time, err = fiber.with_timeout(timeout, communicate, job)
+    job.failure = job.failure or not is_in_time and err or nil
+end
+
+local function read_spawn_options(options)
+    local copy = {group = true, stdin = options.input and 'pipe' or 'null'}
+    for name, value in pairs(options) do
+        copy[name] = value
+    end
+    if options.input ~= nil then
+        check.type(CALL, 'input', options.input, 'string')
+        if copy.stdin ~= 'pipe' then
+            errors.misuse('%s: give input or stdin, not both', CALL)
+        end
+    end
+    return copy
+end
+
+---Runs a program to its end, and returns all that it printed. If the call fails or is cancelled, it
+---first kills the child's process group.
+---@param argv (string|number)[]
+---@param options? fiber.RunOptions
+---@return fiber.RunResult? result Whatever the exit code.
+---@return fiber.Error? err
+return function(argv, options)
+    options = check.options(CALL, options, OPTIONS)
+    local timeout = check.timeout(CALL, 'timeout', options.timeout)
+    local job = {
+        input = options.input or '',
+        max_output = check.count(CALL, 'max_output', options.max_output or DEFAULT_MAX_OUTPUT, 0),
+        result = {},
+    }
+    local spawn_options = read_spawn_options(options)
+    fiber.testcancel()
+    local child, err = process.start(CALL, argv, spawn_options)
+    if not child then
+        return nil, err
+    end
+    job.child = child
+    local has_returned, raised, traceback = core.try(communicate_in_time, job, timeout)
+    if has_returned and not job.failure then
+        -- Not child:close(), which would kill what the child has left running on purpose.
+        for _, name in ipairs({'stdin', 'stdout', 'stderr'}) do
+            local _ = child[name] and child[name]:close()
+        end
+        return job.result
+    end
+    child:close()
+    fiber.shield(child.wait, child)
+    if not has_returned then
+        core.rethrow(raised, traceback)
+    end
+    return nil, job.failure
+end

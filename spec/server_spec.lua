@@ -1,0 +1,243 @@
+-- What a server does for a service: draining, limits, several addresses, and replies that last.
+local fiber = require('fiber')
+local helpers = require('spec.support.helpers')
+local native = require('spec.support.native')
+local process = require('spec.support.process')
+local socket = require('fiber.socket')
+local sockets = require('spec.support.sockets')
+
+local assert_fails, assert_raises = sockets.assert_fails, helpers.assert_raises
+local begin, connect, keep, test = sockets.begin, sockets.connect, sockets.keep, sockets.test
+local HOST = sockets.HOST
+
+local function served_client(port)
+    local client = connect(port)
+    client:write('ping\n')
+    assert.equal('ping\n', client:read('\n'))
+    return client
+end
+
+-- Runs a script in which 'list.test' has these addresses.
+local function output_with_addresses(addresses, source)
+    return process.output('local socket = fiber.socket ' .. source,
+        {prefix = ("ADDRESSES='%s' %s"):format(addresses, native.preload('gated_resolver'))})
+end
+
+describe("a handler's reply", function()
+    local REPLY = ('x'):rep(500000)
+
+    -- The client has a small window, and reads only after the handler has closed.
+    local function exchange(close, late_input)
+        local closed = fiber.channel(1)
+        local port = sockets.serve({
+            prepare = function(server) server:setsockopt('SOL_SOCKET', 'SO_SNDBUF', #REPLY) end,
+            handler = function(connection)
+                connection:readable()
+                closed:put(connection:syswrite(REPLY))
+                close(connection)
+            end,
+        })
+        local client = connect(port)
+        client:write('a request that is never read')
+        local size = closed:get()
+        client:write(late_input)
+        assert.equal(size, #assert(client:read({})))
+    end
+
+    it('survives its end, with input unread or still to come', test(function()
+        exchange(function() end, '')
+        exchange(function() end, 'more')
+        exchange(function() end, sockets.FLOOD)
+    end))
+
+    it('survives its own close, while it goes on running', test(function()
+        local held = keep(fiber.channel())
+        exchange(function(connection)
+            connection:close()
+            held:get()
+        end, 'more')
+    end))
+
+    it('ends cleanly on a Unix socket', test(function()
+        local path = os.tmpname()
+        os.remove(path)
+        keep(socket.tcp_server('unix/', path, function(connection)
+            connection:readable()
+            connection:write('no')
+        end))
+        local client = connect(path, 'unix/')
+        client:write('never read')
+        assert.equal('no', client:read({}))
+    end))
+
+    it('holds up a drain only until the timeout, if the client never reads', test(function()
+        local full = fiber.channel(1)
+        local port, server = sockets.serve(function(connection)
+            full:put(connection:write(sockets.FLOOD, 0) == nil)
+        end)
+        connect(port)
+        assert.is_true(full:get())
+        assert.is_true(server:drain(0))
+    end))
+end)
+
+describe('server:drain', function()
+    it('refuses new clients, and waits for the handlers', test(function()
+        local port, server = sockets.serve(sockets.echo)
+        local client = served_client(port)
+        local drain = begin(server.drain, server)
+        assert_fails('ECONNREFUSED', socket.tcp_connect(HOST, port))
+        client:write('last\n')
+        assert.same({'last\n', false}, {client:read('\n'), drain:is_done()})
+        client:close()
+        assert.same({true, true}, {drain:await()})
+        assert.is_true(server:drain(0))
+    end))
+
+    it('serves the clients that were not accepted yet', test(function()
+        local port, server = sockets.serve(function(connection) connection:write('served') end)
+        local client = connect(port)
+        assert.is_true(server:drain())
+        assert.equal('served', client:read({}))
+    end))
+
+    it('cancels the handlers at the timeout, and waits for their clean-up', test(function()
+        local port, server = sockets.serve(function(connection)
+            pcall(sockets.echo, connection)
+            fiber.shield(fiber.sleep, 0.001)
+            connection:write('bye')
+        end)
+        local client = served_client(port)
+        assert_fails('TimedOut', server:drain(0.001))
+        assert.equal('bye', client:read({}, 0))
+    end))
+
+    it('leaves the handlers running if it is cancelled itself', test(function()
+        local port, server = sockets.serve(sockets.echo)
+        local client = served_client(port)
+        assert_fails('TimedOut', fiber.with_timeout(0, server.drain, server))
+        client:write('still\n')
+        assert.equal('still\n', client:read('\n'))
+    end))
+
+    it('may be called by handlers, which do not wait for each other', test(function()
+        local port, server
+        port, server = sockets.serve(function(connection)
+            connection:write(connection:read('\n'))
+            connection:read(1)
+            connection:write(tostring(server:drain()))
+        end)
+        local first, second = served_client(port), served_client(port)
+        first:write('!')
+        second:write('!')
+        assert.same({'true', 'true'}, {first:read({}), second:read({})})
+    end))
+
+    it('names what is wrong with an argument, and stays open', test(function()
+        local port, server = sockets.serve(sockets.echo)
+        assert_raises('timeout must be', server.drain, server, 'soon')
+        assert_raises("with ':'", server.drain)
+        served_client(port)
+    end))
+end)
+
+describe('max_connections', function()
+    it('leaves further clients in the backlog until a handler ends', test(function()
+        local port = sockets.serve({handler = sockets.echo, max_connections = 2})
+        local first, second, third = served_client(port), served_client(port), connect(port)
+        third:write('third\n')
+        second:write('second\n')
+        assert.equal('second\n', second:read('\n'))
+        assert_fails('TimedOut', third:read(1, 0.005))
+        first:close()
+        assert.equal('third\n', third:read('\n'))
+        assert_raises('max_connections must be', socket.tcp_server, HOST, 0,
+            {handler = print, max_connections = 0})
+    end))
+end)
+
+describe('a name with several addresses #native', function()
+    it('is listened on at all that the machine has, under one limit', function()
+        -- The first is a link-local address, which the loopback interface does not have.
+        assert.equal('127.0.0.2\n127.0.0.3\nfalse\n111\n98\n', output_with_addresses(
+            'fe80::9%lo 127.0.0.2 127.0.0.3 127.0.0.2', [[
+            local server, address = assert(socket.tcp_server('list.test', 0, {
+                max_connections = 2,
+                handler = function(peer) peer:write(peer:name().host .. '\n') peer:read(1) end,
+            }))
+            local clients = {}
+            for index, host in ipairs({'127.0.0.2', '127.0.0.3', '127.0.0.3'}) do
+                clients[index] = assert(socket.tcp_connect(host, address.port))
+                io.write(index < 3 and clients[index]:read('\n') or '')
+            end
+            print((clients[3]:readable(0.005)))
+            server:drain(0)
+            print(select(2, socket.tcp_connect('127.0.0.3', address.port)).errno)
+            local other = assert(socket.tcp_server('127.0.0.3', 0, print))
+            print(select(2, socket.tcp_server('list.test', other:name().port, print)).errno)
+            other:close()
+        ]]))
+    end)
+
+    it('is reached at its next address when one is silent or refuses', function()
+        assert.equal('127.0.0.4\t1\nTimedOut\n', output_with_addresses(
+            '127.0.0.2 127.0.0.3 127.0.0.4', [[
+            local count = require('spec.support.peers').count_descriptors
+            local silent = assert(require('socket').bind('127.0.0.2', 0, 0))
+            local port = select(2, silent:getsockname())
+            FILLER = assert(socket.tcp_connect('127.0.0.2', port))
+            local server = assert(socket.tcp_server('127.0.0.4', port, function() end))
+            socket.getaddrinfo('list.test')
+            local before = count()
+            local client = assert(socket.tcp_connect('list.test', port, 30))
+            client:read(1)
+            print(client:peer().host, count() - before)
+            server:close()
+            print(select(2, socket.tcp_connect('list.test', port, 0.01)).type)
+        ]]))
+    end)
+end)
+
+describe("tcp_connect's source", function()
+    it('is the address and the port that the server sees', test(function()
+        local port = sockets.serve(function(connection, from) connection:write(tostring(from)) end)
+        local holder = keep(socket.tcp_server('127.0.0.5', 0, print))
+        local source_port = holder:name().port
+        assert_fails('EADDRINUSE',
+            socket.tcp_connect(HOST, port, {source = '127.0.0.5', source_port = source_port}))
+        holder:close()
+        assert.equal('127.0.0.5:' .. source_port, keep(socket.tcp_connect(HOST, port, 60,
+            {source = '127.0.0.5', source_port = source_port})):read({}))
+        helpers.assert_contains(
+            keep(socket.tcp_connect(HOST, port, {source = '127.0.0.6'})):read({}), '127.0.0.6:')
+    end))
+
+    it('names what is wrong', test(function()
+        local port = sockets.serve(print)
+        helpers.assert_contains(select(2, socket.tcp_connect(HOST, port, {source = '::1'})),
+            'same family')
+        assert_raises('source must be', socket.tcp_connect, HOST, port, {source = 1})
+        assert_raises("unknown option 'from'", socket.tcp_connect, HOST, port, {from = HOST})
+        assert_raises('takes no source', socket.tcp_connect, 'unix/', 'path', {source = HOST})
+    end))
+end)
+
+describe('out of descriptors', function()
+    it('a lookup says so, and calls collect dropped streams first', function()
+        assert.equal('24\n127.0.0.1\n', process.output([[
+            local socket, files = fiber.socket, {}
+            local listener = assert(require('socket').bind('127.0.0.1', 0, 512))
+            local port = select(2, listener:getsockname())
+            assert(socket.tcp_connect('127.0.0.1', port)):close()
+            for file in function() return (io.open('/dev/null')) end do files[#files + 1] = file end
+            print(select(2, socket.tcp_connect('localhost', port)).errno)
+            collectgarbage('stop')
+            files = nil
+            print(assert(socket.tcp_connect('localhost', port)):peer().host)
+            for _ = 1, 150 do
+                collectgarbage('stop')
+                assert(socket.tcp_connect('127.0.0.1', port))
+            end
+        ]], {prefix = 'ulimit -n 64;'}))
+    end)
+end)
