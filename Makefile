@@ -107,7 +107,7 @@ soak:
 	@FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
 # `scale` takes minutes, and 8 GiB.
-BENCH ?= primitives composing servers executor
+BENCH ?= primitives composing servers readers executor
 
 bench:
 	@+$(call prepare,bench)

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "core/fd.h"
+#include "io/reader_line.h"
 
 #define CHECK_INTERVAL_SECONDS 1.0
 
@@ -11,6 +12,8 @@
 struct borrowed_fd {
     struct fd_watch watch;
     size_t users;
+    /* One for each of the watch's queues. */
+    struct reader_line lines[FD_BOTH_EVENTS];
     /* The file's identity, since its number may be given to another. */
     dev_t device;
     ino_t inode;
@@ -74,9 +77,16 @@ static struct borrowed_fd *find_or_make(struct loop *loop, int fd)
         return NULL;
     }
     borrowed->watch.owner = &owner;
+    for (size_t i = 0; i < length_of(borrowed->lines); i++)
+        waitq_create(&borrowed->lines[i].rest);
     ev_timer_init(&borrowed->checks, on_check, CHECK_INTERVAL_SECONDS, CHECK_INTERVAL_SECONDS);
     ev_timer_start(loop->ev, &borrowed->checks);
     return borrowed;
+}
+
+static struct reader_line *line_of(const struct fd_query *query)
+{
+    return &query->borrowed->lines[query->events - 1];
 }
 
 static int attempt(struct io_call *call, struct fd_query *query)
@@ -92,7 +102,7 @@ static int attempt(struct io_call *call, struct fd_query *query)
     /* A number that was closed earlier may have become one of the loop's own. */
     int ready = loop_owns(loop, query->fd) ? -1 : fd_probe(query->fd, query->events);
     if (ready != 0) {
-        query->events = ready;
+        query->ready = ready;
         return ready < 0 ? EBADF : 0;
     }
     if (call->timeout == 0)
@@ -102,13 +112,19 @@ static int attempt(struct io_call *call, struct fd_query *query)
             return errno;
         query->borrowed->users++;
     }
+    int result = reader_line_join(line_of(query), call, NULL, &(struct buffer){0});
+    if (result != 0)
+        return result;
     return io_call_wait(call, fd_watch_expect(&query->borrowed->watch, query->events));
 }
 
 int borrowed_fd_await(struct io_call *call, struct fd_query *query)
 {
     int result = attempt(call, query);
-    if (result != IO_WAIT && query->borrowed != NULL && --query->borrowed->users == 0) {
+    if (result == IO_WAIT || query->borrowed == NULL)
+        return result;
+    reader_line_leave(line_of(query), call, result);
+    if (--query->borrowed->users == 0) {
         retire(query->borrowed);
         free(query->borrowed);
     }

@@ -10,6 +10,7 @@ struct fd_query {
     int fd;
     /* EV_READ and EV_WRITE: what to wait for, and in the end what is ready. */
     int events;
+    int ready;
     struct borrowed_fd *borrowed;
 };
 

@@ -20,7 +20,7 @@ struct io_call {
     nanos deadline;
     /* After IO_WAIT: where to wait, or NULL to let the ready fibers run. */
     struct waitq *queue;
-    /* How the last wait ended. */
+    /* Whoever waits sets `status` and `has_waited`. A turn that others have had is WAIT_DONE. */
     enum wait_status status;
     uint8_t attempts;
     bool has_waited;

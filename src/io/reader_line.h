@@ -1,6 +1,6 @@
-/* The fibers that wait to read one stream. Only the first waits for the transport, and hands its
- * place to the next when its call ends. So an arrival wakes those that it serves and one more,
- * however many wait. */
+/* The fibers that wait to read one stream or descriptor. Only the first waits for an event, and
+ * hands its place to the next when its call ends. So an arrival wakes those that it serves and one
+ * more, however many wait. */
 #pragma once
 
 #include "io/call.h"

@@ -43,7 +43,7 @@ static int step(lua_State *L, struct lua_call *call)
     int result = borrowed_fd_await(&call->core, &call->query);
     if (result != 0)
         return result == IO_WAIT ? IO_WAIT : call_fail(L, call, result);
-    int events = call->query.events;
+    int events = call->query.ready;
     lua_pushstring(L, events == EV_READ ? "r" : events == EV_WRITE ? "w" : "rw");
     return 1;
 }
