@@ -10,7 +10,7 @@ describe('a public module', function()
                     process.interpreter .. ' -', ([[
                         setmetatable(_G, {__newindex = function(_, key) error(key) end})
                         require('fiber.%s')
-                        print(require('fiber.core').callbacks.wrap_up ~= nil)
+                        print(require('fiber.core').callbacks.shut_down ~= nil)
                     ]]):format(name)))
             end)
         end

@@ -214,19 +214,17 @@ describe('a resumable', function()
 
     it('gets the stack size that is set when it starts', function()
         assert.equal('true\n', process.output([[
-            local function depth()
-                local function descend(level)
-                    local ok, deepest = pcall(fiber.shield, descend, level + 1)
-                    return ok and deepest or level
-                end
-                return fiber.resumable.wrap(function() fiber.resumable.suspend(descend(0)) end)
+            local function size()
+                return fiber.resumable.wrap(function()
+                    return fiber.resumable.suspend(fiber.self():info().memory.total)
+                end)
             end
             fiber.configure({stack_size = 64 * 1024})
-            local small = depth()
-            local shallow = small()
+            local small = size()
+            assert(small() == 64 * 1024)
             small()
             fiber.configure({stack_size = 256 * 1024})
-            print(depth()() > 2 * shallow)
+            print(size()() == 256 * 1024)
         ]]))
     end)
 

@@ -234,23 +234,25 @@ describe('fiber.scope', function()
     end)
 
     it("lets a daemon's children be daemons", function()
-        assert.equal('deferred\n', process.output([[
+        local result = process.run([[
             fiber.new(fiber.scope, function(scope)
                 scope:spawn(fiber.sleep, 1000)
                 scope:defer(function() print('deferred') end)
             end):set_daemon(true)
-        ]]))
+        ]])
+        assert.same({0, 'deferred\n'}, {result.status, result.stdout})
     end)
 
     it("ends at the script's end although a child refuses to", function()
-        assert.equal('deferred\n', process.output([[
+        local result = process.run([[
             fiber.new(fiber.scope, function(scope)
                 scope:spawn(function()
                     while true do pcall(fiber.sleep, 1000) end
                 end)
                 scope:defer(function() print('deferred') end)
             end):set_daemon(true)
-        ]]))
+        ]])
+        assert.same({0, 'deferred\n'}, {result.status, result.stdout})
     end)
 
     it('starts nothing in a finalizer, where it could not wait', tidy(function()

@@ -90,13 +90,16 @@ describe('when the script ends', function()
         ]]))
     end)
 
-    it('a fiber that swallows its cancellation is abandoned', function()
-        assert.equal('swallowed\n', output([[
+    it('a fiber that swallows its cancellation is abandoned, and named', function()
+        local result = run([[
             local ch = fiber.channel()
             fiber.create(function()
                 while not pcall(ch.get, ch) do print('swallowed') end
             end)
-        ]]))
+        ]])
+        assert.same({0, 'swallowed\n'}, {result.status, result.stdout})
+        assert_contains(result.stderr, "'lua' is abandoned")
+        assert_contains(result.stderr, 'channel:get at ' .. result.path .. ':3')
     end)
 
     it('a shielded clean-up may wait', function()

@@ -37,6 +37,7 @@ describe('stacks #native', function()
         local text = process.output(native.require('faults') .. [[
             faults.act_old_kernel()
             faults.arm('mprotect', 50, 1e9)
+            fiber.configure({stacks = 'always'})
             local ch, count, ok, err = fiber.channel(), -1
             repeat
                 ok, err = pcall(fiber.create, ch.get, ch)
@@ -50,17 +51,19 @@ describe('stacks #native', function()
         assert.matches('^50\tOutOfMemory\t.*vm.max_map_count.*\ngoes on\n$', text)
     end)
 
-    it('are unmapped after a burst, but for the pool', function()
+    it('are unmapped after a burst, in time', function()
         helpers.assert_contains(process.output([[
             local function mapped()
                 return tonumber(io.open('/proc/self/status'):read('*a'):match('VmSize:%s*(%d+)'))
             end
+            fiber.configure({stacks = 'always'})
             local ch, before = fiber.channel(), mapped()
             for _ = 1, 5000 do fiber.create(ch.get, ch) end
             local peak = mapped()
             ch:close()
             fiber.run()
-            print((mapped() - before) / (peak - before) < 0.2)
+            repeat fiber.sleep(0.1) until (mapped() - before) / (peak - before) < 0.2
+            print(true)
         ]]), 'true')
     end)
 end)

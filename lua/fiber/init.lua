@@ -3,16 +3,18 @@ if _VERSION ~= 'Lua 5.4' and not package.loaded.jit then
     error('fiber needs Lua 5.4 or LuaJIT, and this is ' .. _VERSION, 0)
 end
 
+local context = require('fiber.internal.context')
 local core = require('fiber.core')
-local failures = require('fiber.internal.failures')
 local fan_out = require('fiber.internal.fan_out')
 local future = require('fiber.internal.future')
 local info = require('fiber.internal.info')
+local lowlevel = require('fiber.lowlevel')
 local report = require('fiber.internal.report')
 local scope = require('fiber.internal.scope')
 local semaphore = require('fiber.internal.semaphore')
 local settings = require('fiber.internal.settings')
 local shared = require('fiber.internal.shared')
+local shutdown = require('fiber.internal.shutdown')
 local signal = require('fiber.internal.signal')
 local slice = require('fiber.internal.slice')
 local vm = require('fiber.internal.vm')
@@ -57,16 +59,23 @@ local fiber = {
 
     run = core.run,
     step = core.step,
+    pollfd = core.pollfd,
+    next_timeout = core.next_timeout,
+    shutdown = shutdown.cancel_all,
     configure = settings.configure,
 
     select = core.select,
     with_timeout = core.with_timeout,
     shield = core.shield,
+    time_left = core.time_left,
+    context = context.public,
     async = future.async,
-    scope = scope.run,
+    promise = future.promise,
+    scope = scope,
     gather = fan_out.gather,
     race = fan_out.race,
     semaphore = semaphore,
+    lowlevel = lowlevel,
 
     wait_fd = core.wait_fd,
     signal = signal.subscribe,
@@ -94,28 +103,7 @@ function fiber.top_disable()
 end
 
 if vm.is_compiling() then
-    require('fiber.internal.compiled_channel')
     fiber.select = require('fiber.internal.compiled_select')
-end
-
-local methods = core.fiber_methods
-methods.info = info.of_fiber
-methods.csw = info.count_switches
-methods.set_max_slice = slice.set_maximum
-methods.__serialize = info.serialize
-getmetatable(core.self()).__serialize = info.serialize
-
-local callbacks = core.callbacks
-callbacks.report_failure = failures.report
-callbacks.describe_deadlock = report.describe_deadlock
-callbacks.report_stuck = report.print_stuck
-callbacks.before_close = failures.report_unseen
-
-function callbacks.wrap_up(is_script_end)
-    if is_script_end and callbacks.close_resumables then
-        callbacks.close_resumables()
-    end
-    failures.report_unseen()
 end
 
 local SUBMODULES = {

@@ -1,11 +1,12 @@
 -- A call stack that is driven by hand. Unlike a coroutine, it can suspend under C frames.
 require('fiber')
-local branches = require('fiber.internal.branches')
+local side_stacks = require('fiber.internal.side_stacks')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local failures = require('fiber.internal.failures')
 local shared = require('fiber.internal.shared')
+local shutdown = require('fiber.internal.shutdown')
 local vm = require('fiber.internal.vm')
 
 -- One that is being closed and swallows the error this often is left where it is.
@@ -18,7 +19,7 @@ local UNCOUNTED_STACKS, STACK_WEIGHT = 256, 8
 ---@class fiber.Resumable
 ---@field package _fn? function
 ---@field package _status 'new'|'running'|'suspended'|'terminated'
----@field package _branch? fiber.core.Branch
+---@field package _stack? fiber.core.SideStack
 ---@field package _outcome? fiber.Packed What core.try gave for `_fn`.
 ---@field package _closing? fiber.Error The error that unwinds it.
 ---@field package _refusals integer
@@ -63,38 +64,38 @@ end
 
 ---@param self fiber.Resumable
 local function terminate(self)
-    self._status, self._fn, self._branch = 'terminated', nil, nil
+    self._status, self._fn, self._stack = 'terminated', nil, nil
     state.started[self], state.end_count = nil, state.end_count + 1
-    core.count_loose_ends(-1)
+    core.count_shutdown_holds(-1)
 end
 
 ---@param self fiber.Resumable
 ---@param driver fiber.Fiber
 ---@param outer fiber.Resumable?
----@param is_branch_alive boolean
-local function come_back(self, driver, outer, is_branch_alive, ...)
+---@param is_stack_alive boolean
+local function come_back(self, driver, outer, is_stack_alive, ...)
     state.running_in[driver] = outer
-    if is_branch_alive and not self._outcome then
+    if is_stack_alive and not self._outcome then
         self._status = 'suspended'
         return ...
     end
-    local branch = self._branch
+    local stack = self._stack
     terminate(self)
-    if is_branch_alive then
-        branches.give_back(branch)
+    if is_stack_alive then
+        side_stacks.give_back(stack)
     end
     self._outcome = self._outcome or vm.pack(false, ...)
     deliver(vm.unpack(self._outcome, 1, 3))
 end
 
----Runs it until it suspends or ends. The other arguments are for its branch.
+---Runs it until it suspends or ends. The other arguments are for its side stack.
 ---@param self fiber.Resumable
 local function drive(self, ...)
     local driver = core.self()
     local outer = state.running_in[driver]
     state.running_in[driver] = self
     self._status, self._depth = 'running', outer and outer._depth + 1 or 1
-    return come_back(self, driver, outer, core.enter_branch(self._branch, ...))
+    return come_back(self, driver, outer, core.enter_side_stack(self._stack, ...))
 end
 
 local function close_reporting(self)
@@ -114,10 +115,10 @@ local function unwind_dropped()
     end
     state.is_unwinding_dropped = true
     while #state.dropped > 0 do
-        local self = table.remove(state.dropped)
+        local self = vm.pop(state.dropped)
         if not pcall(core.create, close_reporting, self) then
             -- There is no fiber to be had. The next call will do, or the script's end.
-            table.insert(state.dropped, self)
+            vm.append(state.dropped, self)
             break
         end
     end
@@ -130,7 +131,7 @@ local function note_dropped(self)
     if self._status ~= 'suspended' then
         return
     end
-    state.dropped[#state.dropped + 1] = self
+    vm.append(state.dropped, self)
     if not state.is_unwinding_queued then
         state.is_unwinding_queued = pcall(core.new, function()
             state.is_unwinding_queued = false
@@ -141,7 +142,7 @@ end
 
 ---Or a program that drops many, and never waits, would pile up their stacks.
 local function reclaim_stacks()
-    core.check_can_switch()
+    core.check_can_wait()
     if state.start_count - state.end_count > UNCOUNTED_STACKS and collectgarbage('isrunning') then
         collectgarbage('step', STACK_WEIGHT)
     end
@@ -149,8 +150,11 @@ local function reclaim_stacks()
 end
 
 ---@param self fiber.Resumable
-local function run(self, ...)
+---@param context fiber.Context? The starter's.
+local function run(self, context, ...)
+    core.set_context(context)
     self._outcome = vm.pack(core.try(self._fn, ...))
+    core.set_context(nil)
 end
 
 ---Calls the function with these arguments.
@@ -164,11 +168,17 @@ function Resumable:start(...)
         errors.raise('FiberError', 'resumable:start: more than %d are nested', DEEPEST_NESTING)
     end
     self._guard = vm.on_collect(function() note_dropped(self) end)
-    self._branch = branches.take()
-    core.count_loose_ends(1)
+    local stack = side_stacks.take()
+    if self._status ~= 'new' then
+        -- A finalizer has closed it meanwhile.
+        side_stacks.give_back(stack)
+        check_status('resumable:start', self, 'new')
+    end
+    self._stack = stack
+    core.count_shutdown_holds(1)
     state.start_count = state.start_count + 1
     state.started[self] = state.start_count
-    return drive(self, run, self, ...)
+    return drive(self, run, self, core.context(), ...)
 end
 
 ---Makes `suspend` return these values.
@@ -176,7 +186,7 @@ end
 ---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
 function Resumable:resume(...)
     check_status('resumable:resume', self, 'suspended')
-    core.check_can_enter(self._branch)
+    core.check_can_enter(self._stack)
     return drive(self, true, ...)
 end
 
@@ -185,7 +195,7 @@ end
 ---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
 function Resumable:throw(err)
     check_status('resumable:throw', self, 'suspended')
-    core.check_can_enter(self._branch)
+    core.check_can_enter(self._stack)
     return drive(self, false, err)
 end
 
@@ -213,13 +223,13 @@ function Resumable:close()
     if self._status == 'terminated' then
         return
     end
-    local closing = failures.new_closing()
+    local closing = errors.new('FiberError', core.closing_message)
     if self._status == 'new' then
         self._status, self._fn, self._closing = 'terminated', nil, closing
         return
     end
     check_status('resumable:close', self, 'suspended')
-    core.check_can_enter(self._branch)
+    core.check_can_enter(self._stack)
     self._closing = closing
     local ok, err, traceback = core.try(drive, self, false, closing)
     if self._status == 'suspended' then
@@ -259,7 +269,7 @@ function resumable.suspend(...)
         self._refusals = self._refusals + 1
         core.raise(self._closing)
     end
-    return deliver(core.suspend_branch(self._branch, ...))
+    return deliver(core.suspend_side_stack(self._stack, ...))
 end
 
 ---An iterator: each call starts or resumes `fn`, and gives what it passes to `suspend`. On Lua
@@ -287,15 +297,14 @@ for _ = 1, 3 do
     resumable.wrap(print)
 end
 
--- The children of a dropped one's scope would be waited for, and end only when it is unwound.
-function core.callbacks.before_awaiting()
+function shutdown.resumables.find_dropped()
     if state.start_count > state.end_count then
         collectgarbage()
     end
 end
 
 -- At the end of the script: the newest first, as finalizers go.
-function core.callbacks.close_resumables()
+function shutdown.resumables.close_all()
     local list = {}
     for self in pairs(state.started) do
         if self._status == 'suspended' then

@@ -1,6 +1,7 @@
 -- Steps that are undone, in reverse order, if a later one fails. State is in memory only.
 local fiber = require('fiber')
 local core = require('fiber.core')
+local lowlevel = require('fiber.lowlevel')
 local errors = require('fiber.internal.errors')
 local failures = require('fiber.internal.failures')
 local make_plan = require('fiber.internal.saga_plan')
@@ -46,7 +47,7 @@ local LONGEST_BACKOFF = 5
 
 ---Whether the call was given up on, so that nobody knows what it did.
 local function is_inconclusive(err)
-    return core.is_cancellation(err) or failures.is_interruption(err)
+    return core.is_cancellation(err) or lowlevel.is_interruption(err)
         or (errors.is_error(err) and err.type == 'TimedOut')
 end
 
@@ -93,7 +94,7 @@ local function call_with_retries(task, run)
         if ok then
             return result
         elseif attempt > task.retries or core.is_cancelled()
-            or failures.is_interruption(result) then
+            or lowlevel.is_interruption(result) then
             core.rethrow(result, traceback)
         end
         local has_slept, interruption = pcall(fiber.sleep, pause)
@@ -108,7 +109,7 @@ end
 
 ---@param failure fiber.Failure
 local function report_if_real(failure)
-    if not (core.is_cancellation(failure.error) or failures.is_interruption(failure.error)) then
+    if not (core.is_cancellation(failure.error) or lowlevel.is_interruption(failure.error)) then
         failures.report(failure.error, failure.fiber, failure.traceback)
     end
 end
@@ -116,10 +117,10 @@ end
 ---@param run fiber.saga.Run
 ---@return fiber.Failure
 local function capture(run, err, traceback)
-    if failures.is_interruption(err) then
+    if lowlevel.is_interruption(err) then
         run.interruption = err
     end
-    return failures.capture(err, traceback)
+    return {error = err, traceback = traceback, fiber = fiber.self()}
 end
 
 ---The first failure is the saga's, but a cancellation gives way to what caused it.

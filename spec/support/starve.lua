@@ -67,26 +67,33 @@ end
 function scenarios.failures(ledger)
     local waiter = fiber.create(ledger.ch.get, ledger.ch, 1000)
     fiber.create(error, {})
-    waiter:cancel()
+    -- It may have found no memory even to begin.
+    pcall(waiter.cancel, waiter)
     local failing = fiber.new(error, 'joined')
     failing:set_joinable(true)
     failing:join(0)
     fiber.sleep(1e-6)
 end
 
--- More than the pool keeps, so that every round needs new stacks.
+-- Spare stacks go when their size changes, so that every round needs new ones.
+local stack_size = 2 ^ 18
 function scenarios.stacks(ledger)
-    for _ = 1, 600 do
-        fiber.create(consume, ledger)
+    stack_size = stack_size + 2 ^ 16
+    fiber.configure({stack_size = stack_size})
+    for _ = 1, 20 do
+        fiber.create(string.gsub, 'x', 'x', function() consume(ledger) end)
     end
     produce(ledger)
 end
 
 function scenarios.composing(ledger)
-    local cases = {{get = ledger.ch}, {wait = fiber.cond()}}
-    fiber.new(fiber.shield, with_close, produce, ledger)
+    -- The producer may find no memory even to begin.
+    local producer = fiber.async(fiber.shield, with_close, produce, ledger)
+    local cases = {{get = ledger.ch}, {wait = fiber.cond()}, {await = producer}, priority = true}
     fiber.with_timeout(1000, function()
-        repeat until not receive(ledger, select(2, fiber.select(cases)))
+        repeat
+            local index, ok, message = fiber.select(cases)
+        until index > 1 or not receive(ledger, ok, message)
     end)
 end
 

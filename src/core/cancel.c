@@ -11,15 +11,33 @@ static unsigned inherited_causes(const struct cancel_node *node)
     return causes != 0 && node->kind == CANCEL_NODE_ROOT ? causes | CANCEL_SCOPE : causes;
 }
 
+static bool derive_daemon(struct cancel_node *node)
+{
+    if (node->kind == CANCEL_NODE_ROOT) {
+        enum daemon_choice choice = cancel_node_owner(node)->daemon_choice;
+        if (node->causes & CANCEL_DISMISSAL)
+            return false;
+        if (choice != DAEMON_AS_PARENT)
+            return choice == DAEMON_YES;
+    }
+    return node->parent != NULL ? node->parent->is_daemon : node->is_daemon;
+}
+
 /* Restores the invariants for one node, and returns whether that changed it. */
 static bool refresh(struct cancel_node *node)
 {
-    bool is_due_sooner = node->parent != NULL && node->parent->due_from < node->due_from;
-    if (is_due_sooner)
+    bool has_changed = node->parent != NULL && node->parent->due_from < node->due_from;
+    if (has_changed)
         node->due_from = node->parent->due_from;
+    if (unlikely(derive_daemon(node) != node->is_daemon)) {
+        has_changed = true;
+        node->is_daemon = !node->is_daemon;
+        if (node->kind == CANCEL_NODE_ROOT)
+            fiber_recount(cancel_node_owner(node));
+    }
     uint8_t pending = (uint8_t)(node->causes | inherited_causes(node));
     if (pending == node->pending)
-        return is_due_sooner;
+        return has_changed;
     node->pending = pending;
     if (node->fiber != NULL)
         wait_notice_cancellation(node->fiber);
@@ -32,7 +50,7 @@ static struct cancel_node *node_at(struct list *link)
 }
 
 /* Walks without recursion: scopes within scopes can be deeper than a C stack. */
-static void refresh_tree(struct cancel_node *top)
+void cancel_node_refresh(struct cancel_node *top)
 {
     struct cancel_node *node = top;
     for (;;) {
@@ -57,27 +75,23 @@ void cancel_node_create(struct cancel_node *node, enum cancel_node_kind kind)
 void cancel_node_cancel(struct cancel_node *node, enum cancel_cause cause)
 {
     node->causes |= cause;
-    refresh_tree(node);
+    cancel_node_refresh(node);
 }
 
 void cancel_node_move(struct cancel_node *node, struct cancel_node *parent)
 {
-    if (node->parent != NULL) {
+    if (node->parent != NULL)
         list_remove(&node->in_parent);
-        if (node->owes_outcome) {
-            node->parent->has_lost_child = true;
-            cancel_node_cancel(node->parent, CANCEL_SCOPE);
-        }
-    }
     node->parent = parent;
     if (parent != NULL)
         list_append(&parent->children, &node->in_parent);
-    refresh_tree(node);
+    cancel_node_refresh(node);
 }
 
 struct cancel_node *cancel_run_under(struct fiber *fiber, struct cancel_node *node)
 {
     struct cancel_node *before = fiber->innermost;
+    ASSERT(before->fiber == fiber && node->fiber == NULL);
     before->fiber = NULL;
     node->fiber = fiber;
     fiber->innermost = node;
@@ -92,11 +106,11 @@ void cancel_enter(struct fiber *self, struct cancel_node *node, enum cancel_node
 
 void cancel_leave(struct fiber *self, struct cancel_node *node)
 {
+    ASSERT(self->innermost == node && node->kind != CANCEL_NODE_ROOT);
     if (node->deadline != NULL)
         timer_stop(&self->scheduler->timers, node->deadline);
     while (!list_is_empty(&node->children)) {
         struct cancel_node *orphan = node_at(node->children.next);
-        orphan->owes_outcome = false;
         cancel_node_cancel(orphan, CANCEL_SCOPE);
         cancel_node_move(orphan, NULL);
     }
@@ -122,18 +136,19 @@ void cancel_enter_deadline(struct fiber *self, struct cancel_deadline *deadline,
     deadline->node.due_from = nanos_min(deadline->node.due_from, timer_due_from(&deadline->timer));
 }
 
-void cancel_check_deadlines(struct fiber *self)
+OUT_OF_LINE void cancel_check_deadlines(struct fiber *self)
 {
-    if (self->innermost->due_from == FOREVER)
-        return;
     struct timers *timers = &self->scheduler->timers;
-    nanos now = clock_now();
+    nanos due_from = self->innermost->due_from;
+    if (due_from == FOREVER || !timers_may_have_reached(timers, due_from))
+        return;
+    nanos now = timers_now(timers);
     nanos next_due = FOREVER;
     struct cancel_node *above = self->innermost;
     for (; above != NULL && above->due_from <= now; above = above->parent) {
         if (above->deadline == NULL)
             continue;
-        if (timer_is_due(timers, above->deadline)) {
+        if (timer_left(timers, above->deadline) == 0) {
             timer_stop(timers, above->deadline);
             on_deadline(above->deadline);
         }
@@ -144,6 +159,19 @@ void cancel_check_deadlines(struct fiber *self)
     /* Or each scope of a chain that is cut short would walk all the way up again. */
     for (struct cancel_node *node = self->innermost; node != above; node = node->parent)
         node->due_from = next_due;
+}
+
+nanos cancel_time_left(struct fiber *self)
+{
+    nanos left = FOREVER;
+    for (const struct cancel_node *node = self->innermost;
+         node != NULL && node->kind != CANCEL_NODE_SHIELD; node = node->parent) {
+        if (node->deadline == NULL)
+            continue;
+        nanos own = node->causes != 0 ? 0 : timer_left(&self->scheduler->timers, node->deadline);
+        left = nanos_min(left, own);
+    }
+    return left;
 }
 
 bool cancel_node_absorbs(const struct cancel_node *node)

@@ -16,7 +16,7 @@ enum cancel_cause {
     CANCEL_FIBER = 1,
     /* A deadline or a scope. */
     CANCEL_SCOPE = 2,
-    /* The end of the script or of fiber.run. */
+    /* Shutdown. */
     CANCEL_DISMISSAL = 4,
     CANCEL_ANY = 7,
 };
@@ -24,6 +24,7 @@ enum cancel_cause {
 enum cancel_node_kind {
     CANCEL_NODE_ROOT,
     CANCEL_NODE_PLAIN,
+    /* The only kind that other fibers hang from. */
     CANCEL_NODE_SCOPE,
     CANCEL_NODE_SHIELD
 };
@@ -31,10 +32,8 @@ enum cancel_node_kind {
 struct cancel_node {
     uint8_t pending;
     uint8_t causes;
-    /* Set in the root of a scope's child until it has told the scope how it ended. If it leaves
-     * before that (it ran out of memory), the scope's node is cancelled and has lost a child. */
-    bool owes_outcome;
-    bool has_lost_child;
+    /* Inherited like `pending`, but through shields, and kept when the node is cut loose. */
+    bool is_daemon;
     enum cancel_node_kind kind;
     /* No running deadline at or above the node is due before this, which is never later than its
      * parent's. It may be too early: only cancel_check_deadlines puts it off. */
@@ -59,6 +58,9 @@ void cancel_node_create(struct cancel_node *node, enum cancel_node_kind kind);
 /* Adds a cause and ends the waits under `node` that it reaches. Never switches. */
 void cancel_node_cancel(struct cancel_node *node, enum cancel_cause cause);
 
+/* Restores the invariants at and under `node`. */
+void cancel_node_refresh(struct cancel_node *node);
+
 /* Moves `node`, with all that is under it, to `parent`, which may be NULL. */
 void cancel_node_move(struct cancel_node *node, struct cancel_node *parent);
 
@@ -74,10 +76,13 @@ void cancel_enter_deadline(struct fiber *self, struct cancel_deadline *deadline,
 /* Lets the deadlines over a fiber that does not wait take effect. */
 void cancel_check_deadlines(struct fiber *self);
 
+/* Time to the nearest deadline in force, which is 0 once it has passed; or FOREVER. */
+nanos cancel_time_left(struct fiber *self);
+
 /* Whether `node` is cancelled and nothing around it is, so that the cancellation stops there. */
 bool cancel_node_absorbs(const struct cancel_node *node);
 
-/* The fiber that entered `node`, or NULL if that was on a branch that is suspended now. */
+/* The fiber that entered `node`, or NULL if that was on a side stack that is suspended now. */
 struct fiber *cancel_node_owner(struct cancel_node *node);
 
 /* The last fiber that was hung from `node`, which must be some fiber's innermost; or NULL. */

@@ -17,23 +17,28 @@ int channel_slot(const struct channel *channel, uint32_t position)
 
 static int push(struct channel *channel)
 {
+    ASSERT(channel->count < channel->ring_size && waitq_is_empty(&channel->readers));
     return channel_slot(channel, channel->count++);
 }
 
 static int shift(struct channel *channel)
 {
+    ASSERT(channel->count > 0 && waitq_is_empty(&channel->readers));
     uint32_t slot = channel->head + 1;
     channel->head = slot < channel->ring_size ? slot : 0;
     channel->count--;
     return (int)slot;
 }
 
+bool channel_can_put_to_ring(const struct channel *channel)
+{
+    return channel->count < channel->ring_size && !channel->is_closed &&
+           waitq_is_empty(&channel->readers);
+}
+
 int channel_put_to_ring(struct channel *channel)
 {
-    if (channel->count == channel->ring_size || channel->is_closed ||
-        !waitq_is_empty(&channel->readers))
-        return NO_SLOT;
-    return push(channel);
+    return channel_can_put_to_ring(channel) ? push(channel) : NO_SLOT;
 }
 
 int channel_get_from_ring(struct channel *channel)
@@ -68,6 +73,7 @@ struct transfer channel_get(struct channel *channel)
     if (channel->count == 0)
         return (struct transfer){.kind = TRANSFER_DIRECT, .peer = writer};
     /* The ring is full, so the slot that the oldest message leaves is the newest one's. */
+    ASSERT(channel->count == channel->capacity && !channel->is_closed);
     shift(channel);
     return (struct transfer){.kind = TRANSFER_BUFFERED, .slot = push(channel), .peer = writer};
 }

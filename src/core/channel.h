@@ -48,6 +48,7 @@ struct transfer channel_get(struct channel *channel);
 
 /* The transfers that involve nothing but the ring. They return its slot, or else do nothing and
  * return NO_SLOT. */
+bool channel_can_put_to_ring(const struct channel *channel);
 int channel_put_to_ring(struct channel *channel);
 int channel_get_from_ring(struct channel *channel);
 

@@ -74,11 +74,6 @@ static ALWAYS_INLINE void jump(struct context *from, struct context *to)
     swapcontext(&from->registers, &to->registers);
 }
 
-void context_prefetch(const struct context *context)
-{
-    __builtin_prefetch(&context->registers);
-}
-
 size_t context_depth(const struct context *context, const char *top)
 {
     (void)context, (void)top;
@@ -120,12 +115,6 @@ static void prepare(struct context *context, const char *bottom, char *top)
 static ALWAYS_INLINE void jump(struct context *from, struct context *to)
 {
     fiber_context_jump(&from->stack_pointer, to->stack_pointer);
-}
-
-void context_prefetch(const struct context *context)
-{
-    for (int line = 0; line < 4; line++)
-        __builtin_prefetch((char *)context->stack_pointer + line * CACHE_LINE);
 }
 
 size_t context_depth(const struct context *context, const char *top)

@@ -55,8 +55,5 @@ void context_switch(struct context *from, struct context *to);
 /* The last switch away from `from`. */
 _Noreturn void context_leave(struct context *from, struct context *to);
 
-/* Starts loading the top frames of a suspended context into the cache. */
-void context_prefetch(const struct context *context);
-
 /* Bytes that a suspended context occupies below `top`, or 0 where that is not known. */
 size_t context_depth(const struct context *context, const char *top);

@@ -1,35 +1,39 @@
-/* A fiber's life: begun, running and waiting in turns, finished. Its struct and stack then rest
- * in a pool and carry the next fiber. */
+/* A fiber's life: begun, running and waiting in turns, finished. The layer above owns the struct,
+ * and may begin it again. */
 #pragma once
 
+#include "core/call_stack.h"
 #include "core/cancel.h"
-#include "core/strand.h"
 #include "core/top.h"
 #include "core/wait.h"
 
 struct scheduler;
 
+enum daemon_choice { DAEMON_AS_PARENT, DAEMON_YES, DAEMON_NO };
+
 struct fiber {
-    struct strand home;
-    /* `home`, or the strand of the resumable that the fiber is driving. */
-    struct strand *strand;
+    /* What it runs or waits on: the side stack that it drives, if any. NULL while it needs none. */
+    struct call_stack *stack;
     struct scheduler *scheduler;
-    /* In the ready queue, among the yielders, or in the pool. */
+    /* In the ready queue, or among the yielders. */
     struct list in_line;
     struct cancel_node *innermost;
     /* How often it has given up control, and when it last did, by the coarse clock. */
     uint64_t switches;
     nanos suspended_at;
+    /* Whether it holds a stack only while it runs, or waits under a C frame. */
+    bool borrows_stack;
+    /* Whether a wait has failed for CANCEL_DISMISSAL. */
+    bool knows_dismissal;
+    /* If so, no wait of it succeeds, shielded or not. */
+    bool is_abandoned;
+    enum daemon_choice daemon_choice : 8;
     struct wait wait;
     struct cancel_node root;
-    /* 0 while the struct carries no fiber. */
+    /* 0 while the struct stands for no fiber. */
     uint64_t id;
     struct list in_scheduler;
     struct waitq joiners;
-    bool is_daemon;
-    /* Whether a wait has failed for CANCEL_DISMISSAL. */
-    bool knows_dismissal;
-    nanos trimmed_at;
     struct cpu_usage cpu;
 };
 
@@ -39,39 +43,42 @@ static inline unsigned fiber_cancellation(const struct fiber *fiber)
     return fiber->innermost->pending;
 }
 
-/* Sets up `fiber` to stand for the stack of the caller. */
-void fiber_create_main(struct fiber *fiber, struct scheduler *scheduler);
-
-/* A struct from the pool, which will return from fiber_rest when it next runs; or NULL. */
-struct fiber *fiber_reuse(struct scheduler *scheduler);
-
-/* A zeroed struct of `size` bytes that begins with the fiber, which will call the scheduler's
- * `carry` when it first runs; or NULL, as for strand_new. */
-struct fiber *fiber_new(struct scheduler *scheduler, size_t size);
-
-/* Gives a struct from either of the two above a new identity. The caller then schedules it. */
-void fiber_begin(struct fiber *fiber);
-
-/* Ends the identity of the running fiber and wakes its joiners. */
-void fiber_finish(struct fiber *self);
-
-/* Offers a finished fiber's struct to the pool. Returns true once it has begun again, or false
- * if it is not wanted and `carry` should return. */
-bool fiber_rest(struct fiber *self);
-
-/* Sends the structs in the pool away, so that their stacks are not used again. */
-void fiber_empty_pool(struct scheduler *scheduler);
-
-void fiber_set_daemon(struct fiber *fiber, bool is_daemon);
-
-/* Cancels a fiber at the end of the script; from then on it is waited for, daemon or not. */
-void fiber_dismiss(struct fiber *fiber);
+static inline bool fiber_is_daemon(const struct fiber *fiber)
+{
+    return fiber->root.is_daemon;
+}
 
 static inline bool fiber_is_dismissed(const struct fiber *fiber)
 {
     return fiber->root.causes & CANCEL_DISMISSAL;
 }
 
-/* Finishes a parked or running fiber without unwinding it, and never returns to it. Its stack
- * stays mapped for as long as the scheduler lives, because Lua frames still point into it. */
-void fiber_abandon(struct fiber *fiber);
+static inline struct fiber *fiber_in_scheduler(struct list *link)
+{
+    return container_of(link, struct fiber, in_scheduler);
+}
+
+/* Sets up zeroed memory, once. */
+void fiber_create(struct fiber *fiber, struct scheduler *scheduler);
+
+/* Makes `fiber` stand for the caller. */
+void fiber_begin_main(struct fiber *fiber, struct call_stack *stack);
+
+/* Gives the struct a new identity; the caller then schedules it. scheduler_reserve_for_fiber must
+ * have succeeded, with no switch since. */
+void fiber_begin(struct fiber *fiber, bool borrows_stack);
+
+/* Ends the identity of the running fiber and wakes its joiners. */
+void fiber_finish(struct fiber *self);
+
+/* The fibers under it in the cancellation tree follow, unless they have made their own choice. */
+void fiber_set_daemon(struct fiber *fiber, bool is_daemon);
+
+/* For the cancellation tree: `fiber_is_daemon` has changed. */
+void fiber_recount(struct fiber *fiber);
+
+/* Cancels a fiber at shutdown; from then on it is waited for, daemon or not. */
+void fiber_dismiss(struct fiber *fiber);
+
+/* Gives up on a fiber that is parked, or is about to wait in `kind`. Its waits fail from now on. */
+void fiber_abandon(struct fiber *fiber, const struct wait_kind *kind);

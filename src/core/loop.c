@@ -122,6 +122,24 @@ void loop_alert(struct loop *loop)
         wakeup_send(&loop->wakeup);
 }
 
+void loop_cut_sleep_short(struct loop *loop)
+{
+    /* The signal may have come after the last look at the flag, and before the system call. */
+    loop->nap = (struct timespec){0};
+    if (loop->ev != NULL)
+        loop_alert(loop);
+    else
+        atomic_store(&loop->is_alerted, true);
+}
+
+static void nap(struct loop *loop, nanos delay)
+{
+    loop->nap = (struct timespec){.tv_sec = delay / SECOND, .tv_nsec = delay % SECOND};
+    atomic_signal_fence(memory_order_seq_cst);
+    if (!atomic_load(&loop->is_alerted))
+        nanosleep(&loop->nap, NULL);
+}
+
 bool loop_owns(const struct loop *loop, int fd)
 {
     return loop->ev != NULL &&
@@ -182,8 +200,8 @@ void loop_run(struct loop *loop, nanos delay)
 {
     if (loop->holds > 0 || !list_is_empty(&loop->feeds) || loop->outer != NULL)
         run_watchers(loop, delay);
-    else if (delay > 0 && !atomic_load(&loop->is_alerted))
-        nanosleep(&(struct timespec){.tv_sec = delay / SECOND, .tv_nsec = delay % SECOND}, NULL);
+    else if (delay > 0)
+        nap(loop, delay);
     if (!atomic_load(&loop->is_alerted))
         return;
     atomic_store(&loop->is_alerted, false);

@@ -26,6 +26,8 @@ struct loop {
     /* Its backend's descriptor, or -1 if that has none. */
     int backend_fd;
     ev_timer alarm;
+    /* How long to sleep while libev is not needed. */
+    struct timespec nap;
     /* Outside events that are being waited for. While there are any, idleness is no deadlock. */
     size_t holds;
     struct list feeds;
@@ -73,6 +75,9 @@ int loop_pollfd(struct loop *loop);
 /* Ends the open loop's sleep, and makes loop_pollfd readable until the next loop_run. Any thread
  * may call it, and so may a signal handler. */
 void loop_alert(struct loop *loop);
+
+/* The same for a signal handler on the loop's own thread, whether or not the loop is open. */
+void loop_cut_sleep_short(struct loop *loop);
 
 /* For work that arises on the loop's own thread while a host may be about to sleep: a fiber that
  * is ready, or a new libev watcher, which only loop_run registers with the kernel. */

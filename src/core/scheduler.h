@@ -1,21 +1,26 @@
-/* Decides which fiber runs next. One for each Lua state, used from one thread at a time.
+/* Decides which fiber runs next, and on which C stack. One for each Lua state, used from one thread
+ * at a time.
  *
- * There is no scheduler fiber: the one that suspends picks its successor, polls on its own stack
- * if it must, and switches to it directly.
- * Invariant: the main fiber never finishes, so when nothing is ready it is parked in a wait. */
+ * There is no scheduler fiber: the one that suspends picks its successor, polling on its own stack
+ * if it must. If it keeps that stack, it switches; if not, a successor without one takes it over.
+ * Invariants: the main fiber never finishes, so when nothing is ready it is parked in a wait. While
+ * fibers borrow stacks, one keeps its stack across a wait only if another is idle; so a switch
+ * never has to allocate. */
 #pragma once
 
 #include "core/fiber.h"
 #include "core/loop.h"
+#include "core/observer.h"
 
 /* What the core needs from the layer above it. */
 struct scheduler_host {
-    /* The body of a new stack: runs fibers on it, one after another. */
-    void (*carry)(struct fiber *);
-    /* The fiber has ended without returning: it was abandoned, or the scheduler is closing. */
-    void (*forget)(struct fiber *);
-    /* Whether Ctrl-C was pressed. Asked at each poll. */
-    bool (*is_interrupted)(struct scheduler *);
+    /* Runs the current fiber until it has finished, or has begun a wait and left the stack. */
+    void (*run)(struct fiber *);
+    /* The fiber must now be made to unwind. Must not switch or raise. */
+    void (*on_abandoned)(struct fiber *, const struct wait_kind *);
+    void (*before_poll)(struct scheduler *);
+    /* Frees the spares that were not needed. Returns whether a later sweep may free more. */
+    bool (*sweep)(struct scheduler *);
 };
 
 struct scheduler {
@@ -24,30 +29,45 @@ struct scheduler {
     /* They join the ready queue at the poll with this number. */
     struct list yielders;
     uint64_t next_poll;
-    /* Switches left until timers and I/O are looked at although fibers are ready. */
+    /* Switches left until yielders, timers and I/O are looked at although fibers are ready. */
     unsigned switches_to_poll;
-    /* When the current fiber got control, by the coarse clock. */
+    volatile sig_atomic_t is_observed;
+    /* By the coarse clock: when the current fiber got control, and when timers and I/O must be
+     * looked at however few the switches were. */
     nanos turn_started_at;
-    struct top top;
+    nanos poll_due_at;
+    /* If set, picks one of `ready` in place of the first. */
+    struct fiber *(*choose_next)(struct scheduler *);
+    struct call_stacks stacks;
     struct timers timers;
     struct loop loop;
+    uint64_t random_state;
     /* The cached clocks, or 0 if they have not been read since the last poll. */
     nanos cached_monotonic;
     nanos cached_wall;
+    /* While it is set, each poll ends the main fiber's wait with WAIT_INTERRUPTED. */
+    volatile sig_atomic_t is_interrupted;
+    /* What the main fiber was waiting in when it was last given WAIT_DEADLOCK. */
+    const char *deadlocked_in;
 
     struct fiber *main;
+    struct call_stack main_stack;
     /* In order of id, with the main fiber; the counts leave it out. */
     struct list fibers;
     size_t fiber_count;
+    size_t borrower_count;
     /* Fibers that are not daemons, and who waits for that count to reach 0. */
     size_t awaited_count;
     struct waitq none_awaited;
     uint64_t next_id;
+    /* What was asked for. Stacks stay larger while a fiber that was promised more may borrow one.
+     */
+    size_t stack_size;
+    nanos sweep_due_at;
+    bool has_surplus;
 
-    struct strand_pool strands;
-    struct list pool;
-    size_t pool_size;
-    struct strand *last_to_leave;
+    struct list observers;
+    struct top top;
     const struct scheduler_host *host;
 };
 
@@ -55,31 +75,71 @@ struct scheduler {
 void scheduler_create(struct scheduler *scheduler, const struct scheduler_host *host,
                       struct fiber *main, size_t stack_size);
 
-/* Drops all fibers where they stand. Queues that outlive this are left empty. */
-void scheduler_destroy(struct scheduler *scheduler);
+/* Withdraws every wait and closes the loop, so that the structs of the fibers can be freed. */
+void scheduler_stop(struct scheduler *scheduler);
+
+/* After scheduler_stop: drops all stacks, the caller's aside, and starts afresh with no fiber. */
+void scheduler_reset(struct scheduler *scheduler, struct call_stack *running);
 
 static inline void scheduler_enqueue(struct fiber *fiber)
 {
-    list_append(&fiber->scheduler->ready, &fiber->in_line);
+    struct scheduler *scheduler = fiber->scheduler;
+    list_append(&scheduler->ready, &fiber->in_line);
+    if (unlikely(scheduler->is_observed) && scheduler->current == scheduler->main)
+        loop_alert_host(&scheduler->loop);
+}
+
+/* Whether a fiber other than the running one could run without any time passing. */
+static inline bool scheduler_has_work(const struct scheduler *scheduler)
+{
+    return !list_is_empty(&scheduler->ready) || !list_is_empty(&scheduler->yielders);
+}
+
+/* Queues a fiber ahead of all, by a switch that brings no poll nearer. */
+static inline void scheduler_enqueue_first(struct fiber *fiber)
+{
+    list_prepend(&fiber->scheduler->ready, &fiber->in_line);
+    fiber->scheduler->switches_to_poll++;
+}
+
+/* These three return false, with `stacks.memory.failure` set, if no stack is to be had. */
+bool scheduler_set_stack_size(struct scheduler *scheduler, size_t stack_size);
+bool scheduler_add_idle_stack(struct scheduler *scheduler);
+bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool borrows_stack);
+
+/* Whether the running fiber may call scheduler_suspend or scheduler_call. */
+static inline bool scheduler_can_keep_stack(struct scheduler *scheduler)
+{
+    return likely(scheduler->stacks.idle.count > 0) || scheduler->borrower_count == 0 ||
+           scheduler_add_idle_stack(scheduler);
 }
 
 /* Runs other fibers until `self` has been queued and its turn has come. */
 void scheduler_suspend(struct fiber *self);
 
-/* Switches away from `self` for good. */
-_Noreturn void scheduler_leave(struct fiber *self);
-
 /* Runs `child` at once, and `self` again as soon as the child suspends. */
 void scheduler_call(struct fiber *self, struct fiber *child);
 
 /* Queues the fibers whose time or event has come, sleeping for up to `patience` if none is ready.
- * Returns false if Ctrl-C cut that short. */
+ * Returns false if an interruption cut that short. */
 bool scheduler_poll(struct scheduler *scheduler, nanos patience);
 
-static inline void scheduler_expire_clocks(struct scheduler *scheduler)
+/* Whether the running fiber has held the thread for so long that others are due a turn. */
+bool scheduler_turn_is_long(const struct scheduler *scheduler);
+
+/* The time that timers go by. */
+static inline nanos scheduler_now(const struct scheduler *scheduler)
 {
-    scheduler->cached_monotonic = 0;
+    return timers_now(&scheduler->timers);
 }
 
 /* Brings the cached clocks up to the last poll. */
 void scheduler_cache_clocks(struct scheduler *scheduler);
+
+/* Its own generator leaves math.random alone, and makes runs repeatable. */
+uint64_t scheduler_random_below(struct scheduler *scheduler, uint32_t bound);
+
+/* The observer starts inactive, and stays until the scheduler is reset. */
+void scheduler_add_observer(struct scheduler *scheduler, struct observer *observer);
+void scheduler_set_observing(struct scheduler *scheduler, struct observer *observer,
+                             bool is_active);

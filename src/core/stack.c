@@ -1,15 +1,20 @@
 #include "core/stack.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #ifndef MADV_GUARD_INSTALL
 #define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
 #endif
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 
 enum {
-    STACKS_PER_SLAB = 32,
+    STACKS_PER_SLAB = 8,
     /* Large C frames jump over a guard of one page. */
     GUARD_SIZE = 64 * 1024,
     /* Tops are staggered, or the hot frames of all fibers would compete for the same cache sets.
@@ -17,7 +22,9 @@ enum {
     STAGGER_COUNT = 24,
 };
 
-#define ALL_FREE UINT32_MAX
+#define ALL_FREE ((UINT32_C(1) << STACKS_PER_SLAB) - 1)
+#define USUAL_SIZE ((size_t)8 << 20)
+#define LARGEST_SIZE ((size_t)256 << 20)
 
 struct stack_slab {
     struct list in_pool;
@@ -29,7 +36,7 @@ struct stack_slab {
     uint32_t guarded;
 };
 
-static size_t round_up_to_pages(size_t size)
+size_t stack_round_size(size_t size)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     return (size + page - 1) / page * page;
@@ -54,7 +61,7 @@ static struct stack_slab *slab_new(struct stack_pool *pool)
     }
     *slab = (struct stack_slab){.stack_size = pool->stack_size, .free = ALL_FREE};
     /* The odd page spreads the tops over the sets of the TLB. */
-    slab->guard_size = round_up_to_pages(GUARD_SIZE + 1);
+    slab->guard_size = stack_round_size(GUARD_SIZE + 1);
     size_t size = slab_stride(slab) * STACKS_PER_SLAB;
     slab->memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
@@ -84,10 +91,27 @@ static void slab_reorder(struct stack_pool *pool, struct stack_slab *slab)
         list_append(&pool->slabs, &slab->in_pool);
 }
 
-/* A guard region costs no mapping. Older kernels have only mprotect, which costs two. */
-static bool install_guard(char *guard, size_t size)
+/* A guard region costs no mapping. Older kernels have only mprotect, which costs two. qemu-user
+ * claims to install a region and does not, so the first one is put to the test. */
+static bool install_guard(struct stack_pool *pool, char *guard, size_t size)
 {
-    return madvise(guard, size, MADV_GUARD_INSTALL) == 0 || mprotect(guard, size, PROT_NONE) == 0;
+    if (pool->has_guard_regions >= 0 && madvise(guard, size, MADV_GUARD_INSTALL) == 0) {
+        if (pool->has_guard_regions == 0) {
+            bool faults = madvise(guard, size, MADV_POPULATE_READ) != 0 && errno == EFAULT;
+            pool->has_guard_regions = faults ? 1 : -1;
+        }
+        if (pool->has_guard_regions > 0)
+            return true;
+    }
+    return mprotect(guard, size, PROT_NONE) == 0;
+}
+
+size_t stack_default_size(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_STACK, &limit);
+    bool is_raised = limit.rlim_cur > USUAL_SIZE && limit.rlim_cur <= LARGEST_SIZE;
+    return stack_round_size(is_raised ? (size_t)limit.rlim_cur : USUAL_SIZE);
 }
 
 void stack_pool_create(struct stack_pool *pool, size_t stack_size)
@@ -108,7 +132,7 @@ void stack_pool_destroy(struct stack_pool *pool, const struct stack *spared)
 
 void stack_pool_resize(struct stack_pool *pool, size_t stack_size)
 {
-    pool->stack_size = round_up_to_pages(stack_size);
+    pool->stack_size = stack_round_size(stack_size);
 }
 
 bool stack_acquire(struct stack_pool *pool, struct stack *stack)
@@ -122,7 +146,7 @@ bool stack_acquire(struct stack_pool *pool, struct stack *stack)
     size_t index = (size_t)__builtin_ctz(slab->free);
     uint32_t bit = UINT32_C(1) << index;
     char *guard = slab->memory + index * slab_stride(slab);
-    if (!(slab->guarded & bit) && !install_guard(guard, slab->guard_size)) {
+    if (!(slab->guarded & bit) && !install_guard(pool, guard, slab->guard_size)) {
         pool->failure = "the limit on memory mappings is reached: raise vm.max_map_count, or use "
                         "Linux 6.13 or later";
         return false;
@@ -133,7 +157,8 @@ bool stack_acquire(struct stack_pool *pool, struct stack *stack)
 
     stack->slab = slab;
     stack->bottom = guard + slab->guard_size;
-    stack->top = stack->bottom + slab->stack_size - index * 7 % STAGGER_COUNT * CACHE_LINE;
+    size_t stagger = pool->acquired_count++ * 7 % STAGGER_COUNT * CACHE_LINE;
+    stack->top = stack->bottom + slab->stack_size - stagger;
     return true;
 }
 
@@ -151,7 +176,7 @@ void stack_release(struct stack_pool *pool, struct stack stack)
 
 void stack_trim(const struct stack *stack, size_t kept)
 {
-    madvise(stack->bottom, stack_size(stack) - round_up_to_pages(kept), MADV_DONTNEED);
+    madvise(stack->bottom, stack_size(stack) - stack_round_size(kept), MADV_DONTNEED);
 }
 
 size_t stack_size(const struct stack *stack)

@@ -16,6 +16,9 @@ struct stack_pool {
     /* Slabs that can give a stack of `stack_size` come before those that cannot. */
     struct list slabs;
     size_t stack_size;
+    size_t acquired_count;
+    /* Whether the kernel has guard regions: 0 until that is known, else 1 or -1. */
+    int has_guard_regions;
     /* Why stack_acquire last failed. */
     const char *failure;
 };
@@ -38,3 +41,9 @@ void stack_release(struct stack_pool *pool, struct stack stack);
 void stack_trim(const struct stack *stack, size_t kept);
 
 size_t stack_size(const struct stack *stack);
+
+/* `size` as stacks can have it: in whole pages. */
+size_t stack_round_size(size_t size);
+
+/* As much as the main thread may use. */
+size_t stack_default_size(void);

@@ -75,7 +75,7 @@ static OUT_OF_LINE void heap_remove(struct timers *timers, struct timer *timer)
 /* Gives the unsettled timers their deadlines, and returns the time. */
 static nanos settle(struct timers *timers)
 {
-    nanos now = clock_now();
+    nanos now = timers_now(timers);
     while (!list_is_empty(&timers->unsettled)) {
         struct timer *timer = container_of(list_shift(&timers->unsettled), struct timer, in_list);
         heap_insert(timers, timer, nanos_min(now + timer->timeout, timer->deadline));
@@ -92,6 +92,11 @@ void timers_create(struct timers *timers)
 {
     *timers = (struct timers){0};
     list_create(&timers->unsettled);
+}
+
+bool timers_may_have_reached(const struct timers *timers, nanos time)
+{
+    return (timers->virtual_now != 0 ? timers->virtual_now : clock_coarse() + COARSE_LAG) >= time;
 }
 
 void timers_fire_due(struct timers *timers)
@@ -116,7 +121,8 @@ nanos timers_delay(struct timers *timers)
 
 void timer_start(struct timers *timers, struct timer *timer, nanos timeout)
 {
-    if (timeout >= LONG_TIMEOUT) {
+    ASSERT(timer->state == TIMER_IDLE && timeout > 0 && timeout != FOREVER);
+    if (timeout >= LONG_TIMEOUT && timers->virtual_now == 0) {
         timer->state = TIMER_UNSETTLED;
         timer->timeout = timeout;
         timer->deadline = clock_coarse() + COARSE_LAG + timeout;
@@ -144,10 +150,10 @@ nanos timer_due_from(const struct timer *timer)
     return timer->state == TIMER_UNSETTLED ? timer->deadline - COARSE_LAG : timer->deadline;
 }
 
-bool timer_is_due(struct timers *timers, const struct timer *timer)
+nanos timer_left(struct timers *timers, const struct timer *timer)
 {
     if (timer->state == TIMER_IDLE)
-        return false;
+        return FOREVER;
     nanos now = settle(timers);
-    return timer->deadline <= now;
+    return timer->deadline > now ? timer->deadline - now : 0;
 }

@@ -34,9 +34,19 @@ struct timers {
     struct list unsettled;
     struct timer *earliest;
     uint64_t next_sequence;
+    /* If not 0, the time that timers go by. It stands still until its owner moves it. */
+    nanos virtual_now;
 };
 
 void timers_create(struct timers *timers);
+
+static inline nanos timers_now(const struct timers *timers)
+{
+    return likely(timers->virtual_now == 0) ? clock_now() : timers->virtual_now;
+}
+
+/* False if `time` is surely still ahead. Cheaper than timers_now. */
+bool timers_may_have_reached(const struct timers *timers, nanos time);
 
 void timers_fire_due(struct timers *timers);
 
@@ -52,5 +62,5 @@ void timer_stop(struct timers *timers, struct timer *timer);
 /* A time before which the timer is not due; FOREVER if it is idle. Reads no clock. */
 nanos timer_due_from(const struct timer *timer);
 
-/* Whether a timer is running and past its deadline. */
-bool timer_is_due(struct timers *timers, const struct timer *timer);
+/* 0 if it is past its deadline; FOREVER if it is idle. */
+nanos timer_left(struct timers *timers, const struct timer *timer);

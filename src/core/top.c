@@ -1,47 +1,82 @@
 #include "core/top.h"
 
+#include <math.h>
+
 #include "core/scheduler.h"
 
 #define AVERAGE_WEIGHT (1.0F / 16)
 
-static struct cpu_usage *usage_at(struct list *link)
+/* Time is dropped if `usage` is NULL. */
+static void charge(struct top *top, struct cpu_usage *usage)
 {
-    return &container_of(link, struct fiber, in_scheduler)->cpu;
+    nanos now = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    if (usage != NULL && now > top->charged_until) {
+        if (usage->this_iteration == 0)
+            list_append(&top->charged, &usage->in_charged);
+        usage->this_iteration += now - top->charged_until;
+    }
+    top->charged_until = now;
+}
+
+OUT_OF_LINE void top_charge(struct top *top, struct fiber *fiber)
+{
+    charge(top, fiber->id != 0 ? &fiber->cpu : NULL);
+}
+
+static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
+{
+    (void)to;
+    top_charge(container_of(observer, struct top, observer), from);
+}
+
+void top_create(struct scheduler *scheduler)
+{
+    scheduler->top.observer.on_switch = on_switch;
+    scheduler_add_observer(scheduler, &scheduler->top.observer);
 }
 
 void top_set_enabled(struct scheduler *scheduler, bool is_enabled)
 {
-    if (is_enabled && !scheduler->top.is_enabled) {
-        nanos now = clock_read(CLOCK_THREAD_CPUTIME_ID);
-        scheduler->top = (struct top){.charged_until = now, .iteration_started_at = now};
-        list_each (link, &scheduler->fibers)
-            *usage_at(link) = (struct cpu_usage){0};
-    }
-    scheduler->top.is_enabled = is_enabled;
-}
-
-OUT_OF_LINE void top_charge(struct top *top, struct cpu_usage *usage)
-{
-    nanos now = clock_read(CLOCK_THREAD_CPUTIME_ID);
-    usage->this_iteration += now - top->charged_until;
-    top->charged_until = now;
-}
-
-static void close_account(struct cpu_usage *usage, nanos iteration)
-{
-    usage->instant = iteration > 0 ? 100 * (float)usage->this_iteration / (float)iteration : 0;
-    usage->average += (usage->instant - usage->average) * AVERAGE_WEIGHT;
-    usage->total += usage->this_iteration;
-    usage->this_iteration = 0;
-}
-
-void top_end_iteration(struct scheduler *scheduler)
-{
     struct top *top = &scheduler->top;
-    top_charge(top, &top->polling);
-    nanos iteration = top->charged_until - top->iteration_started_at;
+    if (is_enabled && !top->observer.is_active) {
+        top->charged_until = top->iteration_started_at = clock_read(CLOCK_THREAD_CPUTIME_ID);
+        top->polling = (struct cpu_usage){0};
+        list_create(&top->charged);
+        list_each (link, &scheduler->fibers)
+            fiber_in_scheduler(link)->cpu = (struct cpu_usage){0};
+    }
+    scheduler_set_observing(scheduler, &top->observer, is_enabled);
+}
+
+OUT_OF_LINE void top_forget(struct cpu_usage *usage)
+{
+    if (usage->this_iteration > 0)
+        list_remove(&usage->in_charged);
+}
+
+void top_catch_up(const struct top *top, struct cpu_usage *usage)
+{
+    if (usage->iteration == top->iteration)
+        return;
+    usage->instant = 0;
+    usage->average *= powf(1 - AVERAGE_WEIGHT, (float)(top->iteration - usage->iteration));
+    usage->iteration = top->iteration;
+}
+
+void top_end_iteration(struct top *top)
+{
+    charge(top, &top->polling);
+    float length = (float)(top->charged_until - top->iteration_started_at);
     top->iteration_started_at = top->charged_until;
-    close_account(&top->polling, iteration);
-    list_each (link, &scheduler->fibers)
-        close_account(usage_at(link), iteration);
+    while (!list_is_empty(&top->charged)) {
+        struct cpu_usage *usage =
+            container_of(list_shift(&top->charged), struct cpu_usage, in_charged);
+        top_catch_up(top, usage);
+        usage->instant = 100 * (float)usage->this_iteration / length;
+        usage->average += (usage->instant - usage->average) * AVERAGE_WEIGHT;
+        usage->total += usage->this_iteration;
+        usage->this_iteration = 0;
+        usage->iteration++;
+    }
+    top->iteration++;
 }

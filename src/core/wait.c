@@ -9,11 +9,17 @@ static ALWAYS_INLINE void withdraw(struct fiber *fiber)
         list_remove(&waiter->in_queue);
     wait->waiters = NULL;
     wait->kind = NULL;
+    wait->reason = NULL;
+    if (wait->is_holding) {
+        wait->is_holding = false;
+        fiber->scheduler->loop.holds--;
+    }
     timer_stop(&fiber->scheduler->timers, &wait->timeout);
 }
 
 static ALWAYS_INLINE void decide(struct fiber *fiber, enum wait_status status)
 {
+    ASSERT(fiber->wait.kind != NULL);
     withdraw(fiber);
     fiber->wait.status = status;
     if (unlikely(fiber->wait.queued_by_poll != 0)) {
@@ -31,6 +37,7 @@ static void on_timeout(struct timer *timer)
 
 void waitq_add(struct waitq *queue, struct fiber *self, struct waiter *waiter)
 {
+    ASSERT(self == self->scheduler->current && self->wait.kind == NULL);
     waiter->fiber = self;
     waiter->next_in_wait = self->wait.waiters;
     self->wait.waiters = waiter;
@@ -58,62 +65,83 @@ void wait_create(struct wait *wait)
     *wait = (struct wait){.timeout.fire = on_timeout};
 }
 
-static ALWAYS_INLINE enum wait_status yield(struct fiber *self)
+void wait_hold_loop(struct fiber *self)
 {
-    self->wait.queued_by_poll = self->scheduler->next_poll;
-    list_append(&self->scheduler->yielders, &self->in_line);
-    scheduler_suspend(self);
-    self->wait.queued_by_poll = 0;
-    if (self->wait.kind == NULL)
-        return self->wait.status;
-    withdraw(self);
-    return WAIT_TIMED_OUT;
+    self->scheduler->loop.holds += !self->wait.is_holding;
+    self->wait.is_holding = true;
 }
 
-static ALWAYS_INLINE enum wait_status suspend(struct fiber *self, const struct wait_kind *kind,
-                                              nanos timeout)
+static ALWAYS_INLINE void arm(struct fiber *self, const struct wait_kind *kind, nanos timeout)
 {
+    struct scheduler *scheduler = self->scheduler;
     self->wait.kind = kind;
-    if (timeout == 0)
-        return yield(self);
-    if (timeout != FOREVER)
-        timer_start(&self->scheduler->timers, &self->wait.timeout, timeout);
-    scheduler_suspend(self);
-    return self->wait.status;
+    if (timeout == 0) {
+        self->wait.queued_by_poll = scheduler->next_poll;
+        list_append(&scheduler->yielders, &self->in_line);
+    } else if (timeout != FOREVER) {
+        timer_start(&scheduler->timers, &self->wait.timeout, timeout);
+    }
 }
+
+/* The wait of a cancelled fiber that lets the others run before it fails. */
+static const struct wait_kind last_turn = {.name = "yield"};
 
 /* The wait of a fiber that is cancelled already. */
-static OUT_OF_LINE enum wait_status refuse(struct fiber *self, const struct wait_kind *kind)
+static OUT_OF_LINE bool refuse(struct fiber *self, const struct wait_kind *kind)
 {
-    static const struct wait_kind last_turn = {.name = "yield"};
     withdraw(self);
-    if (fiber_cancellation(self) & CANCEL_DISMISSAL) {
+    if (!self->is_abandoned && (fiber_cancellation(self) & CANCEL_DISMISSAL)) {
         /* It swallowed the cancellation, and would keep the process from ending. */
         if (self->knows_dismissal)
-            fiber_abandon(self);
+            fiber_abandon(self, kind);
         self->knows_dismissal = true;
     }
-    if (kind->always_suspends && suspend(self, &last_turn, 0) == WAIT_INTERRUPTED)
-        return WAIT_INTERRUPTED;
-    return WAIT_CANCELLED;
+    self->wait.status = WAIT_CANCELLED;
+    if (!kind->always_suspends || self->is_abandoned)
+        return false;
+    arm(self, &last_turn, 0);
+    return true;
+}
+
+bool wait_begin(struct fiber *self, const struct wait_kind *kind, nanos timeout)
+{
+    ASSERT(self == self->scheduler->current && self->wait.kind == NULL);
+    if (unlikely((fiber_cancellation(self) & kind->ended_by) | self->is_abandoned))
+        return refuse(self, kind);
+    arm(self, kind, timeout);
+    return true;
+}
+
+enum wait_status wait_conclude(struct fiber *self)
+{
+    struct wait *wait = &self->wait;
+    if (wait->queued_by_poll == 0) {
+        ASSERT(wait->kind == NULL && wait->waiters == NULL);
+        return wait->status;
+    }
+    wait->queued_by_poll = 0;
+    if (wait->kind != NULL) {
+        wait->status = wait->kind == &last_turn ? WAIT_CANCELLED : WAIT_TIMED_OUT;
+        withdraw(self);
+    }
+    return wait->status;
 }
 
 enum wait_status wait_park(struct fiber *self, const struct wait_kind *kind, nanos timeout)
 {
-    if (unlikely(fiber_cancellation(self) & kind->ended_by))
-        return refuse(self, kind);
-    return suspend(self, kind, timeout);
+    if (unlikely(!scheduler_can_keep_stack(self->scheduler))) {
+        withdraw(self);
+        return WAIT_NO_STACK;
+    }
+    if (likely(wait_begin(self, kind, timeout)))
+        scheduler_suspend(self);
+    return wait_conclude(self);
 }
 
 enum wait_status wait_park_holding(struct fiber *self, const struct wait_kind *kind, nanos timeout)
 {
-    if (fiber_cancellation(self) & kind->ended_by)
-        return refuse(self, kind);
-    struct loop *loop = &self->scheduler->loop;
-    loop->holds++;
-    enum wait_status status = suspend(self, kind, timeout);
-    loop->holds--;
-    return status;
+    wait_hold_loop(self);
+    return wait_park(self, kind, timeout);
 }
 
 void wait_end(struct fiber *fiber, enum wait_status status)

@@ -21,8 +21,10 @@ enum wait_status {
     WAIT_CANCELLED,
     /* Main fiber only: nothing can wake anyone. */
     WAIT_DEADLOCK,
-    /* Main fiber only: Ctrl-C. */
+    /* Main fiber only: see the scheduler's `is_interrupted`. */
     WAIT_INTERRUPTED,
+    /* The fiber would have kept its stack, and no other is to be had. */
+    WAIT_NO_STACK,
 };
 
 /* Joins the `enum cancel_cause` bits in `wait_kind.ended_by`. */
@@ -38,12 +40,12 @@ struct wait_kind {
     bool always_suspends;
 };
 
-/* One way for a wait to end. It lives on the parked fiber's stack. */
+/* One way for a wait to end. It must stay where it is until the wait is decided. */
 struct waiter {
     struct list in_queue;
     struct waiter *next_in_wait;
     struct fiber *fiber;
-    /* For the waker: where the message is that a writer offers. */
+    /* For the waker: which of the fiber's messages a writer offers. */
     int offer;
 };
 
@@ -54,10 +56,16 @@ struct wait {
     /* The waiter that decided it; meaningful for WAIT_DONE and WAIT_CLOSED. */
     struct waiter *winner;
     enum wait_status status;
+    /* Whether it holds the loop. */
+    bool is_holding;
     /* For timeout 0, the poll that queues the fiber; else 0. Such a wait needs no timer: it times
      * out if it is still undecided when the fiber's turn comes. */
     uint64_t queued_by_poll;
     struct timer timeout;
+    /* Most waits have one waiter, and can use this. */
+    struct waiter own_waiter;
+    /* For reports, in place of the kind's name. Set before the wait, and cleared by its end. */
+    const char *reason;
 };
 
 /* FIFO of waiters. */
@@ -75,6 +83,12 @@ static inline bool waitq_is_empty(const struct waitq *queue)
     return list_is_empty(&queue->waiters);
 }
 
+/* For reports. NULL unless the fiber is parked. */
+static inline const char *wait_name(const struct wait *wait)
+{
+    return wait->reason != NULL || wait->kind == NULL ? wait->reason : wait->kind->name;
+}
+
 static inline bool wait_has_failed(enum wait_status status)
 {
     return status >= WAIT_CANCELLED;
@@ -86,7 +100,7 @@ static inline bool wait_may_retry(enum wait_status status)
     return status == WAIT_TIMED_OUT || status == WAIT_CANCELLED;
 }
 
-/* Adds one alternative to the coming wait of `self`. Nothing may raise before wait_park. */
+/* Adds one alternative to the coming wait of `self`. Nothing may raise before it begins. */
 void waitq_add(struct waitq *queue, struct fiber *self, struct waiter *waiter);
 
 /* Decides the oldest wait and returns its winner, or NULL if there is none.
@@ -97,10 +111,19 @@ void waitq_wake_all(struct waitq *queue, enum wait_status status);
 
 void wait_create(struct wait *wait);
 
-/* Suspends the running fiber until its wait is decided. Timeout 0 lets the ready fibers run. */
+/* Has the coming wait hold the loop, as one must whose event libev will report. */
+void wait_hold_loop(struct fiber *self);
+
+/* The two halves of a wait. wait_begin returns whether the fiber must now suspend, with or without
+ * its stack; wait_conclude follows on its next turn, or else at once. Timeout 0 lets the ready
+ * fibers run. */
+bool wait_begin(struct fiber *self, const struct wait_kind *kind, nanos timeout);
+enum wait_status wait_conclude(struct fiber *self);
+
+/* Both halves, keeping the stack in between. */
 enum wait_status wait_park(struct fiber *self, const struct wait_kind *kind, nanos timeout);
 
-/* wait_park for an event that libev will report: the loop runs, and is held, meanwhile. */
+/* wait_hold_loop and wait_park. */
 enum wait_status wait_park_holding(struct fiber *self, const struct wait_kind *kind, nanos timeout);
 
 /* Decides the wait of a parked fiber and queues it. Does nothing to any other fiber. */
@@ -112,5 +135,5 @@ void wait_wakeup(struct fiber *fiber);
 /* Ends the wait with WAIT_CANCELLED if its kind yields to a cancellation that is pending. */
 void wait_notice_cancellation(struct fiber *fiber);
 
-/* Takes the fiber off all queues without deciding anything: it will never run again. */
+/* Takes the fiber off all queues without deciding anything. */
 void wait_withdraw(struct fiber *fiber);

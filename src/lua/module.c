@@ -1,26 +1,14 @@
 /* require('fiber.core'): private to the Lua modules of this project. */
+#include "lua/fiber/life.h"
 #include "lua/fiber/parts.h"
 #include "lua/io/parts.h"
 #include "lua/standalone/parts.h"
 #include "lua/thread/parts.h"
 #include "lua/vm/parts.h"
 
-static int do_nothing(lua_State *L)
-{
-    (void)L;
-    return 0;
-}
-
 /* Leaves the module on the stack. */
 static void open_module(lua_State *L, struct runtime *runtime)
 {
-    lua_pushcfunction(L, do_nothing);
-    runtime_keep(L, runtime, KEPT_EMPTY_FUNCTION);
-    vm_push_globals(L);
-    runtime_keep(L, runtime, KEPT_GLOBALS);
-    lua_newtable(L);
-    runtime_keep(L, runtime, KEPT_CALLBACKS);
-
     lua_newtable(L);
     runtime_push(L, runtime, KEPT_CALLBACKS);
     lua_setfield(L, -2, "callbacks");
@@ -30,14 +18,14 @@ static void open_module(lua_State *L, struct runtime *runtime)
     fiber_parts_open(L, runtime);
     io_parts_open(L, runtime);
     thread_parts_open(L, runtime);
-    standalone_parts_open(L, runtime);
+    standalone_open(L, runtime);
 }
 
 __attribute__((visibility("default"))) int luaopen_fiber_core(lua_State *L)
 {
     struct runtime *runtime = runtime_find(L);
     if (runtime == NULL) {
-        runtime = runtime_new(L);
+        runtime = runtime_new(L, &life_host, life_close);
         open_module(L, runtime);
         runtime_keep(L, runtime, KEPT_MODULE);
         runtime_publish(L);

@@ -2,61 +2,66 @@
 -- channel's ring are made here, where they are compiled. The rules stay in C: the core, called
 -- through the FFI, names the slot. Everything else goes on to the C methods.
 --
--- A side exit of a trace can run finalizers, and they may use the same channel. So nothing that can
--- exit comes between taking a slot and writing it: "no slot" is slot 0, which is written too.
+-- A finalizer can run between any two lines here, and use the same channel. So a slot is claimed,
+-- then read or written, and then the transfer is committed, which fails if the channel was used
+-- meanwhile. A put that finds one of our writes outstanding moves the messages to a new ring, so
+-- that the write does no harm.
 local core = require('fiber.core')
 local ffi = require('ffi')
 
 local NO_SLOT = 0
 
 local access = core.ring_access
-local rings, in_c = access.rings, access.c_methods
+local rings, in_c = access.rings, getmetatable(core.channel()).__index
 local c_put, c_get, c_recv, c_each = in_c.put, in_c.get, in_c.recv, in_c.each
 local c_next = c_each(core.channel())
-local take_free_slot = ffi.cast('int (*)(void *)', access.take_free_slot)
-local find_oldest_slot = ffi.cast('int (*)(void *)', access.find_oldest_slot)
-local take_oldest_slot = ffi.cast('int (*)(void *, int)', access.take_oldest_slot)
 
-local methods = access.methods
+local function import(name)
+    return ffi.cast('int (*)(void *)', access[name])
+end
+
+local claim_free_slot, commit_put = import('claim_free_slot'), import('commit_put')
+local claim_oldest_slot, commit_get = import('claim_oldest_slot'), import('commit_get')
+
+local methods = getmetatable(core.channel(1)).__index
 
 local function is_valid(timeout)
     return timeout == nil or (type(timeout) == 'number' and timeout >= 0)
 end
 
----@return boolean is_taken
----@return any message
+---A nil message is left to C, so that a free slot that is not nil is one that is yet to be cleared.
+---@return any message Nil if none was taken.
 local function take(self)
-    if not rings[self] then
-        return false
+    local slot = rings[self] and claim_oldest_slot(self) or NO_SLOT
+    if slot ~= NO_SLOT then
+        local ring = rings[self]
+        local message = ring[slot]
+        if not rawequal(message, nil) and commit_get(self) ~= 0 then
+            ring[slot] = nil
+            return message
+        end
     end
-    -- Reading the message exits when its type changes, so it comes before the slot is taken.
-    local oldest = find_oldest_slot(self)
-    local ring = rings[self]
-    local message = ring[oldest]
-    local slot = take_oldest_slot(self, oldest)
-    ring[slot] = nil
-    return slot ~= NO_SLOT, message
+    return nil
 end
 
 -- Only `...` tells put(nil) from put().
 function methods.put(self, ...)
     local message, timeout = ...
-    local ring = message ~= nil and is_valid(timeout) and rings[self]
-    if ring then
-        local slot = take_free_slot(self)
+    local ring = not rawequal(message, nil) and is_valid(timeout) and rings[self]
+    local slot = ring and claim_free_slot(self) or NO_SLOT
+    if slot ~= NO_SLOT and rawequal(ring[slot], nil) and rings[self] == ring then
         ring[slot] = message
-        if slot ~= NO_SLOT then
+        if commit_put(self) ~= 0 then
             return true
         end
-        ring[NO_SLOT] = nil
     end
     return c_put(self, ...)
 end
 
 function methods.get(self, timeout)
     if is_valid(timeout) then
-        local is_taken, message = take(self)
-        if is_taken then
+        local message = take(self)
+        if not rawequal(message, nil) then
             return message
         end
     end
@@ -65,8 +70,8 @@ end
 
 function methods.recv(self, timeout)
     if is_valid(timeout) then
-        local is_taken, message = take(self)
-        if is_taken then
+        local message = take(self)
+        if not rawequal(message, nil) then
             return true, message
         end
     end
@@ -74,8 +79,8 @@ function methods.recv(self, timeout)
 end
 
 local function next_message(self, count)
-    local is_taken, message = take(self)
-    if is_taken then
+    local message = take(self)
+    if not rawequal(message, nil) then
         return count + 1, message
     end
     return c_next(self, count)

@@ -4,8 +4,8 @@
 local core = require('fiber.core')
 local ffi = require('ffi')
 
-local c_select, select_two_gets = core.select, core.select_two_gets
-local choose = ffi.cast('int (*)(void *, void *, bool)', core.choose_of_two)
+local c_select, select_two_gets = core.select, core.ring_access.select_two_gets
+local choose = ffi.cast('int (*)(void *, void *, bool)', core.ring_access.choose_of_two)
 local RENDEZVOUS, BUFFERED = getmetatable(core.channel()), getmetatable(core.channel(1))
 
 ---The channel of a case that is a get and nothing else.

@@ -66,7 +66,7 @@ local this_source = core.frames(core.self())[1].source
 ---How the `source` of this project's Lua functions begins. Reports pass over their frames.
 ---@type string?
 errors.library = this_source and this_source:match('^(.*)internal/errors%.lua$')
-metatable.library = errors.library
+core.set_library(errors.library)
 
 ---@param kind string
 ---@param message string A format, if there are further arguments.
@@ -98,6 +98,12 @@ end
 ---@return fiber.Error
 function errors.cancelled()
     return errors.new('FiberIsCancelled', 'fiber is cancelled')
+end
+
+---For a fiber that has ended without settling its future, or telling its scope.
+---@return fiber.Error
+function errors.lost_outcome()
+    return errors.new('FiberError', 'the fiber left no outcome: it had no memory or was abandoned')
 end
 
 ---Whether `value` is one of our error objects.

@@ -7,8 +7,6 @@ local vm = require('fiber.internal.vm')
 
 local failures = {}
 
-local CLOSING = 'the resumable is being closed'
-
 ---@class fiber.Failure
 ---@field error any
 ---@field traceback? string
@@ -22,63 +20,30 @@ local state = shared('failures', {unseen = {}, count = 0})
 ---@param f fiber.Fiber
 ---@param traceback string?
 function failures.report(err, f, traceback)
+    core.keep_name(f)
+    -- It has been named already, and its errors come from the force that unwinds it.
+    if core.is_abandoned() then
+        return
+    end
     local ok, own_error = pcall(core.shield, settings.current.on_error, err, f, traceback)
-    if not ok then
-        settings.print_error(err, f, traceback)
-        io.stderr:write('fiber: on_error failed too: ', errors.to_text(own_error), '\n')
+    if ok then
+        return
     end
-end
-
----Records an error of the running fiber, to be raised or reported later. On LuaJIT it may be a
----Ctrl-C that was meant for the main fiber, which must still get it.
----@param err any
----@param traceback string?
----@return fiber.Failure
-function failures.capture(err, traceback)
-    core.forward_interrupt(err)
-    core.keep_name(core.self())
-    return {error = err, traceback = traceback, fiber = core.self()}
-end
-
----Whether `err` is just the running fiber's own cancellation, which is no failure.
----@param err any
----@return boolean
-function failures.is_own_cancellation(err)
-    return core.is_cancellation(err) and core.is_cancelled()
-end
-
----The error that unwinds a resumable.
----@return fiber.Error
-function failures.new_closing()
-    return errors.new('FiberError', CLOSING)
-end
-
----@param err any
----@return boolean
-function failures.is_closing(err)
-    return errors.is_error(err) and err.message == CLOSING
-end
-
----Whether `err` is meant to unwind the whole stack, and so must be raised again by code that turns
----errors into results: the closing of a resumable, or Ctrl-C, which has only its text to mark it.
----@param err any
----@return boolean
-function failures.is_interruption(err)
-    if type(err) == 'string' then
-        return err == 'interrupted!' or err:find(':%d+: interrupted!$') ~= nil
+    settings.print_error(err, f, traceback)
+    if core.is_interruption(own_error) then
+        core.raise(own_error)
     end
-    return failures.is_closing(err)
+    core.write_error('fiber: on_error failed too: ' .. errors.to_text(own_error) .. '\n')
 end
 
 ---Takes a failure off the unseen ones, and returns whether it was one.
 ---@param failure fiber.Failure
 ---@return boolean
 function failures.mark_seen(failure)
-    if not state.unseen[failure] then
+    if not core.take(state.unseen, failure) then
         return false
     end
-    state.unseen[failure] = nil
-    core.count_loose_ends(-1)
+    core.count_shutdown_holds(-1)
     return true
 end
 
@@ -102,7 +67,7 @@ end
 ---@param failure fiber.Failure
 ---@return any guard
 function failures.hold(failure)
-    core.count_loose_ends(1)
+    core.count_shutdown_holds(1)
     state.count = state.count + 1
     failure.number = state.count
     state.unseen[failure] = true

@@ -1,9 +1,9 @@
 -- fiber.gather and fiber.race: a table of tasks, run in one scope.
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
-local failures = require('fiber.internal.failures')
-local scope = require('fiber.internal.scope')
+local fiber = require('fiber.internal.basics')
+local lowlevel = require('fiber.lowlevel')
+local run_scope = require('fiber.internal.scope')
 local vm = require('fiber.internal.vm')
 
 local fan_out = {}
@@ -58,25 +58,30 @@ end
 local function report_failures(batch)
     for position = 1, #batch.keys do
         local failure = batch.failures[position]
-        if failure and not core.is_cancellation(failure.error) then
-            failures.report(failure.error, failure.fiber, failure.traceback)
+        if failure and not lowlevel.is_cancellation(failure.error) then
+            lowlevel.report(failure.error, failure.fiber, failure.traceback)
         end
     end
 end
 
----Runs one task in a child of `group`. Returns what core.try did, if it succeeded.
+---In a child, the nearest cancel scope is that of its group.
+local function is_group_cancelled()
+    local region = lowlevel.current_scope()
+    return region == nil or region:is_cancelled()
+end
+
+---Runs one task in a child of the group. Returns what lowlevel.try did, if it succeeded.
 ---@param batch fiber.Batch
 ---@param position integer
----@param group fiber.Scope
 ---@return fiber.Packed?
-local function run_task(batch, position, group)
-    local outcome = vm.pack(core.try(batch.functions[position]))
+local function run_task(batch, position)
+    local outcome = vm.pack(lowlevel.try(batch.functions[position]))
     if outcome[1] then
         return outcome
-    elseif core.is_cancellation(outcome[2]) and scope.is_cancelled(group) then
-        core.raise(outcome[2])
+    elseif lowlevel.is_cancellation(outcome[2]) and is_group_cancelled() then
+        lowlevel.rethrow(outcome[2])
     end
-    batch.failures[position] = failures.capture(outcome[2], outcome[3])
+    batch.failures[position] = {error = outcome[2], traceback = outcome[3], fiber = fiber.self()}
     return nil
 end
 
@@ -98,10 +103,10 @@ function fan_out.gather(tasks, options)
     local limit = options.limit == nil and math.huge or check.count(call, 'limit', options.limit, 1)
     local results, has_returned, count, started = {}, {}, #batch.keys, 0
 
-    local function run_next(group)
+    local function run_next()
         started = started + 1
         local position = started
-        local outcome = run_task(batch, position, group)
+        local outcome = run_task(batch, position)
         if outcome then
             results[batch.keys[position]], has_returned[position] = outcome[2], true
         end
@@ -109,28 +114,29 @@ function fan_out.gather(tasks, options)
 
     local function work(group)
         while started < count do
-            if not pcall(core.testcancel) then
-                if not scope.is_cancelled(group) then
+            if not pcall(fiber.testcancel) then
+                if not is_group_cancelled() then
                     -- A task cancelled its own fiber, which must not spoil those after it.
                     group:spawn(work, group)
                     return
                 elseif started >= limit then
                     -- The first `limit` tasks start come what may, as all do without a limit.
-                    core.testcancel()
+                    fiber.testcancel()
                 end
             end
-            run_next(group)
+            run_next()
+            lowlevel.clear_storage()
         end
     end
 
-    local ok, err, traceback = core.try(core.with_timeout, timeout, scope.run, function(group)
+    local ok, err, traceback = lowlevel.try(fiber.with_timeout, timeout, run_scope, function(group)
         for _ = 1, math.min(limit, count) do
             group:spawn(limit < count and work or run_next, group)
         end
     end)
     if not ok then
         report_failures(batch)
-        core.rethrow(err, traceback)
+        lowlevel.rethrow(err, traceback)
     end
     local by_key, tracebacks = failures_by_key(batch)
     for position, key in ipairs(batch.keys) do
@@ -153,14 +159,14 @@ function fan_out.race(tasks, ...)
     local winner, results
 
     local function compete(group, position)
-        local outcome = run_task(batch, position, group)
+        local outcome = run_task(batch, position)
         if outcome and not winner then
             winner, results = position, outcome
             group:cancel()
         end
     end
 
-    local ok, err, traceback = core.try(scope.run, function(group)
+    local ok, err, traceback = lowlevel.try(run_scope, function(group)
         for position = 1, #batch.keys do
             group:spawn(compete, group, position)
         end
@@ -169,8 +175,8 @@ function fan_out.race(tasks, ...)
         return nil, failures_by_key(batch)
     end
     report_failures(batch)
-    if not ok and not (winner and core.is_cancellation(err)) then
-        core.rethrow(err, traceback)
+    if not ok and not (winner and lowlevel.is_cancellation(err)) then
+        lowlevel.rethrow(err, traceback)
     end
     return batch.keys[winner], vm.unpack(results, 2, results.n)
 end

@@ -4,13 +4,13 @@ local core = require('fiber.core')
 local interruptible = {}
 
 ---The calls in progress on one object. It starts as an empty table.
----@alias fiber.Calls table<fiber.core.Token, 'running'|'interrupted'>
+---@alias fiber.Calls table<fiber.CancelScope, 'running'|'interrupted'>
 
 local function finish(calls, token, ok, ...)
     local was_interrupted = calls[token] == 'interrupted'
     calls[token] = nil
     if ok then
-        return true, ...
+        return (...), select(... and 2 or 3, ...)
     elseif not was_interrupted or not core.is_cancellation((...)) or core.is_cancelled() then
         core.rethrow(...)
     end
@@ -23,9 +23,9 @@ end
 ---@return boolean has_returned False if an interruption ended one of its waits.
 ---@return any ... What `fn` returned.
 function interruptible.call(calls, fn)
-    local token = core.new_token()
+    local token = core.cancel_scope()
     calls[token] = 'running'
-    return finish(calls, token, core.try(core.under_token, fn, token))
+    return finish(calls, token, core.try(token.run, token, fn))
 end
 
 ---Cancels the waits of the calls in progress. Never waits.
@@ -33,7 +33,7 @@ end
 function interruptible.interrupt(calls)
     for token in pairs(calls) do
         calls[token] = 'interrupted'
-        core.cancel_token(token)
+        token:cancel()
     end
 end
 

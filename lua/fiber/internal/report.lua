@@ -40,31 +40,16 @@ local function locate(f)
     return ''
 end
 
--- These wait on a channel that the user never made.
-local WAITS_BY_FILE = {['semaphore.lua'] = 'semaphore:acquire', ['job.lua'] = 'executor:submit'}
-
----@param wait string What the core calls the fiber's wait.
-local function name_wait(f, wait)
-    for _, frame in ipairs(core.frames(f)) do
-        if is_ours(frame) then
-            wait = WAITS_BY_FILE[frame.source:match('[^/]*$')] or wait
-        elseif frame.line then
-            break
-        end
-    end
-    return wait
-end
-
 local function label(f)
     return ("fiber %d '%s'"):format(f:id(), f:name())
 end
 
----A line for each live fiber of which `describe(facts, f)` has something to say.
+---A line for each live fiber of which `describe(facts)` has something to say.
 local function list_fibers(describe)
     local lines, left_out = {}, 0
     for _, f in ipairs(core.fibers()) do
         local facts = core.inspect(f)
-        local trouble = facts and describe(facts, f)
+        local trouble = facts and describe(facts)
         if trouble and #lines < MOST_LISTED then
             lines[#lines + 1] = label(f) .. trouble .. locate(f)
         elseif trouble then
@@ -86,37 +71,40 @@ local LIKELY_CAUSES = {
 ---@param own_wait string What the main fiber, which is the caller, was waiting in.
 ---@return string
 function report.describe_deadlock(own_wait)
-    own_wait = name_wait(core.self(), own_wait)
-    local lines = list_fibers(function(facts, f)
-        return ' waits in ' .. name_wait(f, facts.waits_for or own_wait)
+    local lines = list_fibers(function(facts)
+        return ' waits in ' .. (facts.waits_for or own_wait)
     end)
     return 'deadlock: every fiber waits, and nothing can wake any of them\n\t'
         .. table.concat(lines, '\n\t') .. (LIKELY_CAUSES[own_wait] or '')
 end
 
 ---Names on stderr the fibers that lose work as the script ends.
----@param is_final boolean Whether they were cancelled before, and are now abandoned.
-function report.print_stuck(is_final)
+function report.print_stuck()
     local lines = list_fibers(function(facts)
         local wait = facts.waits_for
-        if is_final then
-            return wait and (' is abandoned, as its clean-up waits for ever in ' .. wait)
-        end
         if wait and wait:find(':put$') and not (facts.is_daemon or facts.is_dismissed) then
             return ' loses its message, as no reader came and the channel has no room'
                 .. ' (is its capacity missing?): it is stuck in ' .. wait
         end
     end)
     for _, line in ipairs(lines) do
-        io.stderr:write(line, '\n')
+        core.write_error(line .. '\n')
     end
+end
+
+---@param f fiber.Fiber
+---@param wait string What it waits in, or was about to.
+function report.print_abandoned(f, wait)
+    local reason = f == core.self() and 'it ignores its cancellation and waits again'
+        or 'its clean-up waits for ever'
+    core.write_error(('%s is abandoned, as %s in %s%s\n'):format(label(f), reason, wait, locate(f)))
 end
 
 local function describe_state(f, facts)
     if not facts then
         return 'finished, not joined'
     elseif facts.waits_for then
-        return ('waiting in %s for %.3f s'):format(name_wait(f, facts.waits_for), facts.waited)
+        return ('waiting in %s for %.3f s'):format(facts.waits_for, facts.waited)
     end
     return f == core.self() and 'running' or 'ready'
 end

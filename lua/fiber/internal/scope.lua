@@ -1,18 +1,17 @@
 -- fiber.scope: fibers that cannot outlive the call that started them.
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
-local failures = require('fiber.internal.failures')
-local future = require('fiber.internal.future')
+local fiber = require('fiber.internal.basics')
+local lowlevel = require('fiber.lowlevel')
 local vm = require('fiber.internal.vm')
 
 ---@class fiber.Scope
----@field package _token fiber.core.Token Its node in the cancellation tree.
+---@field package _region fiber.CancelScope
 ---@field package _state 'open'|'deferring'|'ended'
 ---@field package _deferred function[]
 ---@field package _results? fiber.Packed The body's.
 ---@field package _failure? fiber.Failure The first one.
----@field package _closing? fiber.Error Unwinds the resumable around it, unless a failure does.
+---@field package _interruption? fiber.Failure Ctrl-C, or the closing of the resumable around it.
 ---@field package _was_cut_short boolean Whether a cancellation ended the body or a child.
 ---@field package _has_lost_child boolean Whether one ended without an outcome.
 local Scope = {}
@@ -24,35 +23,36 @@ local metatable = {__index = Scope, __name = 'fiber.scope'}
 ---@param err any
 ---@param traceback string?
 local function note_error(self, err, traceback)
-    if self._state == 'open' and failures.is_own_cancellation(err) then
+    if self._state == 'open' and lowlevel.is_cancellation(err) and lowlevel.is_cancelled() then
         self._was_cut_short = true
-    elseif failures.is_closing(err) then
-        self._closing = err
-        core.cancel_token(self._token)
-    elseif not self._failure then
-        self._failure = failures.capture(err, traceback)
-        core.cancel_token(self._token)
-    else
-        failures.report(err, core.self(), traceback)
+        return
     end
+    local failure = {error = err, traceback = traceback, fiber = fiber.self()}
+    if lowlevel.is_interruption(err) then
+        self._interruption = failure
+    elseif not self._failure then
+        self._failure = failure
+    else
+        return lowlevel.report(err, failure.fiber, traceback)
+    end
+    self._region:cancel()
 end
 
 ---@param self fiber.Scope
----@param outcome fiber.Future
+---@param future fiber.Future
 ---@param ok boolean
-local function end_child(self, outcome, ok, ...)
+local function end_child(self, future, ok, ...)
     if ok then
-        future.succeed(outcome, ...)
+        lowlevel.resolve(future, ...)
     else
         local err, traceback = ...
-        future.fail(outcome, err, traceback, true)
+        lowlevel.reject(future, err, traceback, true)
         note_error(self, err, traceback)
     end
-    core.confirm_outcome()
 end
 
-local function run_child(self, outcome, fn, ...)
-    end_child(self, outcome, core.try(fn, ...))
+local function run_child(self, future, fn, ...)
+    return end_child(self, future, lowlevel.try(fn, ...))
 end
 
 ---Starts a child, which is queued as by fiber.new.
@@ -65,11 +65,9 @@ function Scope:spawn(fn, ...)
     if self._state ~= 'open' then
         errors.misuse('scope:spawn: the scope has ended')
     end
-    local outcome = future.new()
-    local child = core.new(run_child, self, outcome, fn, ...)
-    core.adopt(self._token, child)
-    future.tie(outcome, child)
-    return outcome
+    local future = lowlevel.future()
+    lowlevel.attach(future, self._region:spawn(run_child, self, future, fn, ...))
+    return future
 end
 
 ---Has `fn` called, shielded, after the last child has ended. Last in, first out.
@@ -80,22 +78,24 @@ function Scope:defer(fn)
     if self._state == 'ended' then
         errors.misuse('scope:defer: the scope has ended')
     end
-    self._deferred[#self._deferred + 1] = fn
+    vm.append(self._deferred, fn)
 end
 
 ---Cancels the body and the children. The scope then ends without an error.
 function Scope:cancel()
     check.self('scope:cancel', self, metatable, 'scope')
-    core.cancel_token(self._token)
+    self._region:cancel()
 end
 
 ---@param self fiber.Scope
 ---@param fn function
+---@return boolean ok
 local function try(self, fn, ...)
-    local ok, err, traceback = core.try(fn, ...)
+    local ok, err, traceback = lowlevel.try(fn, ...)
     if not ok then
         note_error(self, err, traceback)
     end
+    return ok
 end
 
 ---@param self fiber.Scope
@@ -110,64 +110,69 @@ local function is_raised_again(err, original)
         and err:match('^[^\n]-:%d+: (.*)$') == original
 end
 
+---A finalizer may spawn a child at any time while the scope is open, so it is closed first and
+---joined last.
+---@param self fiber.Scope
+local function join(self)
+    self._region:join()
+    self._state = 'deferring'
+    self._has_lost_child = not self._region:join()
+end
+
 ---@param self fiber.Scope
 ---@param fn function
 local function run_body(self, fn)
-    local ok, err, traceback = core.try(call_body, self, fn)
+    local ok, err, traceback = lowlevel.try(call_body, self, fn)
     -- A body that awaited the failed child and raised its error again adds no second failure.
     if not ok and not (self._failure and is_raised_again(err, self._failure.error)) then
         note_error(self, err, traceback)
     end
     -- Only a deadlock or Ctrl-C ends the wait early, and that failure cancels the children.
-    try(self, core.join_children, self._token)
-    self._has_lost_child = not core.join_children(self._token)
+    if not try(self, join, self) then
+        join(self)
+    end
 end
-
-local scope = {}
 
 ---Calls `fn(scope)` and returns its results once every child has ended. The first failure cancels
 ---the body and the other children, and is raised.
 ---@param fn fun(scope: fiber.Scope): ...
 ---@return any ...
-function scope.run(fn)
+return function(fn)
     check.type('fiber.scope', 'fn', fn, 'function')
     -- Where it could not wait for its children, they would outlive it.
-    core.check_can_switch()
+    lowlevel.check_can_wait()
+    local region = lowlevel.cancel_scope()
     ---@type fiber.Scope
     local self = setmetatable({
-        _token = core.new_token(),
+        _region = region,
         _state = 'open',
         _deferred = {},
         _was_cut_short = false,
         _has_lost_child = false,
     }, metatable)
-    try(self, core.under_token, function() run_body(self, fn) end, self._token)
+    try(self, region.run, region, run_body, self, fn)
     self._state = 'deferring'
     while #self._deferred > 0 do
-        try(self, core.shield, table.remove(self._deferred))
+        try(self, fiber.shield, vm.pop(self._deferred))
     end
     self._state = 'ended'
 
-    if self._failure then
-        core.rethrow(self._failure.error, self._failure.traceback)
-    elseif self._closing then
-        core.raise(self._closing)
+    local failure, interruption = self._failure, self._interruption
+    -- A failure unwinds a resumable as well as its closing does, but must not hide Ctrl-C.
+    if failure and interruption and type(interruption.error) == 'string' then
+        lowlevel.report(failure.error, failure.fiber, failure.traceback)
+        failure = nil
+    end
+    failure = failure or interruption
+    if failure then
+        lowlevel.rethrow(failure.error, failure.traceback)
     elseif self._was_cut_short or self._has_lost_child then
         -- Raises if the cancellation came from outside.
-        core.testcancel()
+        fiber.testcancel()
     end
     if self._has_lost_child then
-        core.raise(future.lost_outcome())
+        lowlevel.rethrow(errors.lost_outcome())
     elseif self._results then
         return vm.unpack(self._results, 1, self._results.n)
     end
 end
-
----Whether the scope, or anything around it, is cancelled.
----@param self fiber.Scope
----@return boolean
-function scope.is_cancelled(self)
-    return core.is_token_cancelled(self._token)
-end
-
-return scope

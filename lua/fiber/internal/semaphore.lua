@@ -1,13 +1,13 @@
 -- fiber.semaphore
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
+local fiber = require('fiber.internal.basics')
+local lowlevel = require('fiber.lowlevel')
 
 ---Permits that are handed out in order of arrival. With one it is a mutex.
 ---@class fiber.Semaphore
----@field package _size integer
----@field package _free integer Above 0 only while nobody waits.
----@field package _handover fiber.Channel A released permit goes straight to the oldest waiter.
+---@field package _taken fiber.Channel One message for each permit in use. A channel's call is one
+---step, so a finalizer that uses the semaphore cannot come between a test and its consequence.
 local Semaphore = {}
 
 local metatable = {__index = Semaphore, __name = 'fiber.semaphore'}
@@ -17,30 +17,21 @@ local metatable = {__index = Semaphore, __name = 'fiber.semaphore'}
 ---@return boolean acquired False if the timeout passed first.
 function Semaphore:acquire(timeout)
     check.self('semaphore:acquire', self, metatable, 'semaphore')
-    timeout = check.timeout('semaphore:acquire', 'timeout', timeout)
-    if self._free > 0 then
-        self._free = self._free - 1
-        return true
-    end
-    return self._handover:get(timeout) == true
+    return self._taken:put(true, check.timeout('semaphore:acquire', 'timeout', timeout))
 end
 
 ---Gives a permit back. Never waits, and works in a cancelled fiber.
 function Semaphore:release()
     check.self('semaphore:release', self, metatable, 'semaphore')
-    if self._free == self._size then
+    if self._taken:is_empty() or not self._taken:get(0) then
         errors.misuse('semaphore:release: no permit is taken')
-    elseif self._handover:has_readers() then
-        self._handover:put(true)
-    else
-        self._free = self._free + 1
     end
 end
 
 local function release_after(self, ok, ...)
     self:release()
     if not ok then
-        core.rethrow(...)
+        lowlevel.rethrow(...)
     end
     return ...
 end
@@ -52,13 +43,14 @@ end
 function Semaphore:with(fn, ...)
     check.self('semaphore:with', self, metatable, 'semaphore')
     check.type('semaphore:with', 'fn', fn, 'function')
-    self:acquire()
-    return release_after(self, core.try(fn, ...))
+    self._taken:put(true)
+    return release_after(self, lowlevel.try(fn, ...))
 end
 
 ---@param permits integer
 ---@return fiber.Semaphore
 return function(permits)
-    permits = check.count('fiber.semaphore', 'n', permits, 1, 2 ^ 31 - 1)
-    return setmetatable({_size = permits, _free = permits, _handover = core.channel()}, metatable)
+    local taken = fiber.channel(check.count('fiber.semaphore', 'n', permits, 1, 2 ^ 31 - 1))
+    lowlevel.name_waits(taken, 'semaphore:acquire')
+    return setmetatable({_taken = taken}, metatable)
 end

@@ -11,6 +11,7 @@ local SMALLEST_STACK, LARGEST_STACK = 64 * 1024, 256 * 1024 * 1024
 
 ---@class fiber.Settings
 ---@field stack_size? integer Bytes of C stack for each fiber that is made from now on.
+---@field stacks? 'on_demand'|'always' Whether those fibers hold a C stack only when they need one.
 ---@field max_fibers? number The most that may live at once, the main fiber aside.
 ---@field channel_close_mode? 'new'|'old'|'default' With 'old', close() discards the buffer.
 ---@field on_error? fiber.ErrorHandler|false Gets the errors that nobody caught; false resets it.
@@ -23,13 +24,16 @@ local settings = {}
 ---@param traceback string?
 function settings.print_error(err, f, traceback)
     local is_named, name = pcall(f.name, f)
-    io.stderr:write(("fiber %d '%s' failed: %s\n%s"):format(f:id(), is_named and name or 'lua',
+    core.write_error(("fiber %d '%s' failed: %s\n%s"):format(f:id(), is_named and name or 'lua',
         errors.explain(err), traceback and traceback .. '\n' or ''))
 end
 
+local default_stack_size, is_on_demand = core.default_settings()
+
 ---@type fiber.Settings
 settings.current = shared('settings', {
-    stack_size = core.default_stack_size,
+    stack_size = default_stack_size,
+    stacks = is_on_demand and 'on_demand' or 'always',
     max_fibers = math.huge,
     channel_close_mode = 'new',
     on_error = settings.print_error,
@@ -39,6 +43,12 @@ local readers = {}
 
 function readers.stack_size(value)
     return check.count(CALL, 'stack_size', value, SMALLEST_STACK, LARGEST_STACK)
+end
+
+function readers.stacks(value)
+    local modes = {on_demand = 'on_demand', always = 'always'}
+    return modes[type(value) == 'string' and value:lower()]
+        or check.fail(CALL, 'stacks', "'on_demand' or 'always'", value)
 end
 
 function readers.max_fibers(value)
@@ -74,8 +84,8 @@ function settings.configure(changes)
     for key, value in pairs(check.options(CALL, changes, readers)) do
         new[key] = readers[key](value)
     end
-    new.stack_size =
-        core.apply_settings(new.stack_size, new.max_fibers, new.channel_close_mode == 'old')
+    new.stack_size = core.apply_settings(new.stack_size, new.max_fibers,
+        new.channel_close_mode == 'old', new.stacks == 'on_demand')
     copy_into(settings.current, new)
     return new
 end

@@ -13,6 +13,9 @@ local slice = {}
 
 local WARNING = 'fiber has not yielded for more than %.3f seconds\n'
 
+-- To Tarantool, this is no limit.
+local CENTURY = 100 * 365 * 86400
+
 slice.STANDARD = {warn = 0.5, err = 1}
 slice.UNLIMITED = {warn = math.huge, err = math.huge}
 
@@ -63,7 +66,7 @@ function slice.check(...)
     local turn, age = current_turn()
     if age > turn.limits.warn and not turn.has_warned then
         turn.has_warned = true
-        io.stderr:write(WARNING:format(turn.limits.warn))
+        core.write_error(WARNING:format(turn.limits.warn))
     end
     if age > turn.limits.err then
         errors.raise('FiberSliceIsExceeded', 'fiber slice is exceeded')
@@ -110,8 +113,8 @@ end
 ---@return fiber.Slice?
 function slice.describe_maximum(f)
     local limits = maximum_of(f)
-    local warn = limits.warn < math.huge and limits.warn or nil
-    local err = limits.err < math.huge and limits.err or nil
+    local warn = limits.warn < CENTURY and limits.warn or nil
+    local err = limits.err < CENTURY and limits.err or nil
     return (warn or err) and {warn = warn, err = err}
 end
 

@@ -1,4 +1,6 @@
 -- The differences between Lua 5.4 and LuaJIT that Lua code meets.
+local core = require('fiber.core')
+
 local vm = {}
 
 local newproxy = rawget(_G, 'newproxy')
@@ -22,6 +24,10 @@ vm.unpack = rawget(table, 'unpack') or rawget(_G, 'unpack')
 function vm.pack(...)
     return {n = select('#', ...), ...}
 end
+
+-- On LuaJIT a finalizer can run between any two instructions, table.insert's included. These are
+-- one step each.
+vm.append, vm.pop, vm.take = core.append, core.pop, core.take
 
 ---As tostring, but a whole number has all its digits and no '.0', on either VM.
 ---@param number number

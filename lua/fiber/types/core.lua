@@ -113,9 +113,6 @@ local core = {}
 ---@return string
 function core.describe(value) end
 
----@type table LuaJIT only: see compiled_channel.lua.
-core.ring_access = {}
-
 ---Starts a fiber and runs it at once, until it first waits.
 ---@param fn function
 ---@param ... any
@@ -201,8 +198,22 @@ function core.run(fn, ...) end
 
 ---Runs one turn of the scheduler.
 ---@param timeout? number The longest to wait for something to do; 0 by default.
+---@param budget? number Seconds for which to go on while fibers are ready; 0 by default.
 ---@return boolean fibers_remain
-function core.step(timeout) end
+function core.step(timeout, budget) end
+
+---A descriptor that is readable whenever `step` has work other than a timer.
+---@return integer? fd
+---@return fiber.Error? err
+function core.pollfd() end
+
+---0 if a fiber is ready, else seconds to the next timer, or nil.
+---@return number?
+function core.next_timeout() end
+
+---Seconds to the nearest deadline in force, or nil.
+---@return number?
+function core.time_left() end
 
 ---Does exactly one of the cases.
 ---@param cases fiber.Cases
@@ -251,8 +262,32 @@ core.error_metatable = {}
 ---@type table<string, integer>
 core.signal_numbers = {}
 
----@type integer
-core.default_stack_size = 0
+---@type string That of the error that unwinds a resumable.
+core.closing_message = ''
+
+---@type table LuaJIT only: see compiled_channel.lua and compiled_select.lua.
+core.ring_access = {}
+
+---@param prefix string? How the `source` of this project's Lua functions begins.
+function core.set_library(prefix) end
+
+---@param text string
+function core.write_error(text) end
+
+---@param list any[]
+---@param value any
+function core.append(list, value) end
+
+---@generic T
+---@param list T[]
+---@return T last
+function core.pop(list) end
+
+---Removes a field, and returns its value.
+---@param map table
+---@param key any
+---@return any
+function core.take(map, key) end
 
 ---@param kind string
 ---@param message string
@@ -291,92 +326,132 @@ function core.abort(f) end
 ---@param f fiber.Fiber
 function core.keep_name(f) end
 
----@class fiber.core.Token
-
----@return fiber.core.Token
-function core.new_token() end
-
----@param fn function
----@param token fiber.core.Token
----@return any ...
-function core.under_token(fn, token) end
-
----@param token fiber.core.Token
----@return lightuserdata
-function core.key_of_token(token) end
-
----@generic T
----@param values table<lightuserdata, T>
----@param token? fiber.core.Token
----@return T?
-function core.find_enclosing(values, token) end
-
----@param token fiber.core.Token
-function core.cancel_token(token) end
-
----@param token fiber.core.Token
+---Whether it is a real Ctrl-C, or the closing of a resumable. Raise it again.
+---@param err any
 ---@return boolean
-function core.is_token_cancelled(token) end
+function core.is_interruption(err) end
 
----@param token fiber.core.Token
----@param f fiber.Fiber
-function core.adopt(token, f) end
+---@return boolean
+function core.is_abandoned() end
 
----@param token fiber.core.Token
----@return boolean have_all_confirmed
-function core.join_children(token) end
+---@param f? fiber.Fiber
+---@return boolean
+function core.is_daemon(f) end
 
-function core.confirm_outcome() end
+---Empties the running fiber's storage.
+function core.clear_storage() end
 
 ---@return boolean
 function core.is_in_main() end
 
----@param err any
-function core.forward_interrupt(err) end
+---A sleep that fiber.wakeup does not end.
+---@param seconds number
+function core.pause(seconds) end
 
----@type function See compiled_select.lua.
-core.select_two_gets = nil
+---Yields if the caller has held the thread for long, and may wait.
+function core.share_thread() end
 
----@type lightuserdata See compiled_select.lua.
-core.choose_of_two = nil
+---False in a finalizer, and wherever else a wait would raise.
+---@return boolean
+function core.can_wait() end
 
----@class fiber.core.Latch
----@field wait fun(self: fiber.core.Latch, timeout?: number): boolean
----@field open fun(self: fiber.core.Latch)
----@field is_open fun(self: fiber.core.Latch): boolean
----@field follow fun(self: fiber.core.Latch, producer: fiber.Fiber)
+---Raises where `can_wait` is false.
+function core.check_can_wait() end
 
----@return fiber.core.Latch
-function core.latch() end
+---Has reports call the channel's waits `name`.
+---@param channel fiber.Channel
+---@param name string
+function core.name_waits(channel, name) end
 
----@class fiber.core.Branch
+---@return fiber.Context?
+function core.context() end
 
----@param fn fun(branch: fiber.core.Branch)
----@return fiber.core.Branch
-function core.new_branch(fn) end
+---@param context fiber.Context?
+function core.set_context(context) end
 
----@param branch fiber.core.Branch?
+---A region that any fiber can cancel, and that fibers can hang from.
+---@class fiber.CancelScope
+local CancelScope = {}
+
+---@param fn function
+---@param ... any
+---@return boolean ok False if this scope's cancellation unwound `fn`.
+---@return any ... The results, or that cancellation.
+function CancelScope:run(fn, ...) end
+
+function CancelScope:cancel() end
+
+---@return boolean
+function CancelScope:is_cancelled() end
+
+---Queues a fiber under the scope, which must be running.
+---@param fn function
+---@param ... any
+---@return fiber.Fiber
+function CancelScope:spawn(fn, ...) end
+
+---Waits until no fiber is under the scope.
+---@return boolean have_none_failed
+function CancelScope:join() end
+
+---@return fiber.CancelScope?
+function CancelScope:parent() end
+
+---@return fiber.CancelScope
+function core.cancel_scope() end
+
+---@return fiber.CancelScope?
+function core.current_scope() end
+
+---@class fiber.core.Event
+---@field wait fun(self: fiber.core.Event, timeout?: number): boolean
+---@field set fun(self: fiber.core.Event, holder: table, key: string, value: any): boolean?
+---@field has_happened fun(self: fiber.core.Event): boolean
+---@field follow fun(self: fiber.core.Event, producer: fiber.Fiber)
+
+---@return fiber.core.Event
+function core.event() end
+
+---@class fiber.core.SideStack
+
+---@param fn fun(stack: fiber.core.SideStack)
+---@return fiber.core.SideStack
+function core.new_side_stack(fn) end
+
+---@param stack fiber.core.SideStack?
 ---@return boolean is_suspended
----@return any ... What suspend_branch passes; or the error, if the function raised.
-function core.enter_branch(branch, ...) end
+---@return any ... What suspend_side_stack passes; or the error, if the function raised.
+function core.enter_side_stack(stack, ...) end
 
----@param branch fiber.core.Branch?
----@return any ... What enter_branch passes.
-function core.suspend_branch(branch, ...) end
+---@param stack fiber.core.SideStack?
+---@return any ... What enter_side_stack passes.
+function core.suspend_side_stack(stack, ...) end
 
 ---@return boolean is_reusable
 function core.reset_thread() end
 
----Raises in a finalizer, and wherever else a switch would.
-function core.check_can_switch() end
+---As check_can_wait, and raises if the caller is a child of a scope on that side stack.
+---@param stack fiber.core.SideStack?
+function core.check_can_enter(stack) end
 
----As check_can_switch, and raises if the caller is a child of a scope on that branch.
----@param branch fiber.core.Branch?
-function core.check_can_enter(branch) end
-
----Counts things besides fibers for which the end of the script must be watched.
+---Counts things besides fibers that shutdown has to see to.
 ---@param change integer
-function core.count_loose_ends(change) end
+function core.count_shutdown_holds(change) end
+
+---@param has_main_ended boolean
+function core.await_fibers(has_main_ended) end
+
+---@return integer all
+---@return integer awaited
+function core.count_fibers() end
+
+---@return boolean were_any_new
+function core.dismiss_all() end
+
+function core.abandon_parked() end
+
+---@return boolean
+function core.has_detached_fibers() end
 
 ---@class fiber.core.Facts: fiber.CpuUsage
 ---@field switches integer
@@ -419,8 +494,13 @@ function core.polling_usage() end
 ---@param stack_size integer
 ---@param max_fibers number
 ---@param close_discards_buffer boolean
+---@param stacks_on_demand boolean
 ---@return integer stack_size
-function core.apply_settings(stack_size, max_fibers, close_discards_buffer) end
+function core.apply_settings(stack_size, max_fibers, close_discards_buffer, stacks_on_demand) end
+
+---@return integer stack_size
+---@return boolean stacks_on_demand
+function core.default_settings() end
 
 ---@return integer
 function core.time64() end

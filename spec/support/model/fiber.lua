@@ -155,10 +155,7 @@ function model.sleep(seconds)
     check_cancelled()
 end
 
-function model.testcancel()
-    scheduler.expire_deadlines(scheduler.current().node)
-    check_cancelled()
-end
+model.testcancel = check_cancelled
 
 -- Fibers. All are joinable.
 
@@ -284,8 +281,10 @@ function model.scope(fn)
             self:note_error(outcome)
         end
         local children = self.node.children
+        check_cancelled({})
         while children[1] do
             park({waiters = {{queue = children[#children].owner.joiners}}, causes = {}})
+            check_cancelled({})
         end
         return ok and outcome or nil
     end))

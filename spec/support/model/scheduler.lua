@@ -47,6 +47,7 @@ function scheduler.is_cancelled(node, causes)
 end
 
 function scheduler.check_cancelled(causes)
+    scheduler.expire_deadlines(current.node)
     if scheduler.is_cancelled(current.node, causes) then
         scheduler.fail('FiberIsCancelled')
     end

@@ -1,29 +1,19 @@
 #include "lua/fiber/channel.h"
 
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waiting.h"
 #include "lua/vm/errors.h"
 
 const struct class_tag channel_tag = {sizeof(struct lua_channel)};
 
-static lua_State *thread_of(const struct waiter *peer)
-{
-    return carrier_of(peer->fiber)->suspended_in;
-}
-
-static void take_offer(lua_State *L, const struct waiter *writer)
-{
-    lua_pushvalue(thread_of(writer), writer->offer);
-    lua_xmove(thread_of(writer), L, 1);
-}
-
-static OUT_OF_LINE void grow_ring(lua_State *L, struct lua_channel *owner, int index)
+/* Lays the messages out in a new table of at least `size` slots. */
+static OUT_OF_LINE void replace_ring(lua_State *L, struct lua_channel *owner, int index,
+                                     uint32_t size)
 {
     struct channel *channel = &owner->core;
-    uint32_t size = channel_next_ring_size(channel);
+    waiting_resync(L, owner->runtime);
     lua_createtable(L, (int)size, 0);
-    /* That may have run a finalizer that grew the ring already. */
-    if (channel->ring_size >= size) {
+    /* That may have run a finalizer that grew the ring further. */
+    if (channel->ring_size > size) {
         lua_pop(L, 1);
         return;
     }
@@ -42,19 +32,37 @@ static OUT_OF_LINE void grow_ring(lua_State *L, struct lua_channel *owner, int i
     }
     vm_attach(L, index);
     channel_use_ring(channel, size);
+    owner->claim = CLAIM_NONE;
 }
 
 void channel_reserve(lua_State *L, struct lua_channel *channel, int index)
 {
-    while (channel->core.ring_size < channel->core.capacity)
-        grow_ring(L, channel, index);
+    replace_ring(L, channel, index, channel->core.capacity);
+    /* Compiled methods could make a put replace the ring. */
+    runtime_push(L, channel->runtime, KEPT_CHANNEL_METATABLE);
+    lua_setmetatable(L, index);
+}
+
+/* Whether compiled code, cut short by the finalizer that is running, has yet to write to the next
+ * free slot: a message that it is putting, or nil over one that it has got. */
+static ALWAYS_INLINE bool is_write_outstanding(lua_State *L, struct lua_channel *channel, int index)
+{
+    if (!VM_HAS_COMPILER || !channel_can_put_to_ring(&channel->core))
+        return false;
+    vm_push_attached(L, index);
+    int type = vm_rawgeti_type(L, -1, channel_slot(&channel->core, channel->core.count));
+    lua_pop(L, 2);
+    return type != LUA_TNIL || channel->claim == CLAIM_TO_PUT;
 }
 
 /* The two leave the ring on the stack, which a method need not spend a call to clean. */
-static ALWAYS_INLINE enum attempt try_put(lua_State *L, struct lua_channel *channel, int index,
-                                          int message)
+static ALWAYS_INLINE enum attempt try_put(lua_State *L, void *object, int index, int message)
 {
+    struct lua_channel *channel = object;
     for (;;) {
+        /* That write must land on a table that is no longer the ring. */
+        while (unlikely(is_write_outstanding(L, channel, index)))
+            replace_ring(L, channel, index, channel->core.ring_size);
         struct transfer transfer = channel_put(&channel->core);
         switch (transfer.kind) {
         case TRANSFER_BUFFERED:
@@ -64,24 +72,27 @@ static ALWAYS_INLINE enum attempt try_put(lua_State *L, struct lua_channel *chan
             return ATTEMPT_DONE;
         case TRANSFER_DIRECT:
             lua_pushvalue(L, message);
-            lua_xmove(L, thread_of(transfer.peer), 1);
+            message_store(L, lua_fiber_of(transfer.peer->fiber));
             return ATTEMPT_DONE;
         case TRANSFER_MUST_WAIT:
             return ATTEMPT_MUST_WAIT;
         case TRANSFER_CLOSED:
             return ATTEMPT_CLOSED;
         case TRANSFER_MUST_GROW:
-            waiting_resync(L, channel->runtime);
-            grow_ring(L, channel, index);
+            replace_ring(L, channel, index, channel_next_ring_size(&channel->core));
         }
     }
 }
 
-static ALWAYS_INLINE enum attempt try_get(lua_State *L, struct lua_channel *channel, int index)
+static ALWAYS_INLINE enum attempt try_get(lua_State *L, void *object, int index, int offer)
 {
+    (void)offer;
+    struct lua_channel *channel = object;
+    if (VM_HAS_COMPILER && channel->claim == CLAIM_TO_GET)
+        channel->claim = CLAIM_NONE;
     struct transfer transfer = channel_get(&channel->core);
     if (transfer.kind == TRANSFER_DIRECT) {
-        take_offer(L, transfer.peer);
+        message_take_offer(L, transfer.peer);
         return ATTEMPT_DONE;
     }
     if (transfer.kind != TRANSFER_BUFFERED)
@@ -89,7 +100,7 @@ static ALWAYS_INLINE enum attempt try_get(lua_State *L, struct lua_channel *chan
     vm_push_attached(L, index);
     bool must_clear = vm_rawgeti_collectable(L, -1, transfer.slot);
     if (transfer.peer != NULL)
-        take_offer(L, transfer.peer);
+        message_take_offer(L, transfer.peer);
     else if (must_clear)
         lua_pushnil(L);
     else
@@ -105,52 +116,106 @@ enum attempt channel_try_put(lua_State *L, struct lua_channel *channel, int inde
 
 enum attempt channel_try_get(lua_State *L, struct lua_channel *channel, int index)
 {
-    return try_get(L, channel, index);
+    return try_get(L, channel, index, 0);
 }
 
-/* Sends the value at index 2. */
-static ALWAYS_INLINE bool put(lua_State *L, struct lua_channel *channel, nanos timeout)
+static void *test(lua_State *L, int index)
 {
-    static const struct wait_kind kind = {.name = "channel:put", .ended_by = CANCEL_ANY};
-    enum attempt attempt = try_put(L, channel, 1, 2);
-    if (likely(attempt == ATTEMPT_DONE))
-        return true;
-    enum wait_status status = WAIT_TIMED_OUT;
-    if (attempt == ATTEMPT_MUST_WAIT && timeout > 0) {
-        struct fiber *self = waiting_prepare(L, channel->runtime);
-        struct waiter writer;
-        writer.offer = 2;
-        waitq_add(&channel->core.writers, self, &writer);
-        status = wait_park(self, &kind, timeout);
-        if (likely(status == WAIT_DONE))
-            return true;
-        if (wait_may_retry(status) && channel_try_put(L, channel, 1, 2) == ATTEMPT_DONE)
-            return true;
-    }
-    waiting_check(L, channel->runtime, &kind, status);
-    return false;
+    return object_test(L, index, &channel_tag);
 }
 
-/* Leaves the message on top of the stack if there is one. */
-static ALWAYS_INLINE bool get(lua_State *L, struct lua_channel *channel, nanos timeout)
+static bool can_put(const void *object)
 {
-    static const struct wait_kind kind = {.name = "channel:get", .ended_by = CANCEL_ANY};
-    enum attempt attempt = try_get(L, channel, 1);
-    if (attempt == ATTEMPT_DONE)
-        return true;
-    enum wait_status status = WAIT_TIMED_OUT;
-    if (attempt == ATTEMPT_MUST_WAIT && timeout > 0) {
-        struct fiber *self = waiting_prepare(L, channel->runtime);
-        struct waiter reader;
-        waitq_add(&channel->core.readers, self, &reader);
-        status = wait_park(self, &kind, timeout);
-        if (likely(status == WAIT_DONE))
-            return true;
-        if (wait_may_retry(status) && channel_try_get(L, channel, 1) == ATTEMPT_DONE)
-            return true;
+    return channel_can_put(&((const struct lua_channel *)object)->core);
+}
+
+static bool can_get(const void *object)
+{
+    return channel_can_get(&((const struct lua_channel *)object)->core);
+}
+
+static void enqueue_writer(void *object, struct fiber *self, struct waiter *waiter)
+{
+    waitq_add(&((struct lua_channel *)object)->core.writers, self, waiter);
+}
+
+static void enqueue_reader(void *object, struct fiber *self, struct waiter *waiter)
+{
+    waitq_add(&((struct lua_channel *)object)->core.readers, self, waiter);
+}
+
+static enum attempt take_handed(lua_State *L, struct runtime *runtime, void *object, int index,
+                                enum wait_status status)
+{
+    (void)object, (void)index;
+    if (unlikely(status == WAIT_CLOSED))
+        return ATTEMPT_CLOSED;
+    message_take(L, runtime_current(runtime));
+    return ATTEMPT_DONE;
+}
+
+const struct waitable channel_getting = {
+    .key = "get",
+    .noun = "channel",
+    .receives = true,
+    .test = test,
+    .is_ready = can_get,
+    .try_now = try_get,
+    .enqueue = enqueue_reader,
+    .finish = take_handed,
+};
+
+static const struct waitable channel_putting = {
+    .key = "put",
+    .noun = "channel",
+    .sends = true,
+    .test = test,
+    .is_ready = can_put,
+    .try_now = try_put,
+    .enqueue = enqueue_writer,
+    .finish = waitable_finish_plainly,
+};
+
+static int push_message(lua_State *L, void *object, enum attempt attempt)
+{
+    (void)object;
+    if (unlikely(attempt != ATTEMPT_DONE))
+        lua_pushnil(L);
+    return 1;
+}
+
+static int push_flag_and_message(lua_State *L, void *object, enum attempt attempt)
+{
+    const struct lua_channel *channel = object;
+    if (attempt != ATTEMPT_DONE) {
+        waiting_resync(L, channel->runtime);
+        lua_pushstring(L, attempt == ATTEMPT_CLOSED ? "closed" : "timeout");
     }
-    waiting_check(L, channel->runtime, &kind, status);
-    return false;
+    lua_pushboolean(L, attempt == ATTEMPT_DONE);
+    lua_insert(L, -2);
+    return 2;
+}
+
+/* The count so far is at index 2. */
+static int push_count_and_message(lua_State *L, void *object, enum attempt attempt)
+{
+    (void)object;
+    if (attempt != ATTEMPT_DONE)
+        return 0;
+    lua_pushinteger(L, (lua_Integer)((size_t)lua_tointeger(L, 2) + 1));
+    lua_insert(L, -2);
+    return 2;
+}
+
+SINGLE_WAIT(put, &channel_putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
+SINGLE_WAIT(get, &channel_getting, push_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(receive, &channel_getting, push_flag_and_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(iterate, &channel_getting, push_count_and_message, "channel:get", CANCEL_ANY, false);
+
+static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
+                             struct lua_channel *channel, nanos timeout)
+{
+    return single_wait_run(L, channel->runtime, wait, channel, timeout, channel->reason);
 }
 
 static ALWAYS_INLINE struct lua_channel *check_self(lua_State *L, const struct usage *usage)
@@ -171,8 +236,7 @@ static FLATTENED int method_put(lua_State *L)
     if (unlikely(count < 2))
         argument_fail(L, channel->runtime, &usage, "the message is missing");
     nanos timeout = count == 2 ? FOREVER : argument_timeout(L, channel->runtime, 3, &usage);
-    lua_pushboolean(L, put(L, channel, timeout));
-    return 1;
+    return run(L, &put, channel, timeout);
 }
 
 static FLATTENED int method_get(lua_State *L)
@@ -180,40 +244,26 @@ static FLATTENED int method_get(lua_State *L)
     static const struct usage usage = {"usage: channel:get([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
     nanos timeout = lua_gettop(L) == 1 ? FOREVER : argument_timeout(L, channel->runtime, 2, &usage);
-    if (unlikely(!get(L, channel, timeout)))
-        lua_pushnil(L);
-    return 1;
+    return run(L, &get, channel, timeout);
 }
 
 static int method_recv(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:recv([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
-    bool has_message = get(L, channel, argument_timeout(L, channel->runtime, 2, &usage));
-    if (!has_message) {
-        waiting_resync(L, channel->runtime);
-        lua_pushstring(L, channel->core.is_closed ? "closed" : "timeout");
-    }
-    lua_pushboolean(L, has_message);
-    lua_insert(L, -2);
-    return 2;
+    return run(L, &receive, channel, argument_timeout(L, channel->runtime, 2, &usage));
 }
 
 /* The iterator of each(): (channel, count so far) -> count, message */
 static FLATTENED int next_message(lua_State *L)
 {
-    struct lua_channel *channel = check_self(L, USAGE("each()"));
-    size_t count = (size_t)lua_tointeger(L, 2) + 1;
-    if (!get(L, channel, FOREVER))
-        return 0;
-    lua_pushinteger(L, (lua_Integer)count);
-    lua_insert(L, -2);
-    return 2;
+    lua_settop(L, 2);
+    return run(L, &iterate, check_self(L, USAGE("each()")), FOREVER);
 }
 
 static int method_each(lua_State *L)
 {
-    runtime_push_function(L, check_self(L, USAGE("each()"))->runtime, next_message);
+    runtime_push(L, check_self(L, USAGE("each()"))->runtime, KEPT_NEXT_MESSAGE);
     lua_pushvalue(L, 1);
     lua_pushinteger(L, 0);
     return 3;
@@ -309,7 +359,7 @@ static int fiber_channel(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     double size = lua_isnoneornil(L, 1) ? 0 : argument_number(L, runtime, 1, &usage, "size");
     if (size < 0)
-        luaL_error(L, "fiber.channel(size): negative size");
+        error_raise_text(L, runtime, "fiber.channel(size): negative size");
     if (size > CHANNEL_MAX_CAPACITY) {
         argument_fail(L, runtime, &usage, "size must be at most %d, got %s", CHANNEL_MAX_CAPACITY,
                       argument_describe(L, 1));
@@ -318,13 +368,34 @@ static int fiber_channel(lua_State *L)
     return 1;
 }
 
+/* name_waits(channel, name) */
+static int name_waits(lua_State *L)
+{
+    static const struct usage usage = {.text = "lowlevel.name_waits(channel, name)"};
+    struct lua_channel *channel = object_test(L, 1, &channel_tag);
+    if (channel == NULL || lua_type(L, 2) != LUA_TSTRING) {
+        argument_fail(L, runtime_of(L), &usage, "expected a channel and a string, got %s and %s",
+                      argument_describe(L, 1), argument_describe(L, 2));
+    }
+    /* Each text is kept once and for good, as a report may still refer to it. */
+    runtime_push(L, channel->runtime, KEPT_REASONS);
+    lua_pushvalue(L, 2);
+    lua_rawget(L, -2);
+    channel->reason = lua_tostring(L, -1);
+    if (channel->reason == NULL) {
+        lua_pushvalue(L, 2);
+        lua_pushvalue(L, 2);
+        lua_rawset(L, -4);
+        channel->reason = lua_tostring(L, 2);
+    }
+    return 0;
+}
+
 void channel_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {{"channel", fiber_channel}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"channel", fiber_channel}, {"name_waits", name_waits}, {NULL, NULL}};
     static const luaL_Reg methods[] = {
-        {"put", method_put},
-        {"get", method_get},
-        {"recv", method_recv},
         {"each", method_each},
         {"close", method_close},
         {"size", method_size},
@@ -336,15 +407,28 @@ void channel_open(lua_State *L, struct runtime *runtime)
         {"has_writers", method_has_writers},
         {NULL, NULL},
     };
+    static const luaL_Reg waits[] = {
+        {"put", method_put}, {"get", method_get}, {"recv", method_recv}, {NULL, NULL}};
     static const luaL_Reg metamethods[] = {
         {"__tostring", channel_to_string},
         {"__close", method_close},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
-    runtime_push_class(L, runtime, "fiber.channel", methods, metamethods);
-    runtime_keep(L, runtime, KEPT_CHANNEL_METATABLE);
-    /* A class of their own, whose methods compiled_channel.lua can replace. */
-    runtime_push_class(L, runtime, "fiber.channel", methods, metamethods);
-    runtime_keep(L, runtime, KEPT_BUFFERED_CHANNEL_METATABLE);
+    /* Buffered ones have a class of their own, whose methods compiled_channel.lua can replace. */
+    for (enum kept class = KEPT_CHANNEL_METATABLE; class <= KEPT_BUFFERED_CHANNEL_METATABLE;
+         class ++) {
+        runtime_push_class(L, runtime, "fiber.channel", waits, metamethods);
+        waiting_add_methods(L, runtime, waits);
+        lua_getfield(L, -1, "__index");
+        runtime_set_functions(L, runtime, methods);
+        lua_pop(L, 1);
+        runtime_keep(L, runtime, class);
+    }
+    waiting_push_function(L, runtime, next_message);
+    runtime_keep(L, runtime, KEPT_NEXT_MESSAGE);
+    lua_newtable(L);
+    runtime_keep(L, runtime, KEPT_REASONS);
+    select_add_waitable(L, runtime, &channel_getting);
+    select_add_waitable(L, runtime, &channel_putting);
 }

@@ -1,22 +1,28 @@
 /* Channels of Lua values. core/channel.h decides each transfer; this file moves the message:
- * between two threads' stacks, or to and from the ring, a table attached to the userdata. */
+ * to and from a waiting fiber, or to and from the ring, a table attached to the userdata. */
 #pragma once
 
 #include "core/channel.h"
+#include "lua/fiber/waitable.h"
 #include "lua/vm/arguments.h"
+
+/* What compiled code is in the midst of. See ring_access.c. */
+enum claim { CLAIM_NONE, CLAIM_TO_PUT, CLAIM_TO_GET };
 
 struct lua_channel {
     const struct class_tag *tag;
     struct channel core;
+    enum claim claim;
     struct runtime *runtime;
+    /* What reports call its waits, or NULL. */
+    const char *reason;
     /* Set by an owner that must know of the close. */
     void (*on_close)(lua_State *, struct lua_channel *);
     void *owner;
 };
 
 extern const struct class_tag channel_tag;
-
-enum attempt { ATTEMPT_DONE, ATTEMPT_CLOSED, ATTEMPT_MUST_WAIT };
+extern const struct waitable channel_getting;
 
 /* Pushes a new channel. */
 struct lua_channel *channel_new(lua_State *L, struct runtime *runtime, uint32_t capacity);

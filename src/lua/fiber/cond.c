@@ -1,9 +1,50 @@
-#include "lua/fiber/cond.h"
-
+/* A condition variable is a bare queue of waiters. */
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waiting.h"
+#include "lua/fiber/waitable.h"
+#include "lua/vm/arguments.h"
 
-const struct class_tag cond_tag = {sizeof(struct cond)};
+struct cond {
+    const struct class_tag *tag;
+    struct waitq waiters;
+};
+
+static const struct class_tag cond_tag = {sizeof(struct cond)};
+
+static void *test(lua_State *L, int index)
+{
+    return object_test(L, index, &cond_tag);
+}
+
+/* A signal that found no waiter is not remembered. */
+static bool is_ready(const void *object)
+{
+    (void)object;
+    return false;
+}
+
+static enum attempt try_now(lua_State *L, void *object, int index, int offer)
+{
+    (void)L, (void)object, (void)index, (void)offer;
+    return ATTEMPT_MUST_WAIT;
+}
+
+static void enqueue(void *object, struct fiber *self, struct waiter *waiter)
+{
+    waitq_add(&((struct cond *)object)->waiters, self, waiter);
+}
+
+static const struct waitable signalling = {
+    .key = "wait",
+    .noun = "cond",
+    .test = test,
+    .is_ready = is_ready,
+    .try_now = try_now,
+    .enqueue = enqueue,
+    .finish = waitable_finish_plainly,
+};
+
+SINGLE_WAIT(cond_wait, &signalling, single_wait_push_flag, "cond:wait", CANCEL_ANY | WAIT_WAKEUP,
+            true);
 
 static struct cond *check_self(lua_State *L, const struct usage *usage)
 {
@@ -16,15 +57,10 @@ static struct cond *check_self(lua_State *L, const struct usage *usage)
 static int method_wait(lua_State *L)
 {
     static const struct usage usage = {.text = "Usage: cond:wait([timeout])"};
-    static const struct wait_kind kind = {"cond:wait", CANCEL_ANY | WAIT_WAKEUP, true};
     struct runtime *runtime = runtime_of(L);
     struct cond *cond = check_self(L, &usage);
     nanos timeout = argument_timeout(L, runtime, 2, &usage);
-    enum wait_status status = waiting_in(L, runtime, &cond->waiters, &kind, timeout);
-    if (status != WAIT_DONE)
-        waiting_check(L, runtime, &kind, status);
-    lua_pushboolean(L, status == WAIT_DONE);
-    return 1;
+    return single_wait_suspend(L, runtime, &cond_wait, cond, timeout, NULL);
 }
 
 static int method_signal(lua_State *L)
@@ -51,8 +87,7 @@ static int fiber_cond(lua_State *L)
 {
     struct cond *cond = object_new(L, &cond_tag);
     waitq_create(&cond->waiters);
-    runtime_push(L, runtime_of(L), KEPT_COND_METATABLE);
-    lua_setmetatable(L, -2);
+    object_set_class(L, &cond_tag);
     return 1;
 }
 
@@ -60,13 +95,15 @@ void cond_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {{"cond", fiber_cond}, {NULL, NULL}};
     static const luaL_Reg methods[] = {
-        {"wait", method_wait},
         {"signal", method_signal},
         {"broadcast", method_broadcast},
         {NULL, NULL},
     };
+    static const luaL_Reg waits[] = {{"wait", method_wait}, {NULL, NULL}};
     static const luaL_Reg metamethods[] = {{"__tostring", cond_to_string}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
-    runtime_push_class(L, runtime, "fiber.cond", methods, metamethods);
-    runtime_keep(L, runtime, KEPT_COND_METATABLE);
+    object_define_class(L, runtime, &cond_tag, "fiber.cond", methods, metamethods);
+    waiting_add_methods(L, runtime, waits);
+    lua_pop(L, 1);
+    select_add_waitable(L, runtime, &signalling);
 }

@@ -20,19 +20,19 @@ struct handle *handle_new(lua_State *L, struct runtime *runtime)
     return handle;
 }
 
-void handle_bind(lua_State *L, struct handle *handle, struct carrier *carrier)
+void handle_bind(lua_State *L, struct handle *handle, struct lua_fiber *fiber)
 {
-    handle->carrier = carrier;
-    handle->id = carrier->fiber.id;
+    handle->fiber = fiber;
+    handle->id = fiber->fiber.id;
     handle->state = HANDLE_LIVE;
-    carrier->handle = handle;
+    fiber->handle = handle;
     lua_pushvalue(L, -1);
-    lua_rawseti(L, LUA_REGISTRYINDEX, carrier->handle_anchor);
+    lua_rawseti(L, LUA_REGISTRYINDEX, fiber->handle_anchor);
 }
 
-void handle_push(lua_State *L, const struct carrier *carrier)
+void handle_push(lua_State *L, const struct lua_fiber *fiber)
 {
-    lua_rawgeti(L, LUA_REGISTRYINDEX, carrier->handle_anchor);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, fiber->handle_anchor);
 }
 
 void handle_push_record(lua_State *L, struct handle *handle, int index)
@@ -52,6 +52,19 @@ void handle_push_record(lua_State *L, struct handle *handle, int index)
     vm_push_attached(L, index);
 }
 
+void handle_drop_storage(lua_State *L, const struct handle *handle)
+{
+    if (!handle->has_record)
+        return;
+    vm_push_attached(L, -1);
+    lua_getfield(L, -1, "storage");
+    if (!lua_isnil(L, -1)) {
+        lua_pushnil(L);
+        lua_setfield(L, -3, "storage");
+    }
+    lua_pop(L, 2);
+}
+
 void handle_index(lua_State *L, struct runtime *runtime, int index)
 {
     const struct handle *handle = lua_touserdata(L, index);
@@ -67,10 +80,10 @@ static void index_new_fibers(lua_State *L, struct runtime *runtime)
 {
     struct list *fibers = &runtime->scheduler.fibers;
     for (struct list *link = fibers->prev; link != fibers; link = link->prev) {
-        struct fiber *fiber = container_of(link, struct fiber, in_scheduler);
+        struct fiber *fiber = fiber_in_scheduler(link);
         if (fiber->id <= runtime->last_indexed_id)
             break;
-        handle_push(L, carrier_of(fiber));
+        handle_push(L, lua_fiber_of(fiber));
         handle_index(L, runtime, lua_gettop(L));
         lua_pop(L, 1);
     }
@@ -156,7 +169,7 @@ static int fiber_status(lua_State *L)
     const struct handle *handle = check_or_self(L, runtime);
     if (handle->state != HANDLE_LIVE)
         lua_pushliteral(L, "dead");
-    else if (handle->carrier == runtime_current(runtime))
+    else if (handle->fiber == runtime_current(runtime))
         lua_pushliteral(L, "running");
     else
         lua_pushliteral(L, "suspended");
@@ -219,7 +232,7 @@ static int fiber_wakeup(lua_State *L)
 {
     const struct handle *handle = handle_check_present(L, runtime_of(L), 1);
     if (handle->state == HANDLE_LIVE)
-        wait_wakeup(&handle->carrier->fiber);
+        wait_wakeup(&handle->fiber->fiber);
     return 0;
 }
 
@@ -232,7 +245,7 @@ static int fiber_set_daemon_flag(lua_State *L)
                            argument_describe(L, 2));
     }
     if (handle->state == HANDLE_LIVE)
-        fiber_set_daemon(&handle->carrier->fiber, lua_toboolean(L, 2));
+        fiber_set_daemon(&handle->fiber->fiber, lua_toboolean(L, 2));
     return 0;
 }
 
@@ -245,9 +258,31 @@ static int push_storage(lua_State *L, struct runtime *runtime)
     lua_getfield(L, -1, "storage");
     if (lua_isnil(L, -1)) {
         lua_newtable(L);
-        lua_pushvalue(L, -1);
-        lua_setfield(L, -4, "storage");
+        /* A finalizer may have made one meanwhile. */
+        lua_getfield(L, -3, "storage");
+        if (lua_isnil(L, -1)) {
+            lua_pushvalue(L, -2);
+            lua_pushvalue(L, -1);
+            lua_setfield(L, -6, "storage");
+        }
     }
+    return 1;
+}
+
+static int clear_storage(lua_State *L)
+{
+    const struct lua_fiber *self = runtime_current(runtime_of(L));
+    handle_push(L, self);
+    handle_drop_storage(L, self->handle);
+    return 0;
+}
+
+static int is_daemon(lua_State *L)
+{
+    if (lua_isnil(L, 1))
+        lua_settop(L, 0);
+    const struct handle *handle = check_or_self(L, runtime_of(L));
+    lua_pushboolean(L, handle->state == HANDLE_LIVE && fiber_is_daemon(&handle->fiber->fiber));
     return 1;
 }
 
@@ -272,9 +307,8 @@ static int handle_to_string(lua_State *L)
     return 1;
 }
 
-void handle_add_methods(lua_State *L, struct runtime *runtime, const luaL_Reg *methods)
+void handle_add_methods(lua_State *L, const luaL_Reg *methods)
 {
-    runtime_set_functions(L, runtime, methods);
     lua_getfield(L, -1, "fiber_methods");
     for (; methods->name != NULL; methods++) {
         lua_getfield(L, -2, methods->name);
@@ -300,10 +334,9 @@ static void create_metatable(lua_State *L, struct runtime *runtime)
 void handle_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"self", fiber_self},
-        {"find", fiber_find},
-        {"keep_name", keep_name},
-        {NULL, NULL},
+        {"self", fiber_self},     {"find", fiber_find},
+        {"keep_name", keep_name}, {"clear_storage", clear_storage},
+        {"is_daemon", is_daemon}, {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
         {"id", fiber_id},         {"status", fiber_status},
@@ -312,7 +345,8 @@ void handle_open(lua_State *L, struct runtime *runtime)
     };
     create_metatable(L, runtime);
     runtime_set_functions(L, runtime, functions);
-    handle_add_methods(L, runtime, methods);
+    runtime_set_functions(L, runtime, methods);
+    handle_add_methods(L, methods);
     push_weak_table(L, "v");
     runtime_keep(L, runtime, KEPT_HANDLES_BY_ID);
 

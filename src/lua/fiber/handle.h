@@ -16,7 +16,7 @@ enum handle_state {
 struct handle {
     const struct class_tag *tag;
     /* NULL unless live. */
-    struct carrier *carrier;
+    struct lua_fiber *fiber;
     uint64_t id;
     int outcome_count;
     uint8_t state;
@@ -31,9 +31,9 @@ struct handle {
 struct handle *handle_new(lua_State *L, struct runtime *runtime);
 
 /* Makes the handle on top of the stack that of a fiber that has begun. Never raises. */
-void handle_bind(lua_State *L, struct handle *handle, struct carrier *carrier);
+void handle_bind(lua_State *L, struct handle *handle, struct lua_fiber *fiber);
 
-void handle_push(lua_State *L, const struct carrier *carrier);
+void handle_push(lua_State *L, const struct lua_fiber *fiber);
 
 /* The handle at `index`, which may be gone; raises for any other value. */
 struct handle *handle_check(lua_State *L, struct runtime *runtime, int index);
@@ -44,10 +44,14 @@ struct handle *handle_check_present(lua_State *L, struct runtime *runtime, int i
 /* Pushes the record of the handle at the absolute `index`. */
 void handle_push_record(lua_State *L, struct handle *handle, int index);
 
+/* For the handle on top of the stack. */
+void handle_drop_storage(lua_State *L, const struct handle *handle);
+
 /* Makes the handle at the absolute `index` known by its id for as long as it exists. */
 void handle_index(lua_State *L, struct runtime *runtime, int index);
 
-/* Adds functions to the module on top of the stack, and as methods of handles. */
-void handle_add_methods(lua_State *L, struct runtime *runtime, const luaL_Reg *methods);
+/* Makes methods of handles from the functions with these names in the module, which is on top of
+ * the stack. */
+void handle_add_methods(lua_State *L, const luaL_Reg *methods);
 
 _Noreturn void handle_raise_dead(lua_State *L, struct runtime *runtime);

@@ -1,4 +1,6 @@
 /* Raw facts about fibers, from which Lua code makes info, top, slices and reports. */
+#include <string.h>
+
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
 
@@ -29,10 +31,10 @@ static int list_fibers(lua_State *L)
     int count = 0;
     lua_newtable(L);
     list_each (link, &runtime->scheduler.fibers) {
-        const struct carrier *carrier = carrier_of(container_of(link, struct fiber, in_scheduler));
-        if (carrier->handle->state != HANDLE_LIVE)
+        const struct lua_fiber *fiber = lua_fiber_of(fiber_in_scheduler(link));
+        if (fiber->handle->state != HANDLE_LIVE)
             continue;
-        handle_push(L, carrier);
+        handle_push(L, fiber);
         lua_rawseti(L, -2, ++count);
     }
     runtime_push(L, runtime, KEPT_HANDLES_BY_ID);
@@ -48,21 +50,30 @@ static int list_fibers(lua_State *L)
     return 1;
 }
 
-static void set_cpu_usage(lua_State *L, const struct cpu_usage *usage)
+static void set_cpu_usage(lua_State *L, const struct top *top, struct cpu_usage *usage)
 {
+    top_catch_up(top, usage);
     set_number(L, "time", nanos_to_seconds(usage->total));
     set_number(L, "instant", usage->instant);
     set_number(L, "average", usage->average);
 }
 
-static size_t stack_in_use(const struct fiber *fiber, bool is_running)
+/* A fiber without a stack is given the size of the one that it would get. */
+static void set_stack_usage(lua_State *L, const struct fiber *fiber)
 {
-    const struct strand *strand = fiber->strand;
-    if (strand->stack.top == NULL)
-        return 0;
-    if (is_running)
-        return (size_t)(strand->stack.top - (char *)__builtin_frame_address(0));
-    return context_depth(&strand->context, strand->stack.top);
+    const struct call_stack *stack = fiber->stack;
+    size_t size = fiber->scheduler->stacks.memory.stack_size;
+    size_t used = 0;
+    if (stack == &fiber->scheduler->main_stack) {
+        size = 0;
+    } else if (stack != NULL) {
+        size = stack_size(&stack->stack);
+        used = fiber == fiber->scheduler->current
+                   ? (size_t)(stack->stack.top - (char *)__builtin_frame_address(0))
+                   : context_depth(&stack->context, stack->stack.top);
+    }
+    set_integer(L, "stack_size", size);
+    set_integer(L, "stack_used", used);
 }
 
 /* inspect(f|id) -> facts, or nil for a fiber that has finished but is not joined; and the handle */
@@ -76,36 +87,39 @@ static int inspect(lua_State *L)
         lua_insert(L, 1);
         return 2;
     }
-    const struct fiber *fiber = &handle->carrier->fiber;
-    bool is_running = fiber == runtime->scheduler.current;
+    struct fiber *fiber = &handle->fiber->fiber;
     lua_createtable(L, 0, 10);
     set_integer(L, "switches", fiber->switches);
-    set_integer(L, "stack_size", fiber->home.stack.slab ? stack_size(&fiber->home.stack) : 0);
-    set_integer(L, "stack_used", stack_in_use(fiber, is_running));
-    set_cpu_usage(L, &fiber->cpu);
-    lua_pushboolean(L, fiber->is_daemon);
+    set_stack_usage(L, fiber);
+    set_cpu_usage(L, &runtime->scheduler.top, &fiber->cpu);
+    lua_pushboolean(L, fiber_is_daemon(fiber));
     lua_setfield(L, -2, "is_daemon");
     lua_pushboolean(L, fiber_is_dismissed(fiber));
     lua_setfield(L, -2, "is_dismissed");
     if (fiber->wait.kind != NULL) {
-        set_string(L, "waits_for", fiber->wait.kind->name);
+        set_string(L, "waits_for", wait_name(&fiber->wait));
         set_number(L, "waited", nanos_to_seconds(clock_coarse() - fiber->suspended_at));
     }
     lua_insert(L, 1);
     return 2;
 }
 
+/* A wrapper and the C function that it is calling are shown as that one C function. */
 static void append_frames(lua_State *L, lua_State *thread, int level)
 {
     int count = (int)lua_rawlen(L, -1);
+    bool follows_c = false;
     lua_Debug frame;
     for (; count < MOST_FRAMES && lua_getstack(thread, level, &frame); level++) {
         lua_getinfo(thread, "Sln", &frame);
+        bool is_wrapper = strcmp(frame.source, VM_WRAPPER_SOURCE) == 0;
+        count -= is_wrapper && follows_c;
+        follows_c = frame.what[0] == 'C';
         lua_createtable(L, 0, 4);
         set_string(L, "source", frame.source[0] == '@' ? frame.source : NULL);
-        set_string(L, "file", frame.short_src);
+        set_string(L, "file", is_wrapper ? "[C]" : frame.short_src);
         set_string(L, "name", frame.name);
-        if (frame.currentline > 0)
+        if (frame.currentline > 0 && !is_wrapper)
             set_integer(L, "line", (uint64_t)frame.currentline);
         lua_rawseti(L, -2, ++count);
     }
@@ -119,12 +133,12 @@ static int list_frames(lua_State *L)
     lua_newtable(L);
     if (handle->state != HANDLE_LIVE)
         return 1;
-    const struct carrier *carrier = handle->carrier;
-    bool is_running = carrier == runtime_current(runtime);
-    lua_State *innermost = is_running ? L : carrier->suspended_in;
+    const struct lua_fiber *fiber = handle->fiber;
+    bool is_running = fiber == runtime_current(runtime);
+    lua_State *innermost = is_running ? L : fiber->suspended_in;
     append_frames(L, innermost, is_running ? 1 : 0);
-    if (carrier->thread != NULL && carrier->thread != innermost)
-        append_frames(L, carrier->thread, 0);
+    if (fiber->thread != NULL && fiber->thread != innermost)
+        append_frames(L, fiber->thread, 0);
     return 1;
 }
 
@@ -148,11 +162,11 @@ static int enable_top(lua_State *L)
 /* The scheduler's own CPU usage, or nothing while top is off. */
 static int polling_usage(lua_State *L)
 {
-    const struct top *top = &runtime_of(L)->scheduler.top;
-    if (!top->is_enabled)
+    struct top *top = &runtime_of(L)->scheduler.top;
+    if (!top->observer.is_active)
         return 0;
     lua_createtable(L, 0, 3);
-    set_cpu_usage(L, &top->polling);
+    set_cpu_usage(L, top, &top->polling);
     return 1;
 }
 

@@ -1,7 +1,7 @@
 /* Joinable fibers, and collecting their outcome. */
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waiting.h"
+#include "lua/fiber/waitable.h"
 #include "lua/vm/errors.h"
 
 static int fiber_set_joinable(lua_State *L)
@@ -40,45 +40,71 @@ static int take_outcome(lua_State *L, struct handle *handle)
     return count + 1;
 }
 
-static int fiber_join(lua_State *L)
+static enum attempt try_join(lua_State *L, void *object, int index, int offer)
 {
-    static const struct usage usage = {.text = "fiber:join(timeout): bad arguments"};
-    static const struct wait_kind kind = {
-        .name = "fiber:join",
-        .ended_by = CANCEL_SCOPE | CANCEL_DISMISSAL,
-    };
-    struct runtime *runtime = runtime_of(L);
-    struct handle *handle = handle_check_present(L, runtime, 1);
-    if (!handle->is_joinable)
-        error_raise_hinted(L, runtime, "the fiber is not joinable",
-                           "call f:set_joinable(true) first, or use fiber.async");
-    if (handle->carrier == runtime_current(runtime))
-        error_raise_misuse(L, runtime, "cannot join itself");
-    nanos timeout = argument_timeout(L, runtime, 2, &usage);
-    if (handle->state == HANDLE_UNJOINED)
-        return take_outcome(L, handle);
+    (void)L, (void)index, (void)offer;
+    enum handle_state state = ((const struct handle *)object)->state;
+    return state == HANDLE_UNJOINED ? ATTEMPT_DONE
+           : state == HANDLE_GONE   ? ATTEMPT_CLOSED
+                                    : ATTEMPT_MUST_WAIT;
+}
 
-    enum wait_status status =
-        waiting_in(L, runtime, &handle->carrier->fiber.joiners, &kind, timeout);
+static void enqueue(void *object, struct fiber *self, struct waiter *waiter)
+{
+    waitq_add(&((struct handle *)object)->fiber->fiber.joiners, self, waiter);
+}
+
+/* All joiners wake, and the first to run gets the outcome. */
+static enum attempt finish(lua_State *L, struct runtime *runtime, void *object, int index,
+                           enum wait_status status)
+{
+    (void)runtime, (void)status;
+    return try_join(L, object, index, 0);
+}
+
+static int push_results(lua_State *L, void *object, enum attempt attempt)
+{
+    struct runtime *runtime = runtime_of(L);
+    struct handle *handle = object;
     waiting_resync(L, runtime);
-    if (handle->state == HANDLE_UNJOINED && status != WAIT_INTERRUPTED)
+    if (attempt == ATTEMPT_DONE)
         return take_outcome(L, handle);
-    waiting_check(L, runtime, &kind, status);
-    if (handle->state == HANDLE_GONE && handle->is_joinable)
+    if (attempt == ATTEMPT_CLOSED && handle->is_joinable)
         error_raise_misuse(L, runtime, "the fiber is already joined by concurrent fiber:join()");
-    if (handle->state == HANDLE_GONE)
+    if (attempt == ATTEMPT_CLOSED)
         handle_raise_dead(L, runtime);
     lua_pushboolean(L, false);
     error_push_timed_out(L, runtime);
     return 2;
 }
 
+static const struct waitable ending = {.try_now = try_join, .enqueue = enqueue, .finish = finish};
+
+SINGLE_WAIT(joining, &ending, push_results, "fiber:join", CANCEL_SCOPE | CANCEL_DISMISSAL, false);
+
+static int fiber_join(lua_State *L)
+{
+    static const struct usage usage = {.text = "fiber:join(timeout): bad arguments"};
+    struct runtime *runtime = runtime_of(L);
+    struct handle *handle = handle_check_present(L, runtime, 1);
+    if (!handle->is_joinable)
+        error_raise_hinted(L, runtime, "the fiber is not joinable",
+                           "call f:set_joinable(true) first, or use fiber.async");
+    if (handle->fiber == runtime_current(runtime))
+        error_raise_misuse(L, runtime, "cannot join itself");
+    nanos timeout = argument_timeout(L, runtime, 2, &usage);
+    if (handle->state == HANDLE_UNJOINED)
+        return take_outcome(L, handle);
+    /* As in Tarantool, it suspends even with timeout 0. */
+    return single_wait_suspend(L, runtime, &joining, handle, timeout, NULL);
+}
+
 void join_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg methods[] = {
-        {"set_joinable", fiber_set_joinable},
-        {"join", fiber_join},
-        {NULL, NULL},
-    };
-    handle_add_methods(L, runtime, methods);
+    static const luaL_Reg methods[] = {{"set_joinable", fiber_set_joinable}, {NULL, NULL}};
+    static const luaL_Reg waits[] = {{"join", fiber_join}, {NULL, NULL}};
+    runtime_set_functions(L, runtime, methods);
+    handle_add_methods(L, methods);
+    waiting_set_functions(L, runtime, waits);
+    handle_add_methods(L, waits);
 }

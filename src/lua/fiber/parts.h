@@ -4,34 +4,60 @@
 
 #include "lua/vm/runtime.h"
 
-void carrier_open(lua_State *L, struct runtime *runtime);
+void yield_open(lua_State *L, struct runtime *runtime);
+void waiting_open(lua_State *L, struct runtime *runtime);
+void hooks_open(lua_State *L, struct runtime *runtime);
+void reentry_open(lua_State *L, struct runtime *runtime);
+void life_open(lua_State *L, struct runtime *runtime);
+void abandon_open(lua_State *L, struct runtime *runtime);
+void start_open(lua_State *L, struct runtime *runtime);
 void handle_open(lua_State *L, struct runtime *runtime);
 void join_open(lua_State *L, struct runtime *runtime);
 void time_open(lua_State *L, struct runtime *runtime);
+void select_open(lua_State *L, struct runtime *runtime);
 void channel_open(lua_State *L, struct runtime *runtime);
 void ring_access_open(lua_State *L, struct runtime *runtime);
 void cond_open(lua_State *L, struct runtime *runtime);
-void latch_open(lua_State *L, struct runtime *runtime);
-void select_open(lua_State *L, struct runtime *runtime);
+void event_open(lua_State *L, struct runtime *runtime);
 void cancel_open(lua_State *L, struct runtime *runtime);
-void branch_open(lua_State *L, struct runtime *runtime);
+void region_open(lua_State *L, struct runtime *runtime);
+void cancel_scope_open(lua_State *L, struct runtime *runtime);
+void context_open(lua_State *L, struct runtime *runtime);
+void side_stack_open(lua_State *L, struct runtime *runtime);
+void step_open(lua_State *L, struct runtime *runtime);
 void run_open(lua_State *L, struct runtime *runtime);
 void inspect_open(lua_State *L, struct runtime *runtime);
 void settings_open(lua_State *L, struct runtime *runtime);
 
+/* Makes the coroutine library fit for stacks on demand, once. */
+void coroutines_wrap(lua_State *L, struct runtime *runtime);
+
+/* For a state whose owner does not mind that: makes stacks on demand the default. */
+void settings_prefer_stacks_on_demand(lua_State *L, struct runtime *runtime);
+
 static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
 {
-    carrier_open(L, runtime);
+    yield_open(L, runtime);
+    waiting_open(L, runtime);
+    hooks_open(L, runtime);
+    reentry_open(L, runtime);
+    life_open(L, runtime);
+    abandon_open(L, runtime);
+    start_open(L, runtime);
     handle_open(L, runtime);
     join_open(L, runtime);
     time_open(L, runtime);
+    select_open(L, runtime);
     channel_open(L, runtime);
     ring_access_open(L, runtime);
     cond_open(L, runtime);
-    latch_open(L, runtime);
-    select_open(L, runtime);
+    event_open(L, runtime);
     cancel_open(L, runtime);
-    branch_open(L, runtime);
+    region_open(L, runtime);
+    cancel_scope_open(L, runtime);
+    context_open(L, runtime);
+    side_stack_open(L, runtime);
+    step_open(L, runtime);
     run_open(L, runtime);
     inspect_open(L, runtime);
     settings_open(L, runtime);

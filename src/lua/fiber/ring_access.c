@@ -1,36 +1,73 @@
-/* What compiled_channel.lua needs in order to use a channel's ring without the Lua C API. */
+/* What LuaJIT's compiled code needs in order to use channels without the Lua C API. */
 #include "lua/fiber/channel.h"
 #include "lua/fiber/parts.h"
+#include "lua/fiber/select.h"
 
-/* These three are called through the FFI: they must not touch Lua, and never switch. */
+/* The next five are called through the FFI: they must not touch Lua, and never switch.
+ * A transfer is a claim, an access to the ring, and a commit. A finalizer can run between any two,
+ * and one that uses the channel voids the claim. */
 
-static int take_free_slot(struct lua_channel *channel)
+static int claim_free_slot(struct lua_channel *channel)
 {
-    return channel_put_to_ring(&channel->core);
+    if (channel->claim == CLAIM_TO_PUT || !channel_can_put_to_ring(&channel->core))
+        return NO_SLOT;
+    channel->claim = CLAIM_TO_PUT;
+    return channel_slot(&channel->core, channel->core.count);
 }
 
-static int find_oldest_slot(const struct lua_channel *channel)
+static int commit_put(struct lua_channel *channel)
 {
+    if (channel->claim != CLAIM_TO_PUT || channel_put_to_ring(&channel->core) == NO_SLOT)
+        return false;
+    channel->claim = CLAIM_NONE;
+    return true;
+}
+
+static int claim_oldest_slot(struct lua_channel *channel)
+{
+    if (channel->claim == CLAIM_TO_PUT || channel->core.count == 0)
+        return NO_SLOT;
+    channel->claim = CLAIM_TO_GET;
     return channel_slot(&channel->core, 0);
 }
 
-static int take_oldest_slot(struct lua_channel *channel, int slot)
+static int commit_get(struct lua_channel *channel)
 {
-    return slot == find_oldest_slot(channel) ? channel_get_from_ring(&channel->core) : NO_SLOT;
+    if (channel->claim != CLAIM_TO_GET)
+        return false;
+    channel->claim = CLAIM_NONE;
+    return channel_get_from_ring(&channel->core) != NO_SLOT;
+}
+
+/* As select chooses: 1 or 2 for the channel to get from, or 0 if neither is ready. */
+static int choose_of_two(const struct lua_channel *first, const struct lua_channel *second,
+                         bool prefers_first)
+{
+    if (!channel_can_get(&second->core))
+        return channel_can_get(&first->core) ? 1 : 0;
+    if (!channel_can_get(&first->core))
+        return 2;
+    return prefers_first ? 1 : 1 + (int)scheduler_random_below(&first->runtime->scheduler, 2);
+}
+
+/* select_two_gets(cases, timeout, first, second), for cases that compiled_select.lua has read. */
+static FLATTENED int select_two_gets(lua_State *L)
+{
+    struct select_case cases[2];
+    for (int i = 0; i < 2; i++) {
+        cases[i] =
+            (struct select_case){&channel_getting, object_test(L, 3 + i, &channel_tag), 3 + i};
+        if (unlikely(cases[i].object == NULL))
+            return select_cases(L);
+    }
+    struct runtime *runtime = ((struct lua_channel *)cases[0].object)->runtime;
+    return select_run(L, runtime, cases, 2, argument_timeout(L, runtime, 2, &select_usage));
 }
 
 static void set_address(lua_State *L, const char *name, void *function)
 {
     lua_pushlightuserdata(L, function);
     lua_setfield(L, -2, name);
-}
-
-static void set_methods(lua_State *L, struct runtime *runtime, const char *name, enum kept class)
-{
-    runtime_push(L, runtime, class);
-    lua_getfield(L, -1, "__index");
-    lua_setfield(L, -3, name);
-    lua_pop(L, 1);
 }
 
 void ring_access_open(lua_State *L, struct runtime *runtime)
@@ -43,10 +80,12 @@ void ring_access_open(lua_State *L, struct runtime *runtime)
     lua_pushvalue(L, -1);
     runtime_keep(L, runtime, KEPT_RINGS);
     lua_setfield(L, -2, "rings");
-    set_address(L, "take_free_slot", (void *)take_free_slot);
-    set_address(L, "find_oldest_slot", (void *)find_oldest_slot);
-    set_address(L, "take_oldest_slot", (void *)take_oldest_slot);
-    set_methods(L, runtime, "c_methods", KEPT_CHANNEL_METATABLE);
-    set_methods(L, runtime, "methods", KEPT_BUFFERED_CHANNEL_METATABLE);
+    set_address(L, "claim_free_slot", (void *)claim_free_slot);
+    set_address(L, "commit_put", (void *)commit_put);
+    set_address(L, "claim_oldest_slot", (void *)claim_oldest_slot);
+    set_address(L, "commit_get", (void *)commit_get);
+    set_address(L, "choose_of_two", (void *)choose_of_two);
+    waiting_push_function(L, runtime, select_two_gets);
+    lua_setfield(L, -2, "select_two_gets");
     lua_setfield(L, -2, "ring_access");
 }

@@ -1,3 +1,4 @@
+/* fiber.run, and the steps from which shutdown.lua makes a shutdown. */
 #include "lua/fiber/run.h"
 
 #include "lua/fiber/handle.h"
@@ -6,145 +7,142 @@
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
 
-/* The callback is missing if the submodule that sets it is not loaded. */
-static void call_back(lua_State *L, struct runtime *runtime, const char *name, bool flag)
+void run_shutdown(lua_State *L, struct runtime *runtime, enum shutdown how)
 {
-    waiting_resync(L, runtime);
-    runtime_push_callback(L, runtime, name);
+    runtime_push_callback(L, runtime, "shut_down");
     if (lua_isnil(L, -1)) {
         lua_pop(L, 1);
         return;
     }
-    lua_pushboolean(L, flag);
-    lua_call(L, 1, 0);
+    lua_pushboolean(L, how != SHUTDOWN_AFTER_RUN);
+    lua_pushboolean(L, how == SHUTDOWN_NOW);
+    lua_call(L, 2, 0);
 }
 
-/* Returns once only daemons are left, or nothing can wake anyone. */
-static void await_fibers(lua_State *L, struct runtime *runtime, bool is_script_end)
+/* await_fibers(has_main_ended): returns once only daemons are left, or nothing can wake anyone. */
+static int await_fibers(lua_State *L)
 {
     static const struct wait_kind kind = {.name = "fiber.run", .ended_by = CANCEL_SCOPE};
+    struct runtime *runtime = runtime_of(L);
     struct scheduler *scheduler = &runtime->scheduler;
     struct handle *main = runtime->main.handle;
+    struct fiber *self = scheduler->awaited_count > 0 ? waiting_prepare(L, runtime) : NULL;
     enum wait_status status = WAIT_DONE;
-    if (is_script_end) {
-        /* To the others the script has ended, though this code still runs on its fiber. */
+    if (lua_toboolean(L, 1)) {
         main->state = main->is_joinable ? HANDLE_UNJOINED : HANDLE_GONE;
         waitq_wake_all(&scheduler->main->joiners, WAIT_DONE);
     }
-    while (scheduler->awaited_count > 0 && status == WAIT_DONE)
-        status = waiting_in(L, runtime, &scheduler->none_awaited, &kind, FOREVER);
+    while (self != NULL && scheduler->awaited_count > 0 && status == WAIT_DONE) {
+        waitq_add(&scheduler->none_awaited, self, &self->wait.own_waiter);
+        status = wait_park(self, &kind, FOREVER);
+    }
     main->state = HANDLE_LIVE;
-    if (status == WAIT_CANCELLED || status == WAIT_INTERRUPTED)
+    if (status != WAIT_DONE && status != WAIT_DEADLOCK)
         waiting_fail(L, runtime, &kind, status);
+    return 0;
 }
 
-static bool are_all_dismissed(struct scheduler *scheduler)
+/* count_fibers() -> all but the main one, and those of them that are not daemons */
+static int count_fibers(lua_State *L)
 {
-    list_each (link, &scheduler->fibers) {
-        struct fiber *fiber = container_of(link, struct fiber, in_scheduler);
-        if (fiber != scheduler->main && !fiber_is_dismissed(fiber))
-            return false;
-    }
-    return true;
+    const struct scheduler *scheduler = &runtime_of(L)->scheduler;
+    lua_pushinteger(L, (lua_Integer)scheduler->fiber_count);
+    lua_pushinteger(L, (lua_Integer)scheduler->awaited_count);
+    return 2;
 }
 
-static void dismiss_all(struct scheduler *scheduler)
+/* dismiss_all() -> whether any fiber had not been dismissed before */
+static int dismiss_all(lua_State *L)
 {
+    struct scheduler *scheduler = &runtime_of(L)->scheduler;
+    bool has_new = false;
     list_each (link, &scheduler->fibers) {
-        struct fiber *fiber = container_of(link, struct fiber, in_scheduler);
-        if (fiber != scheduler->main)
+        struct fiber *fiber = fiber_in_scheduler(link);
+        if (fiber != scheduler->main && !fiber_is_dismissed(fiber)) {
+            has_new = true;
             fiber_dismiss(fiber);
-    }
-}
-
-static void abandon_parked(struct scheduler *scheduler)
-{
-    for (struct list *link = scheduler->fibers.next, *next; link != &scheduler->fibers;
-         link = next) {
-        struct fiber *fiber = container_of(link, struct fiber, in_scheduler);
-        next = link->next;
-        if (fiber->wait.kind != NULL)
-            fiber_abandon(fiber);
-    }
-}
-
-void run_to_completion(lua_State *L, struct runtime *runtime, bool is_script_end)
-{
-    struct scheduler *scheduler = &runtime->scheduler;
-    if (scheduler->fiber_count > 0 && runtime->script_end.loose_ends > 0)
-        call_back(L, runtime, "before_awaiting", is_script_end);
-    for (;;) {
-        await_fibers(L, runtime, is_script_end);
-        if (scheduler->fiber_count == 0) {
-            call_back(L, runtime, "wrap_up", is_script_end);
-            if (scheduler->fiber_count == 0)
-                return;
-            continue;
         }
-        size_t awaited_count = scheduler->awaited_count;
-        call_back(L, runtime, "before_dismissal", is_script_end);
-        if (scheduler->awaited_count > awaited_count)
-            continue;
-        bool is_final = are_all_dismissed(scheduler);
-        call_back(L, runtime, "report_stuck", is_final);
-        if (is_final)
-            abandon_parked(scheduler);
-        else
-            dismiss_all(scheduler);
     }
+    lua_pushboolean(L, has_new);
+    return 1;
 }
 
-static void check_in_main(lua_State *L, struct runtime *runtime, const char *caller)
+/* Abandons the parked fibers. */
+static int abandon_parked(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    waiting_prepare(L, runtime);
+    list_each (link, &runtime->scheduler.fibers) {
+        struct fiber *fiber = fiber_in_scheduler(link);
+        if (fiber->wait.kind != NULL)
+            fiber_abandon(fiber, fiber->wait.kind);
+    }
+    return 0;
+}
+
+/* Whether some fiber hangs from a scope in a suspended resumable. */
+static int has_detached_fibers(lua_State *L)
+{
+    bool has_any = false;
+    list_each (link, &runtime_of(L)->scheduler.fibers) {
+        struct cancel_node *parent = fiber_in_scheduler(link)->root.parent;
+        has_any = has_any || (parent != NULL && cancel_node_owner(parent) == NULL);
+    }
+    lua_pushboolean(L, has_any);
+    return 1;
+}
+
+/* count_shutdown_holds(change) */
+static int count_shutdown_holds(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    int change = (int)luaL_checkinteger(L, 1);
+    if (runtime->watch != NULL && change > 0)
+        runtime->watch->on_more_work(L, runtime);
+    runtime->shutdown_holds += change;
+    if (runtime->watch != NULL)
+        runtime->watch->on_less_work(runtime);
+    return 0;
+}
+
+void run_check_in_main(lua_State *L, struct runtime *runtime, const char *caller)
 {
     if (!runtime_is_in_main(runtime))
         error_raise_misuse(L, runtime, "%s can be called only from the main fiber", caller);
 }
 
-static int run_protected(lua_State *L)
+static int run_then_shut_down(lua_State *L)
 {
     if (lua_gettop(L) > 0)
         lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
     luaL_checkstack(L, LUA_MINSTACK, "too many results");
-    run_to_completion(L, runtime_of(L), false);
+    run_shutdown(L, runtime_of(L), SHUTDOWN_AFTER_RUN);
     return lua_gettop(L);
 }
 
-static int fiber_run(lua_State *L)
+static void enter_run(lua_State *L, struct runtime *runtime)
 {
-    struct runtime *runtime = runtime_of(L);
-    check_in_main(L, runtime, "fiber.run");
+    run_check_in_main(L, runtime, "fiber.run");
     if (lua_isnoneornil(L, 1))
         lua_settop(L, 0);
     else
         protect_check_callable(L, runtime, 1, "fiber.run([fn, ...])");
-    runtime_push_function(L, runtime, run_protected);
+    runtime_push_function(L, runtime, run_then_shut_down);
     lua_insert(L, 1);
-    runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);
+    lua_pushnil(L);
     lua_insert(L, 1);
-
-    script_end_enter_run(runtime);
-    bool has_succeeded = protect_call(L, runtime);
-    script_end_leave_run(L, runtime);
-    if (!has_succeeded)
-        protect_rethrow(L, runtime);
-    return lua_gettop(L) - 1;
+    runtime->run_depth++;
+    if (runtime->watch != NULL)
+        runtime->watch->on_less_work(runtime);
 }
 
-static int fiber_step(lua_State *L)
+static int leave_run(lua_State *L, struct runtime *runtime, bool has_succeeded)
 {
-    static const struct usage usage = {.text = "fiber.step([timeout])"};
-    static const struct wait_kind kind = {.name = "fiber.step"};
-    struct runtime *runtime = runtime_of(L);
-    struct scheduler *scheduler = &runtime->scheduler;
-    check_in_main(L, runtime, "fiber.step");
-    nanos timeout = lua_isnoneornil(L, 1) ? 0 : argument_timeout(L, runtime, 1, &usage);
-    struct fiber *self = waiting_prepare(L, runtime);
-    if (!scheduler_poll(scheduler, scheduler->fiber_count > 0 ? timeout : 0))
-        waiting_fail(L, runtime, &kind, WAIT_INTERRUPTED);
-    /* As the first to yield, the main fiber is the first to come back. */
-    waiting_check(L, runtime, &kind, wait_park(self, &kind, 0));
-    lua_pushboolean(L, scheduler->awaited_count > 0);
-    return 1;
+    runtime->run_depth--;
+    if (runtime->watch != NULL &&
+        (runtime->scheduler.fiber_count > 0 || runtime->shutdown_holds > 0))
+        runtime->watch->on_more_work(L, runtime);
+    return protect_pass_on(L, runtime, has_succeeded);
 }
 
 static int is_in_main(lua_State *L)
@@ -155,7 +153,18 @@ static int is_in_main(lua_State *L)
 
 void run_open(lua_State *L, struct runtime *runtime)
 {
+    static const struct guard guard = {enter_run, leave_run};
     static const luaL_Reg functions[] = {
-        {"run", fiber_run}, {"step", fiber_step}, {"is_in_main", is_in_main}, {NULL, NULL}};
+        {"is_in_main", is_in_main},
+        {"await_fibers", await_fibers},
+        {"count_fibers", count_fibers},
+        {"dismiss_all", dismiss_all},
+        {"abandon_parked", abandon_parked},
+        {"has_detached_fibers", has_detached_fibers},
+        {"count_shutdown_holds", count_shutdown_holds},
+        {NULL, NULL},
+    };
     runtime_set_functions(L, runtime, functions);
+    protect_push_guarded(L, runtime, &guard);
+    lua_setfield(L, -2, "run");
 }

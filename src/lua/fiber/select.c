@@ -1,82 +1,65 @@
-/* fiber.select: commits one case that is ready, or else waits in all their queues at once.
- * Cases are read once, and what they name stays on the stack, so changing the table during the
- * wait is harmless. */
-#include "lua/fiber/channel.h"
-#include "lua/fiber/cond.h"
-#include "lua/fiber/latch.h"
+/* fiber.select: commits one case that is ready, or else waits in all their queues at once. It knows
+ * cases only as waitables. They are read once, and what they name stays on the stack, so changing
+ * the table during the wait is harmless. */
+#include "lua/fiber/select.h"
+
+#include <string.h>
+
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waiting.h"
-#include "lua/vm/errors.h"
+#include "lua/vm/arguments.h"
 
 enum {
     MOST_CASES = 1024,
     /* Up to this many need no allocation. */
     FEW_CASES = 8,
-    /* A case's table, its object, and its message or latch. */
+    /* A case's table, its object, and its message. */
     SLOTS_PER_CASE = 3,
     KNOWN_CASES = 127,
+    MOST_WAITABLES = 8,
 };
 
-/* The keys, in the order of `enum key`, are upvalues 2 and up. */
-enum key {
-    KEY_GET,
-    KEY_PUT,
-    KEY_WAIT,
-    KEY_AWAIT,
-    KEY_VALUE,
-    KEY_PRIORITY,
-    KEY_TIMEOUT,
-    KEY_LATCH,
-    KEY_ON_WAIT,
-    KEY_COUNT,
-};
-enum { UPVALUE_COUNT = 1 + KEY_COUNT };
-static const char *const key_names[] = {"get",      "put",     "wait",   "await",   "value",
-                                        "priority", "timeout", "_latch", "_on_wait"};
-
-struct select_case {
-    struct waiter waiter;
-    enum key kind;
-    /* Where the channel, cond or future is on the stack. */
-    int index;
-    union {
-        struct lua_channel *channel;
-        struct cond *cond;
-        struct latch *latch;
-    };
+/* Interned strings are equal if their addresses are. */
+struct key {
+    const void *address;
+    int reference;
 };
 
-struct selection {
-    struct runtime *runtime;
-    struct select_case *cases;
+struct known_waitable {
+    const struct waitable *waitable;
+    struct key key;
+};
+
+struct select_memory {
+    struct known_waitable waitables[MOST_WAITABLES];
+    int waitable_count;
+    struct key value, priority, timeout;
+    /* What the tables of earlier cases were. The addresses are only ever compared. */
+    struct known_case {
+        const void *table;
+        const void *object;
+        const struct known_waitable *kind;
+    } cases[KNOWN_CASES];
+};
+
+/* The fiber's state while it waits. */
+struct waiting_selection {
     int count;
-    bool has_put;
-    bool has_timeout;
+    bool has_offers;
+    struct waiting_case {
+        struct waiter waiter;
+        struct select_case option;
+    } cases[];
 };
 
-/* A get or a put that was read before. The addresses are only ever compared. */
-struct known_case {
-    const void *table;
-    const struct lua_channel *channel;
-    enum key kind;
-};
+const struct usage select_usage = {.text = "fiber.select(cases [, timeout])"};
 
-/* The first upvalue. Interned strings are equal if their addresses are. */
-struct select_keys {
-    struct runtime *runtime;
-    const void *addresses[KEY_AWAIT + 1];
-    struct known_case known[KNOWN_CASES];
-};
-
-static const struct usage usage = {.text = "fiber.select(cases [, timeout])"};
-
-static void push_field(lua_State *L, int table, enum key key)
+static ALWAYS_INLINE void push_field(lua_State *L, int table, const struct key *key)
 {
-    lua_pushvalue(L, lua_upvalueindex(2 + (int)key));
+    lua_rawgeti(L, LUA_REGISTRYINDEX, key->reference);
     lua_rawget(L, table);
 }
 
-static bool has_field(lua_State *L, int table, enum key key)
+static bool has_field(lua_State *L, int table, const struct key *key)
 {
     push_field(L, table, key);
     bool is_set = lua_toboolean(L, -1);
@@ -84,243 +67,248 @@ static bool has_field(lua_State *L, int table, enum key key)
     return is_set;
 }
 
-static _Noreturn void reject(lua_State *L, struct runtime *runtime, int number, enum key kind,
-                             int index, const char *expected)
+static const struct known_waitable *find_by_key(const struct select_memory *memory,
+                                                const void *address)
 {
-    argument_fail(L, runtime, &usage, "case %d: '%s' must be a %s, got %s", number, key_names[kind],
-                  expected, argument_describe(L, index));
+    for (int i = 0; i < memory->waitable_count; i++) {
+        if (memory->waitables[i].key.address == address)
+            return &memory->waitables[i];
+    }
+    return NULL;
+}
+
+static _Noreturn void reject_keyless(lua_State *L, struct runtime *runtime, int number)
+{
+    const struct select_memory *memory = runtime->select;
+    const char *keys = "";
+    const char *last = NULL;
+    for (int i = 0; i < memory->waitable_count; i++) {
+        const struct known_waitable *kind = &memory->waitables[i];
+        if (find_by_key(memory, kind->key.address) != kind)
+            continue;
+        if (last != NULL)
+            keys = lua_pushfstring(L, "%s%s'%s'", keys, *keys != '\0' ? ", " : "", last);
+        last = kind->waitable->key;
+    }
+    argument_fail(L, runtime, &select_usage, "case %d needs one of %s and '%s' (is it nil?)",
+                  number, keys, last);
 }
 
 /* Finds the one key of the table on top of the stack that names an operation, and pushes its
  * value. Other keys are the user's. */
-static enum key search_case(lua_State *L, const struct select_keys *keys, int table, int number)
+static const struct known_waitable *search_case(lua_State *L, struct runtime *runtime, int table,
+                                                int number)
 {
-    enum key kind = KEY_COUNT;
+    const struct known_waitable *found = NULL;
     lua_pushnil(L);
     while (lua_next(L, table)) {
-        const void *address = lua_topointer(L, -2);
-        enum key key = KEY_GET;
-        while (key <= KEY_AWAIT && keys->addresses[key] != address)
-            key++;
-        if (key > KEY_AWAIT) {
+        const struct known_waitable *kind = find_by_key(runtime->select, lua_topointer(L, -2));
+        if (kind == NULL) {
             lua_pop(L, 1);
             continue;
         }
-        if (kind != KEY_COUNT) {
-            argument_fail(L, keys->runtime, &usage, "case %d has both '%s' and '%s'", number,
-                          key_names[kind], key_names[key]);
+        if (found != NULL) {
+            argument_fail(L, runtime, &select_usage, "case %d has both '%s' and '%s'", number,
+                          found->waitable->key, kind->waitable->key);
         }
-        kind = key;
+        found = kind;
         lua_pushvalue(L, -2);
     }
-    if (kind == KEY_COUNT) {
-        argument_fail(L, keys->runtime, &usage,
-                      "case %d needs one of 'get', 'put', 'wait' and 'await' (is it nil?)", number);
-    }
+    if (found == NULL)
+        reject_keyless(L, runtime, number);
     lua_remove(L, -2);
-    return kind;
+    return found;
 }
 
-/* Pushes the case's object, and for a future its latch. Returns the new top of the stack. */
-static OUT_OF_LINE int read_new_case(lua_State *L, const struct select_keys *keys,
-                                     const struct selection *selection, int number)
+/* Pushes the case's object. */
+static OUT_OF_LINE const struct known_waitable *
+read_new_case(lua_State *L, struct runtime *runtime, struct select_case *option, int number)
 {
-    struct runtime *runtime = keys->runtime;
-    struct select_case *option = &selection->cases[number - 1];
-    /* Here, as a reused table then pays nothing for it. */
-    if (number == 1 && !selection->has_timeout && has_field(L, 1, KEY_TIMEOUT))
-        argument_fail(L, runtime, &usage, "the timeout is the second argument, not a key of cases");
-    option->kind = search_case(L, keys, option->index - 1, number);
-    if (option->kind == KEY_WAIT) {
-        option->cond = object_test(L, option->index, &cond_tag);
-        if (option->cond == NULL)
-            reject(L, runtime, number, option->kind, option->index, "cond");
-    } else if (option->kind == KEY_AWAIT) {
-        if (lua_istable(L, option->index))
-            push_field(L, option->index, KEY_LATCH);
-        option->latch = object_test(L, option->index + 1, &latch_tag);
-        if (option->latch == NULL)
-            reject(L, runtime, number, option->kind, option->index, "future");
-        if (has_field(L, option->index, KEY_ON_WAIT)) {
-            lua_getfield(L, option->index, "is_done");
-            lua_pushvalue(L, option->index);
-            lua_call(L, 1, 0);
-        }
-    } else {
-        option->channel = object_test(L, option->index, &channel_tag);
-        if (option->channel == NULL)
-            reject(L, runtime, number, option->kind, option->index, "channel");
+    const struct select_memory *memory = runtime->select;
+    const struct known_waitable *first = search_case(L, runtime, option->index - 1, number);
+    for (const struct known_waitable *kind = first;
+         kind < memory->waitables + memory->waitable_count; kind++) {
+        if (kind->key.address == first->key.address &&
+            (option->object = kind->waitable->test(L, option->index)) != NULL)
+            return kind;
     }
-    return option->kind == KEY_AWAIT ? option->index + 1 : option->index;
-}
-
-/* Pushes the channel if the table still names the one that it did. A search of its keys would cost
- * a third of a transfer. */
-static bool read_known_case(lua_State *L, const struct known_case *known,
-                            struct select_case *option)
-{
-    push_field(L, option->index - 1, known->kind);
-    option->kind = known->kind;
-    option->channel = object_test(L, option->index, &channel_tag);
-    if (likely(option->channel == known->channel))
-        return true;
-    lua_pop(L, 1);
-    return false;
+    argument_fail(L, runtime, &select_usage, "case %d: '%s' must be a %s, got %s", number,
+                  first->waitable->key, first->waitable->noun, argument_describe(L, option->index));
 }
 
 /* Returns the new top of the stack. */
-static int read_case(lua_State *L, struct select_keys *keys, struct selection *selection,
-                     int number, int top)
+static int read_case(lua_State *L, struct runtime *runtime, struct select_case *option, int number,
+                     int top)
 {
-    struct select_case *option = &selection->cases[number - 1];
+    struct select_memory *memory = runtime->select;
     int table = top + 1;
     if (unlikely(vm_rawgeti_type(L, 1, number) != LUA_TTABLE)) {
-        argument_fail(L, keys->runtime, &usage,
+        argument_fail(L, runtime, &select_usage,
                       "case %d must be a table such as {get = channel}, got %s", number,
                       argument_describe(L, table));
     }
     const void *address = lua_topointer(L, table);
-    struct known_case *known = &keys->known[(uint32_t)(uintptr_t)address % KNOWN_CASES];
+    struct known_case *known = &memory->cases[(uint32_t)(uintptr_t)address % KNOWN_CASES];
+    const struct known_waitable *kind = known->table == address ? known->kind : NULL;
     top = option->index = table + 1;
-    if (unlikely(known->table != address || !read_known_case(L, known, option))) {
-        top = read_new_case(L, keys, selection, number);
-        if (option->kind == KEY_GET || option->kind == KEY_PUT)
-            *known = (struct known_case){address, option->channel, option->kind};
+    /* A search of the table's keys would cost a third of a transfer. */
+    if (likely(kind != NULL)) {
+        push_field(L, table, &kind->key);
+        option->object = kind->waitable->test(L, top);
     }
-    if (option->kind != KEY_PUT)
+    if (unlikely(kind == NULL || option->object != known->object)) {
+        lua_settop(L, table);
+        kind = read_new_case(L, runtime, option, number);
+        *known = (struct known_case){address, option->object, kind};
+    }
+    option->waitable = kind->waitable;
+    if (!option->waitable->sends)
         return top;
-    selection->has_put = true;
-    push_field(L, table, KEY_VALUE);
-    option->waiter.offer = top + 1;
+    push_field(L, table, &memory->value);
     return top + 1;
 }
 
-static bool is_ready(const struct select_case *option)
+/* The cases are `stride` bytes apart. */
+struct case_list {
+    char *first;
+    size_t stride;
+    int count;
+};
+
+static ALWAYS_INLINE struct select_case *case_at(struct case_list cases, int position)
 {
-    if (likely(option->kind == KEY_GET))
-        return channel_can_get(&option->channel->core);
-    if (option->kind == KEY_PUT)
-        return channel_can_put(&option->channel->core);
-    return option->kind == KEY_AWAIT && latch_is_open(option->latch);
+    return (struct select_case *)(cases.first + (size_t)position * cases.stride);
 }
 
-static struct waitq *queue_of(const struct select_case *option)
+/* One of the ready cases, each as likely as the others unless there is a priority; or -1. */
+static ALWAYS_INLINE int choose(lua_State *L, struct runtime *runtime, struct case_list cases)
 {
-    switch (option->kind) {
-    case KEY_GET:
-        return &option->channel->core.readers;
-    case KEY_PUT:
-        return &option->channel->core.writers;
-    case KEY_AWAIT:
-        return latch_queue(option->latch);
-    default:
-        return &option->cond->waiters;
-    }
-}
-
-/* Xorshift: its own generator leaves math.random alone, and makes runs repeatable. */
-static uint64_t random_below(struct runtime *runtime, uint64_t bound)
-{
-    uint64_t state = runtime->random_state;
-    state ^= state << 13;
-    state ^= state >> 7;
-    state ^= state << 17;
-    runtime->random_state = state;
-    return ((state >> 32) * bound) >> 32;
-}
-
-/* One of the ready cases, each as likely as the others unless there is a priority; or NULL. */
-static ALWAYS_INLINE struct select_case *choose(lua_State *L, const struct selection *selection)
-{
-    struct select_case *chosen = NULL;
-    uint64_t ready_count = 0;
-    for (int i = 0; i < selection->count; i++) {
-        if (!is_ready(&selection->cases[i]))
+    int chosen = -1;
+    uint32_t ready_count = 0;
+    for (int i = 0; i < cases.count; i++) {
+        const struct select_case *option = case_at(cases, i);
+        if (!option->waitable->is_ready(option->object))
             continue;
-        if (++ready_count == 2 && has_field(L, 1, KEY_PRIORITY))
+        if (++ready_count == 2 && has_field(L, 1, &runtime->select->priority))
             break;
-        if (ready_count == 1 || random_below(selection->runtime, ready_count) == 0)
-            chosen = &selection->cases[i];
+        if (ready_count == 1 || scheduler_random_below(&runtime->scheduler, ready_count) == 0)
+            chosen = i;
     }
     return chosen;
 }
 
-/* `choose` for compiled_select.lua: 1 or 2 for the channel to get from, or 0 if neither is ready.
- */
-static int choose_of_two(const struct lua_channel *first, const struct lua_channel *second,
-                         bool prefers_first)
+/* Does a case that is ready and returns its position, or returns -1. */
+static ALWAYS_INLINE int commit(lua_State *L, struct runtime *runtime, struct case_list cases,
+                                enum attempt *attempt)
 {
-    if (!channel_can_get(&second->core))
-        return channel_can_get(&first->core) ? 1 : 0;
-    if (!channel_can_get(&first->core))
-        return 2;
-    return prefers_first ? 1 : 1 + (int)random_below(first->runtime, 2);
+    int chosen;
+    /* A finalizer, or another thread, can take what made a case ready. */
+    while ((chosen = choose(L, runtime, cases)) >= 0) {
+        const struct select_case *option = case_at(cases, chosen);
+        *attempt = option->waitable->try_now(L, option->object, option->index, option->index + 1);
+        if (*attempt != ATTEMPT_MUST_WAIT)
+            break;
+    }
+    return chosen;
 }
 
-/* Does a case that is ready and returns it, or returns NULL. */
-static ALWAYS_INLINE struct select_case *commit(lua_State *L, const struct selection *selection,
-                                                bool *is_closed)
-{
-    for (;;) {
-        struct select_case *chosen = choose(L, selection);
-        enum attempt attempt = ATTEMPT_DONE;
-        if (chosen != NULL && chosen->kind == KEY_GET)
-            attempt = channel_try_get(L, chosen->channel, chosen->index);
-        else if (chosen != NULL && chosen->kind == KEY_PUT)
-            attempt = channel_try_put(L, chosen->channel, chosen->index, chosen->waiter.offer);
-        *is_closed = attempt == ATTEMPT_CLOSED;
-        /* Otherwise a finalizer took the room while the ring grew. */
-        if (attempt != ATTEMPT_MUST_WAIT)
-            return chosen;
-    }
-}
+static int finish(lua_State *L, struct runtime *runtime, enum wait_status status);
 
-/* The message of a get that happened is on top of the stack. */
-static ALWAYS_INLINE int push_results(lua_State *L, const struct selection *selection,
-                                      const struct select_case *chosen, bool is_closed)
+static const struct waiting_call selecting = {{"fiber.select", CANCEL_ANY, false}, finish};
+
+static ALWAYS_INLINE int push_results(lua_State *L, struct runtime *runtime, struct case_list cases,
+                                      int chosen, enum attempt attempt, enum wait_status status)
 {
-    lua_pushinteger(L, chosen - selection->cases + 1);
-    if (chosen->kind == KEY_AWAIT) {
-        waiting_resync(L, selection->runtime);
-        lua_getfield(L, chosen->index, "await");
-        lua_pushvalue(L, chosen->index);
-        lua_call(L, 1, 2);
-        return 3;
+    if (chosen < 0 || attempt == ATTEMPT_CLOSED)
+        waiting_check(L, runtime, &selecting.kind, status);
+    if (chosen < 0) {
+        lua_pushnil(L);
+        return 1;
     }
-    lua_pushboolean(L, !is_closed);
-    if (chosen->kind == KEY_GET && !is_closed)
+    lua_pushinteger(L, chosen + 1);
+    lua_pushboolean(L, attempt == ATTEMPT_DONE);
+    if (attempt != ATTEMPT_CLOSED && case_at(cases, chosen)->waitable->receives)
         lua_pushvalue(L, -3);
     else
         lua_pushnil(L);
     return 3;
 }
 
-static ALWAYS_INLINE int run_selection(lua_State *L, const struct selection *selection,
-                                       nanos timeout)
+static FLATTENED int finish(lua_State *L, struct runtime *runtime, enum wait_status status)
 {
-    static const struct wait_kind plain = {.name = "fiber.select", .ended_by = CANCEL_ANY};
-    static const struct wait_kind with_put = {.name = "fiber.select:put", .ended_by = CANCEL_ANY};
-    const struct wait_kind *kind = selection->has_put ? &with_put : &plain;
-    enum wait_status status = WAIT_TIMED_OUT;
-    bool is_closed;
-    struct select_case *chosen = commit(L, selection, &is_closed);
-    if (chosen == NULL && timeout > 0) {
-        struct fiber *self = waiting_prepare(L, selection->runtime);
-        for (int i = 0; i < selection->count; i++)
-            waitq_add(queue_of(&selection->cases[i]), self, &selection->cases[i].waiter);
-        status = wait_park(self, kind, timeout);
-        is_closed = status == WAIT_CLOSED;
-        if (status == WAIT_DONE || status == WAIT_CLOSED)
-            chosen = container_of(self->wait.winner, struct select_case, waiter);
-        else if (wait_may_retry(status))
-            chosen = commit(L, selection, &is_closed);
+    struct lua_fiber *self = runtime_current(runtime);
+    struct waiting_selection *selection = self->state;
+    struct case_list cases = {(char *)&selection->cases[0].option, sizeof(struct waiting_case),
+                              selection->count};
+    enum attempt attempt = ATTEMPT_MUST_WAIT;
+    int chosen = -1;
+    if (status == WAIT_DONE || status == WAIT_CLOSED) {
+        const struct waiting_case *winner =
+            container_of(self->fiber.wait.winner, struct waiting_case, waiter);
+        const struct select_case *option = &winner->option;
+        chosen = (int)(winner - selection->cases);
+        attempt = option->waitable->finish(L, runtime, option->object, option->index, status);
+    } else if (wait_may_retry(status)) {
+        chosen = commit(L, runtime, cases, &attempt);
     }
-    if (chosen == NULL || is_closed)
-        waiting_check(L, selection->runtime, kind, status);
-    if (chosen != NULL)
-        return push_results(L, selection, chosen, is_closed);
-    lua_pushnil(L);
-    return 1;
+    if (selection->has_offers)
+        message_drop(L, self);
+    return push_results(L, runtime, cases, chosen, attempt, status);
+}
+
+static ALWAYS_INLINE int count_offers(const struct select_case *options, int count)
+{
+    int offer_count = 0;
+    for (int i = 0; i < count; i++)
+        offer_count += options[i].waitable->sends;
+    return offer_count;
+}
+
+/* Queues the waiters. With several offers, the table for them is on top of the stack. */
+static ALWAYS_INLINE void enqueue_all(lua_State *L, struct runtime *runtime,
+                                      const struct select_case *options, int count, int offer_count)
+{
+    struct fiber *self = waiting_prepare(L, runtime);
+    struct waiting_selection *selection =
+        waiting_state(L, runtime, sizeof(*selection) + (size_t)count * sizeof(struct waiting_case));
+    selection->count = count;
+    selection->has_offers = offer_count > 0;
+    for (int i = 0, offer = 0; i < count; i++) {
+        struct waiting_case *waiting = &selection->cases[i];
+        waiting->option = options[i];
+        if (options[i].waitable->sends) {
+            lua_pushvalue(L, options[i].index + 1);
+            waiting->waiter.offer = offer_count > 1 ? ++offer : 0;
+            if (offer_count > 1)
+                lua_rawseti(L, -2, offer);
+        }
+        options[i].waitable->enqueue(options[i].object, self, &waiting->waiter);
+    }
+    if (offer_count > 0) {
+        message_store(L, lua_fiber_of(self));
+        self->wait.reason = "fiber.select:put";
+    }
+}
+
+int select_run(lua_State *L, struct runtime *runtime, struct select_case *options, int count,
+               nanos timeout)
+{
+    struct case_list cases = {(char *)options, sizeof(*options), count};
+    enum attempt attempt = ATTEMPT_MUST_WAIT;
+    int chosen = commit(L, runtime, cases, &attempt);
+    int offer_count = chosen < 0 ? count_offers(options, count) : 0;
+    if (unlikely(offer_count > 1 && timeout > 0)) {
+        /* That can run a finalizer, which may make a case ready. */
+        lua_createtable(L, offer_count, 0);
+        int offers = lua_gettop(L);
+        chosen = commit(L, runtime, cases, &attempt);
+        if (chosen < 0)
+            lua_settop(L, offers);
+    }
+    if (chosen >= 0 || timeout == 0)
+        return push_results(L, runtime, cases, chosen, attempt, WAIT_TIMED_OUT);
+    enqueue_all(L, runtime, options, count, offer_count);
+    return waiting_suspend(L, runtime, &selecting, timeout);
 }
 
 /* With no case a select is a sleep, but select({get = channel}, 1) is a mistake. */
@@ -328,81 +316,65 @@ static OUT_OF_LINE void check_empty(lua_State *L, struct runtime *runtime, nanos
 {
     int key_count = 0;
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-        key_count += !lua_rawequal(L, -2, lua_upvalueindex(2 + KEY_PRIORITY));
+        key_count += lua_topointer(L, -2) != runtime->select->priority.address;
     if (key_count > 0)
-        argument_fail(L, runtime, &usage, "cases must be a list, as in {{get = channel}}");
+        argument_fail(L, runtime, &select_usage, "cases must be a list, as in {{get = channel}}");
     if (timeout == FOREVER)
-        argument_fail(L, runtime, &usage, "cases is empty, and there is no timeout");
+        argument_fail(L, runtime, &select_usage, "cases is empty, and there is no timeout");
 }
 
-static FLATTENED OUT_OF_LINE int fiber_select(lua_State *L)
+FLATTENED OUT_OF_LINE int select_cases(lua_State *L)
 {
-    struct select_keys *keys = lua_touserdata(L, lua_upvalueindex(1));
-    struct runtime *runtime = keys->runtime;
+    const struct usage *usage = &select_usage;
+    struct runtime *runtime = runtime_of(L);
     if (!lua_istable(L, 1))
-        argument_fail(L, runtime, &usage, "cases must be a table, got %s", argument_describe(L, 1));
+        argument_fail(L, runtime, usage, "cases must be a table, got %s", argument_describe(L, 1));
     int top = lua_gettop(L);
-    nanos timeout = top == 1 ? FOREVER : argument_timeout(L, runtime, 2, &usage);
+    nanos timeout = top == 1 ? FOREVER : argument_timeout(L, runtime, 2, usage);
     size_t count = lua_rawlen(L, 1);
     if (count == 0)
         check_empty(L, runtime, timeout);
     if (count > MOST_CASES)
-        argument_fail(L, runtime, &usage, "at most %d cases are allowed", MOST_CASES);
+        argument_fail(L, runtime, usage, "at most %d cases are allowed", MOST_CASES);
+    if (timeout == FOREVER && has_field(L, 1, &runtime->select->timeout))
+        argument_fail(L, runtime, usage, "the timeout is the second argument, not a key of cases");
 
     struct select_case few[FEW_CASES];
-    struct selection selection = {.runtime = runtime,
-                                  .cases = few,
-                                  .count = (int)count,
-                                  .has_timeout = top > 1 && !lua_isnil(L, 2)};
+    struct select_case *options = few;
     if (count > 2)
-        luaL_checkstack(L, selection.count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
+        luaL_checkstack(L, (int)count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
     if (count > FEW_CASES) {
-        selection.cases = vm_new_userdata(L, count * sizeof(struct select_case));
+        options = vm_new_userdata(L, count * sizeof(*options));
         top++;
     }
-    for (int number = 1; number <= selection.count; number++)
-        top = read_case(L, keys, &selection, number, top);
-    return run_selection(L, &selection, timeout);
+    for (int i = 0; i < (int)count; i++)
+        top = read_case(L, runtime, &options[i], i + 1, top);
+    return select_run(L, runtime, options, (int)count, timeout);
 }
 
-/* select_two_gets(cases, timeout, first, second), for cases that compiled_select.lua has read. */
-static FLATTENED int select_two_gets(lua_State *L)
+static struct key new_key(lua_State *L, const char *name)
 {
-    struct select_case cases[2];
-    for (int i = 0; i < 2; i++) {
-        cases[i].kind = KEY_GET;
-        cases[i].index = 3 + i;
-        cases[i].channel = object_test(L, 3 + i, &channel_tag);
-        if (unlikely(cases[i].channel == NULL))
-            return fiber_select(L);
-    }
-    struct runtime *runtime = cases[0].channel->runtime;
-    const struct selection selection = {.runtime = runtime, .cases = cases, .count = 2};
-    return run_selection(L, &selection, argument_timeout(L, runtime, 2, &usage));
+    lua_pushstring(L, name);
+    const void *address = lua_topointer(L, -1);
+    return (struct key){address, luaL_ref(L, LUA_REGISTRYINDEX)};
 }
 
-/* The upvalues are on top of the stack, and the module is below them. */
-static void add_function(lua_State *L, const char *name, lua_CFunction function)
+void select_add_waitable(lua_State *L, struct runtime *runtime, const struct waitable *waitable)
 {
-    for (int i = 0; i < UPVALUE_COUNT; i++)
-        lua_pushvalue(L, -UPVALUE_COUNT);
-    lua_pushcclosure(L, function, UPVALUE_COUNT);
-    lua_setfield(L, -2 - UPVALUE_COUNT, name);
+    struct select_memory *memory = runtime->select;
+    ASSERT(memory->waitable_count < MOST_WAITABLES);
+    struct key key = new_key(L, waitable->key);
+    memory->waitables[memory->waitable_count++] = (struct known_waitable){waitable, key};
 }
 
 void select_open(lua_State *L, struct runtime *runtime)
 {
-    luaL_checkstack(L, 2 * UPVALUE_COUNT, NULL);
-    struct select_keys *keys = vm_new_userdata(L, sizeof(*keys));
-    *keys = (struct select_keys){.runtime = runtime};
-    for (enum key key = KEY_GET; key < KEY_COUNT; key++) {
-        lua_pushstring(L, key_names[key]);
-        if (key <= KEY_AWAIT)
-            keys->addresses[key] = lua_topointer(L, -1);
-    }
-    add_function(L, "select", fiber_select);
-    add_function(L, "select_two_gets", select_two_gets);
-    lua_pop(L, UPVALUE_COUNT);
-    lua_pushlightuserdata(L, (void *)choose_of_two);
-    lua_setfield(L, -2, "choose_of_two");
+    struct select_memory *memory = memset(vm_new_userdata(L, sizeof(*memory)), 0, sizeof(*memory));
+    luaL_ref(L, LUA_REGISTRYINDEX);
+    runtime->select = memory;
+    memory->value = new_key(L, "value");
+    memory->priority = new_key(L, "priority");
+    memory->timeout = new_key(L, "timeout");
+    waiting_push_function(L, runtime, select_cases);
+    lua_setfield(L, -2, "select");
 }

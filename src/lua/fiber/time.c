@@ -3,28 +3,56 @@
 #include "lua/fiber/waiting.h"
 #include "lua/vm/arguments.h"
 
-static ALWAYS_INLINE int pause_for(lua_State *L, struct runtime *runtime,
-                                   const struct wait_kind *kind, nanos delay)
+static int finish_sleep(lua_State *L, struct runtime *runtime, enum wait_status status)
 {
-    waiting_check(L, runtime, kind, wait_park(waiting_prepare(L, runtime), kind, delay));
+    waiting_check(L, runtime, &runtime_current(runtime)->call->kind, status);
     return 0;
+}
+
+static ALWAYS_INLINE int pause_for(lua_State *L, struct runtime *runtime,
+                                   const struct waiting_call *call, nanos delay)
+{
+    waiting_prepare(L, runtime);
+    return waiting_suspend(L, runtime, call, delay);
+}
+
+static ALWAYS_INLINE int sleep_as(lua_State *L, const struct waiting_call *call,
+                                  const struct usage *usage)
+{
+    struct runtime *runtime = runtime_of(L);
+    double delay = argument_number(L, runtime, 1, usage, "delay");
+    if (lua_gettop(L) > 1)
+        argument_fail(L, runtime, usage, "expected one argument, got %d", lua_gettop(L));
+    return pause_for(L, runtime, call, timeout_from_seconds(delay));
 }
 
 static int fiber_sleep(lua_State *L)
 {
     static const struct usage usage = {.text = "Usage: fiber.sleep(delay)"};
-    static const struct wait_kind kind = {"fiber.sleep", CANCEL_ANY | WAIT_WAKEUP, true};
-    struct runtime *runtime = runtime_of(L);
-    double delay = argument_number(L, runtime, 1, &usage, "delay");
-    if (lua_gettop(L) > 1)
-        argument_fail(L, runtime, &usage, "expected one argument, got %d", lua_gettop(L));
-    return pause_for(L, runtime, &kind, timeout_from_seconds(delay));
+    static const struct waiting_call call = {{"fiber.sleep", CANCEL_ANY | WAIT_WAKEUP, true},
+                                             finish_sleep};
+    return sleep_as(L, &call, &usage);
+}
+
+static int pause_unwakeably(lua_State *L)
+{
+    static const struct usage usage = {.text = "lowlevel.pause(delay)"};
+    static const struct waiting_call call = {{"fiber.sleep", CANCEL_ANY, true}, finish_sleep};
+    return sleep_as(L, &call, &usage);
 }
 
 static FLATTENED int fiber_yield(lua_State *L)
 {
-    static const struct wait_kind kind = {"fiber.yield", CANCEL_ANY | WAIT_WAKEUP, true};
-    return pause_for(L, runtime_of(L), &kind, 0);
+    static const struct waiting_call call = {{"fiber.yield", CANCEL_ANY | WAIT_WAKEUP, true},
+                                             finish_sleep};
+    return pause_for(L, runtime_of(L), &call, 0);
+}
+
+static int share_thread(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    bool is_due = scheduler_turn_is_long(&runtime->scheduler) && waiting_is_possible(L, runtime);
+    return is_due ? fiber_yield(L) : 0;
 }
 
 static const struct scheduler *cached_clocks(lua_State *L)
@@ -68,7 +96,7 @@ static int fiber_clock64(lua_State *L)
 
 static int fiber_now(lua_State *L)
 {
-    return push_seconds(L, clock_now());
+    return push_seconds(L, scheduler_now(&runtime_of(L)->scheduler));
 }
 
 /* read_clock(name) -> seconds, nanoseconds */
@@ -86,9 +114,18 @@ static int read_clock(lua_State *L)
 void time_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"sleep", fiber_sleep}, {"yield", fiber_yield},     {"time", fiber_time},
-        {"clock", fiber_clock}, {"time64", fiber_time64},   {"clock64", fiber_clock64},
-        {"now", fiber_now},     {"read_clock", read_clock}, {NULL, NULL},
+        {"time", fiber_time},
+        {"clock", fiber_clock},
+        {"time64", fiber_time64},
+        {"clock64", fiber_clock64},
+        {"now", fiber_now},
+        {"read_clock", read_clock},
+        {NULL, NULL},
+    };
+    static const luaL_Reg waits[] = {
+        {"sleep", fiber_sleep},         {"yield", fiber_yield}, {"pause", pause_unwakeably},
+        {"share_thread", share_thread}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
+    waiting_set_functions(L, runtime, waits);
 }

@@ -1,13 +1,76 @@
-/* Waiting on behalf of Lua code. A call that waits does, in this order:
- *   1. waiting_prepare, which may raise;
- *   2. waitq_add for each thing that it waits for, and wait_park, with no raise in between;
- *   3. waiting_check, unless the operation has happened after all. */
+/* Waiting on behalf of Lua code. A call that waits has two halves, and between them the fiber may
+ * give its C stack back:
+ *   1. waiting_prepare, which may raise; then waitq_add for each thing that it waits for, with no
+ *      raise in between; then `return waiting_suspend(...)`.
+ *   2. Its `finish`, which calls waiting_check unless the operation has happened after all.
+ * Only the values on the Lua stack, the fiber's `subject` and its waiting_state last from one half
+ * to the other: C locals and upvalues do not. Such a function is registered with
+ * waiting_set_functions or waiting_push_function.
+ *
+ * C code that must keep its frame calls waiting_prepare, waitq_add and wait_park instead. */
 #pragma once
 
 #include "lua/vm/runtime.h"
 
+/* Constant: one for each call that waits. */
+struct waiting_call {
+    struct wait_kind kind;
+    /* Returns as a C function does, or what waiting_begin does in order to wait again. It may
+     * raise. It must call waiting_resync before any other use of the Lua API that may raise. */
+    int (*finish)(lua_State *L, struct runtime *runtime, enum wait_status status);
+};
+
 /* Raises if `L` must not switch; else returns the running fiber. */
 struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime);
+
+/* Whether waiting_prepare would succeed. */
+bool waiting_is_possible(lua_State *L, struct runtime *runtime);
+
+/* Memory for the coming wait, such as its waiters. Call it after waiting_prepare, and before any
+ * waitq_add: it may raise. It is the fiber's `state`, and stays until the fiber's next call. */
+void *waiting_state(lua_State *L, struct runtime *runtime, size_t size);
+
+enum { WAITING = -2 };
+
+/* For a call that is a loop of steps: a step returns its results' count, or what this does. */
+static inline int waiting_begin(struct runtime *runtime, const struct waiting_call *call,
+                                nanos timeout)
+{
+    runtime_current(runtime)->call = call;
+    runtime->coming_timeout = timeout;
+    return WAITING;
+}
+
+/* The last call of a first half. Waits and finishes for as long as `result` is WAITING. */
+int waiting_drive(lua_State *L, struct runtime *runtime, int result);
+
+/* Gives the C stack back, for a fiber whose wait has begun or that is queued. Each VM has its own.
+ */
+int waiting_yield(lua_State *L, struct lua_fiber *self);
+
+/* On Lua 5.4 a yield costs more than a switch, so fibers keep their stacks while few do. */
+#ifndef FIBER_KEPT_STACKS
+#define FIBER_KEPT_STACKS (VM_HAS_COMPILER ? 0 : 256)
+#endif
+
+static inline bool waiting_gives_stack_back(struct runtime *runtime, const struct lua_fiber *self)
+{
+    struct scheduler *scheduler = &runtime->scheduler;
+    return self->can_yield && (call_stacks_in_use(&scheduler->stacks) > FIBER_KEPT_STACKS ||
+                               !scheduler_can_keep_stack(scheduler));
+}
+
+/* waiting_drive of waiting_begin. Inline, so that the `finish` of a hot call is too. */
+static ALWAYS_INLINE int waiting_suspend(lua_State *L, struct runtime *runtime,
+                                         const struct waiting_call *call, nanos timeout)
+{
+    struct lua_fiber *self = runtime_current(runtime);
+    if (waiting_gives_stack_back(runtime, self))
+        return waiting_drive(L, runtime, waiting_begin(runtime, call, timeout));
+    self->call = call;
+    int result = call->finish(L, runtime, wait_park(&self->fiber, &call->kind, timeout));
+    return likely(result != WAITING) ? result : waiting_drive(L, runtime, result);
+}
 
 /* Raises for a wait that has failed (wait_has_failed). */
 _Noreturn void waiting_fail(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
@@ -18,15 +81,15 @@ _Noreturn void waiting_fail(lua_State *L, struct runtime *runtime, const struct 
 static inline void waiting_check(lua_State *L, struct runtime *runtime,
                                  const struct wait_kind *kind, enum wait_status status)
 {
+    struct fiber *self = runtime->scheduler.current;
+    /* A loop of calls that never wait lets no timer fire. */
+    if (unlikely(self->innermost->due_from != FOREVER))
+        cancel_check_deadlines(self);
     if (unlikely(wait_has_failed(status)))
         waiting_fail(L, runtime, kind, status);
-    if (unlikely(fiber_cancellation(runtime->scheduler.current) & kind->ended_by))
+    if (unlikely(fiber_cancellation(self) & kind->ended_by))
         waiting_fail(L, runtime, kind, WAIT_CANCELLED);
 }
-
-/* Steps 1 and 2 for one queue. */
-enum wait_status waiting_in(lua_State *L, struct runtime *runtime, struct waitq *queue,
-                            const struct wait_kind *kind, nanos timeout);
 
 /* After a wait, and before any use of the Lua API that may raise: see vm_resync. The functions
  * of errors.h do it themselves. */
@@ -34,3 +97,24 @@ static inline void waiting_resync(lua_State *L, const struct runtime *runtime)
 {
     vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
 }
+
+/* Replaces the C closure on top of the stack with the function that Lua code must call. Its first
+ * upvalue is the runtime. Each VM has its own. */
+void waiting_wrap(lua_State *L, struct runtime *runtime);
+
+/* As runtime_push_function and runtime_set_functions. */
+void waiting_push_function(lua_State *L, struct runtime *runtime, lua_CFunction function);
+void waiting_set_functions(lua_State *L, struct runtime *runtime, const luaL_Reg *functions);
+
+/* The same, for the class whose metatable is on top of the stack. */
+void waiting_add_methods(lua_State *L, struct runtime *runtime, const luaL_Reg *methods);
+
+/* Continues a thread that waiting_yield has left. Returns as lua_resume. Each VM has its own. */
+int waiting_resume(struct runtime *runtime, struct lua_fiber *self);
+
+/* Makes a fiber's own coroutine.yield raise, as it does outside a coroutine. Returns as lua_resume.
+ * Each VM has its own. */
+int waiting_refuse_yield(struct runtime *runtime, struct lua_fiber *self);
+
+/* For a fiber that is still `is_yielding`, as an error came between its wait and the yield. */
+void waiting_recover(struct lua_fiber *self);

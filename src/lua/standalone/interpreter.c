@@ -1,36 +1,20 @@
-#include "lua/standalone/interpreter.h"
-
+/* Recognising the stand-alone interpreters, and the report of an error that nobody catches. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "lua/fiber/handle.h"
-#include "lua/standalone/parts.h"
-#include "lua/vm/errors.h"
+#include "lua/standalone/standalone.h"
 #include "lua/vm/protect.h"
 
-#define INTERRUPTED "interrupted!"
+/* What the C function at the bottom of the interpreter's main thread is called with. */
+#ifdef VM_LUAJIT
+static const int entry_arguments[] = {LUA_TLIGHTUSERDATA};
+#else
+static const int entry_arguments[] = {LUA_TNUMBER, LUA_TLIGHTUSERDATA};
+#endif
 
 enum { DEEPEST_SEARCH = 200 };
-
-/* lua_getstack costs as much as the level is deep, so this searches by halves. */
-static bool find_bottom_frame(lua_State *thread, lua_Debug *frame)
-{
-    int present = -1;
-    int absent = 8;
-    while (lua_getstack(thread, absent, frame)) {
-        present = absent;
-        absent *= 2;
-    }
-    while (absent - present > 1) {
-        int middle = (present + absent) / 2;
-        if (lua_getstack(thread, middle, frame))
-            present = middle;
-        else
-            absent = middle;
-    }
-    return present >= 0 && lua_getstack(thread, present, frame);
-}
 
 static int type_of_local(lua_State *thread, lua_Debug *frame, int number)
 {
@@ -57,11 +41,11 @@ static int find_message_handler(lua_State *thread, lua_Debug *frame)
 static lua_CFunction find_entry(lua_State *thread)
 {
     lua_Debug frame;
-    if (!lua_checkstack(thread, 1) || !find_bottom_frame(thread, &frame))
+    if (!lua_checkstack(thread, 1) || vm_find_bottom_frame(thread, &frame) < 0)
         return NULL;
     bool has_arguments = true;
-    for (int i = 0; i < (int)length_of(VM_ENTRY_ARGUMENTS); i++)
-        has_arguments &= type_of_local(thread, &frame, i + 1) == VM_ENTRY_ARGUMENTS[i];
+    for (int i = 0; i < (int)length_of(entry_arguments); i++)
+        has_arguments &= type_of_local(thread, &frame, i + 1) == entry_arguments[i];
     if (!has_arguments || find_message_handler(thread, &frame) == 0)
         return NULL;
     lua_getinfo(thread, "f", &frame);
@@ -93,12 +77,6 @@ static bool is_repl(lua_State *L)
     return !has_code && isatty(STDIN_FILENO);
 }
 
-static bool is_interrupt_handled(struct sigaction *action)
-{
-    sigaction(SIGINT, NULL, action);
-    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
-}
-
 bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runtime)
 {
     lua_State *thread = runtime->main.thread;
@@ -107,55 +85,7 @@ bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runt
         return lua_getstack(thread, thread == caller ? 2 : 1, &frame);
     /* It handles SIGINT only meanwhile. */
     struct sigaction action;
-    return is_interrupt_handled(&action);
-}
-
-/* Stands in for the interpreter's hook where that is global, and would stop any fiber. */
-static void interrupt_main_only(lua_State *L, lua_Debug *event)
-{
-    (void)event;
-    struct runtime *runtime = runtime_find(L);
-    if (runtime_is_in_main(runtime))
-        interpreter_raise_interrupt(L, runtime);
-}
-
-static void aim_interrupt_at_main(struct runtime *runtime)
-{
-    if (VM_HAS_GLOBAL_HOOK)
-        lua_sethook(runtime->interpreter.hooked_thread, interrupt_main_only, VM_INTERRUPT_MASK, 1);
-}
-
-/* The interpreter's handler only sets a hook and resets SIGINT, so those are the signs. */
-bool interpreter_is_interrupted(struct runtime *runtime)
-{
-    lua_State *thread = runtime->interpreter.hooked_thread;
-    if (likely(lua_gethookmask(thread) != VM_INTERRUPT_MASK) || lua_gethookcount(thread) != 1)
-        return false;
-    struct sigaction action;
-    if (is_interrupt_handled(&action))
-        return false;
-    aim_interrupt_at_main(runtime);
-    return true;
-}
-
-void interpreter_raise_interrupt(lua_State *L, struct runtime *runtime)
-{
-    lua_sethook(runtime->interpreter.hooked_thread, NULL, 0, 0);
-    script_end_repair(runtime);
-    vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
-    lua_pushliteral(L, INTERRUPTED);
-    error_raise_top(L, runtime);
-}
-
-bool interpreter_forward_interrupt(lua_State *L, struct runtime *runtime, int index)
-{
-    if (!runtime->interpreter.is_present || lua_type(L, index) != LUA_TSTRING)
-        return false;
-    struct sigaction action;
-    if (strstr(lua_tostring(L, index), INTERRUPTED) == NULL || is_interrupt_handled(&action))
-        return false;
-    aim_interrupt_at_main(runtime);
-    return interpreter_is_interrupted(runtime);
+    return interrupt_is_handled(&action);
 }
 
 static int describe_uncaught(lua_State *L)
@@ -176,20 +106,20 @@ static int describe_uncaught(lua_State *L)
 
 void interpreter_expect_error(lua_State *L, struct runtime *runtime)
 {
-    const struct interpreter *interpreter = &runtime->interpreter;
+    const struct standalone *standalone = standalone_of(runtime);
     lua_Debug frame;
-    if (interpreter->entry == NULL || L != runtime->main.thread)
+    if (standalone->entry == NULL || L != runtime->main.thread)
         return;
     /* An error that is raised again at each level of a deep recursion must not pay at each. */
-    if (lua_getstack(L, DEEPEST_SEARCH, &frame) || !find_bottom_frame(L, &frame))
+    if (lua_getstack(L, DEEPEST_SEARCH, &frame) || vm_find_bottom_frame(L, &frame) < 0)
         return;
     lua_getinfo(L, "f", &frame);
-    bool is_entry = lua_tocfunction(L, -1) == interpreter->entry;
+    bool is_entry = lua_tocfunction(L, -1) == standalone->entry;
     lua_pop(L, 1);
     int number = is_entry ? find_message_handler(L, &frame) : 0;
     if (number == 0)
         return;
-    lua_rawgeti(L, LUA_REGISTRYINDEX, interpreter->message_handler);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, standalone->message_handler);
     lua_setlocal(L, &frame, number);
 }
 
@@ -207,36 +137,28 @@ static void name_main_fiber(lua_State *L, struct runtime *runtime)
     lua_pop(L, 2);
 }
 
-void interpreter_open(lua_State *L, struct runtime *runtime)
+bool interpreter_recognise(lua_State *L, struct standalone *standalone)
 {
-    struct interpreter *interpreter = &runtime->interpreter;
+    struct runtime *runtime = standalone->runtime;
     lua_State *main_thread = runtime->main.thread;
-    bool handles_interrupt = is_interrupt_handled(&interpreter->on_interrupt);
+    bool handles_interrupt = interrupt_is_handled(&standalone->interpreters_action);
     vm_push_globals(L);
     lua_pushliteral(L, "arg");
     lua_rawget(L, -2);
     bool has_arg = lua_istable(L, -1);
-    interpreter->entry = main_thread != NULL ? find_entry(main_thread) : NULL;
+    standalone->entry = main_thread != NULL ? find_entry(main_thread) : NULL;
     /* A script can undo one of the three signs, and a host can show one by chance. */
-    int signs = (interpreter->entry != NULL) + has_arg + handles_interrupt;
+    int signs = (standalone->entry != NULL) + has_arg + handles_interrupt;
     bool has_prompt = has_arg && is_repl(L);
     /* The entry cannot be told from a coroutine on LuaJIT, or once a REPL has cleared its stack. */
     bool may_hide_entry = (main_thread == NULL || has_prompt) &&
                           strncmp(program_invocation_short_name, "lua", strlen("lua")) == 0;
-    interpreter->is_present = signs >= 2 && (interpreter->entry != NULL || may_hide_entry);
-    interpreter->runs_script = interpreter->is_present && !has_prompt;
-    if (interpreter->is_present && has_arg)
+    bool is_present = signs >= 2 && (standalone->entry != NULL || may_hide_entry);
+    standalone->runs_script = is_present && !has_prompt;
+    if (is_present && has_arg)
         name_main_fiber(L, runtime);
     lua_pop(L, 2);
-    if (!interpreter->is_present) {
-        interpreter->entry = NULL;
-        return;
-    }
-    interpreter->hooked_thread = main_thread;
-    if (main_thread == NULL) {
-        interpreter->hooked_thread = lua_newthread(L);
-        luaL_ref(L, LUA_REGISTRYINDEX);
-    }
     lua_pushcfunction(L, describe_uncaught);
-    interpreter->message_handler = luaL_ref(L, LUA_REGISTRYINDEX);
+    standalone->message_handler = luaL_ref(L, LUA_REGISTRYINDEX);
+    return is_present;
 }

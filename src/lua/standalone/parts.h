@@ -1,14 +1,7 @@
-/* The parts of fiber.core for the stand-alone interpreters.
- * Each adds its functions to the table on top of the stack. */
+/* The part of fiber.core for the stand-alone interpreters. */
 #pragma once
 
 #include "lua/vm/runtime.h"
 
-void interpreter_open(lua_State *L, struct runtime *runtime);
-void script_end_open(lua_State *L, struct runtime *runtime);
-
-static inline void standalone_parts_open(lua_State *L, struct runtime *runtime)
-{
-    interpreter_open(L, runtime);
-    script_end_open(L, runtime);
-}
+/* Does nothing under any other host. */
+void standalone_open(lua_State *L, struct runtime *runtime);

@@ -211,7 +211,7 @@ static int method_begin(lua_State *L)
     struct task *task = check_task(L, 2);
     task->context = runtime->scheduler.current;
     /* A worker whose tasks only block never polls. */
-    scheduler_expire_clocks(&runtime->scheduler);
+    runtime_of(L)->scheduler.cached_monotonic = 0;
     return port_push_values(L, runtime, task->request);
 }
 
@@ -281,7 +281,7 @@ static int collect_port(lua_State *L)
         ev_async_stop(runtime->scheduler.loop.ev, &port->async);
     task_delete(port->in_hand);
     if (port->worker == NULL)
-        pool_delete(port->pool, runtime->interpreter.is_present ? EXIT_PATIENCE : FOREVER);
+        pool_delete(port->pool, runtime->watch != NULL ? EXIT_PATIENCE : FOREVER);
     port->pool = NULL;
     return 0;
 }
@@ -357,7 +357,7 @@ static int count_cores(lua_State *L)
 
 static int is_daemon(lua_State *L)
 {
-    lua_pushboolean(L, runtime_of(L)->scheduler.current->is_daemon);
+    lua_pushboolean(L, fiber_is_daemon(runtime_of(L)->scheduler.current));
     return 1;
 }
 

@@ -89,7 +89,7 @@ static int wind_down(lua_State *L)
     struct runtime *runtime = life_of(L)->runtime;
     list_each (link, &runtime->scheduler.fibers)
         fiber_set_daemon(container_of(link, struct fiber, in_scheduler), true);
-    run_to_completion(L, runtime, true);
+    run_shutdown(L, runtime, SHUTDOWN_AT_END);
     return 0;
 }
 

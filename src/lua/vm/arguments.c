@@ -16,7 +16,7 @@ OUT_OF_LINE void argument_fail(lua_State *L, struct runtime *runtime, const stru
     const char *cause = lua_pushvfstring(L, format, arguments);
     va_end(arguments);
     if (usage->raises_string)
-        luaL_error(L, "%s: %s", usage->text, cause);
+        error_raise_text(L, runtime, lua_pushfstring(L, "%s: %s", usage->text, cause));
     error_raise_misuse(L, runtime, "%s: %s", usage->text, cause);
 }
 

@@ -11,6 +11,9 @@ _Noreturn void error_raise(lua_State *L, struct runtime *runtime, const char *ty
 /* Raises the value on top of the stack. Safe after a switch. */
 _Noreturn void error_raise_top(lua_State *L, struct runtime *runtime);
 
+/* Raises a plain string, with the place of the user's call before it. */
+_Noreturn void error_raise_text(lua_State *L, struct runtime *runtime, const char *text);
+
 /* Raises an IllegalParams error. */
 #define error_raise_misuse(L, runtime, ...) error_raise(L, runtime, "IllegalParams", __VA_ARGS__)
 
@@ -26,3 +29,6 @@ void error_push_timed_out(lua_State *L, struct runtime *runtime);
 void error_push_system(lua_State *L, struct runtime *runtime, const char *operation, int number);
 
 bool error_is_cancellation(lua_State *L, struct runtime *runtime, int index);
+
+/* Whether it is the error that unwinds a resumable. */
+bool error_is_closing(lua_State *L, struct runtime *runtime, int index);

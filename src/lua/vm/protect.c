@@ -26,48 +26,45 @@ void protect_push_traceback(lua_State *L)
             lua_type(L, -1) == LUA_TSTRING)
             return;
     }
-    luaL_traceback(L, L, NULL, 1);
+    vm_push_traceback(L, 1);
 }
 
-/* The message handler. Each protect_call has its own place for the traceback, since a __close may
- * fail another while the error is on its way. */
-static int record_traceback(lua_State *L)
+int protect_record_traceback(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    int *traceback = runtime->scheduler.current->strand->innermost_call;
-    luaL_unref(L, LUA_REGISTRYINDEX, *traceback);
-    *traceback = LUA_REFNIL;
-    /* Cancellations are frequent, and no fault. */
-    if (!error_is_cancellation(L, runtime, 1)) {
+    struct lua_fiber *self = runtime_current(runtime);
+    luaL_unref(L, LUA_REGISTRYINDEX, self->traceback);
+    self->traceback = LUA_NOREF;
+    /* Errors that only unwind are frequent, and nobody reads where they came from. */
+    if (!error_is_cancellation(L, runtime, 1) && !error_is_closing(L, runtime, 1)) {
         protect_push_traceback(L);
-        *traceback = luaL_ref(L, LUA_REGISTRYINDEX);
+        self->traceback = luaL_ref(L, LUA_REGISTRYINDEX);
     }
     lua_settop(L, 1);
     return 1;
 }
 
-bool protect_call(lua_State *L, struct runtime *runtime)
+void protect_take_traceback(lua_State *L, struct lua_fiber *self)
 {
-    struct strand *strand = runtime->scheduler.current->strand;
-    void *outer_call = strand->innermost_call;
-    int traceback = LUA_REFNIL;
-    strand->innermost_call = &traceback;
-    int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
-    strand->innermost_call = outer_call;
-    if (likely(status == 0))
-        return true;
-    lua_rawgeti(L, LUA_REGISTRYINDEX, traceback);
-    luaL_unref(L, LUA_REGISTRYINDEX, traceback);
-    return false;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, self->traceback);
+    luaL_unref(L, LUA_REGISTRYINDEX, self->traceback);
+    self->traceback = LUA_NOREF;
 }
 
 void protect_rethrow(lua_State *L, struct runtime *runtime)
 {
     runtime_push(L, runtime, KEPT_RETHROW);
-    lua_replace(L, 1);
-    lua_settop(L, 3);
+    lua_replace(L, 2);
+    lua_settop(L, 4);
     lua_call(L, 2, 0);
     abort();
+}
+
+int protect_pass_on(lua_State *L, struct runtime *runtime, bool has_succeeded)
+{
+    if (!has_succeeded)
+        protect_rethrow(L, runtime);
+    return lua_gettop(L) - 2;
 }
 
 void protect_check_callable(lua_State *L, struct runtime *runtime, int index, const char *caller)
@@ -77,35 +74,34 @@ void protect_check_callable(lua_State *L, struct runtime *runtime, int index, co
                            argument_describe(L, index));
     }
     /* LuaJIT would let a recursion through here run into the guard. */
-    const char *bottom = runtime->scheduler.current->strand->stack.bottom;
+    const char *bottom = runtime->scheduler.current->stack->stack.bottom;
     if (unlikely(bottom != NULL && (char *)__builtin_frame_address(0) - bottom < STACK_RESERVE))
         error_raise(L, runtime, "FiberError", "%s: C stack overflow", caller);
+    vm_reserve_for_wrapper(L);
 }
 
-/* try(fn, ...) -> true, results... or false, error, traceback */
-static int try(lua_State *L)
+static void enter_try(lua_State *L, struct runtime *runtime)
 {
-    struct runtime *runtime = runtime_of(L);
-    protect_check_callable(L, runtime, 1, "fiber");
-    runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);
+    protect_check_callable(L, runtime, 1, "lowlevel.try(fn, ...)");
+    lua_pushnil(L);
     lua_insert(L, 1);
-    protect_set_first(L, protect_call(L, runtime));
-    return lua_gettop(L);
 }
 
-void protect_set_first(lua_State *L, bool flag)
+static int leave_try(lua_State *L, struct runtime *runtime, bool has_succeeded)
 {
-    luaL_checkstack(L, 1, "too many results");
-    lua_pushboolean(L, flag);
-    lua_replace(L, 1);
+    (void)runtime, (void)has_succeeded;
+    return lua_gettop(L) - 1;
 }
 
 void protect_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {{"try", try}, {"rethrow", rethrow}, {NULL, NULL}};
-    runtime_set_functions(L, runtime, functions);
-    lua_getfield(L, -1, "rethrow");
-    runtime_keep(L, runtime, KEPT_RETHROW);
-    runtime_push_function(L, runtime, record_traceback);
+    static const struct guard try_guard = {enter_try, leave_try};
+    runtime_push_function(L, runtime, protect_record_traceback);
     runtime_keep(L, runtime, KEPT_TRACEBACK_HANDLER);
+    runtime_push_function(L, runtime, rethrow);
+    lua_pushvalue(L, -1);
+    runtime_keep(L, runtime, KEPT_RETHROW);
+    lua_setfield(L, -2, "rethrow");
+    protect_push_guarded(L, runtime, &try_guard);
+    lua_setfield(L, -2, "try");
 }

@@ -4,19 +4,38 @@
 
 #include "lua/vm/runtime.h"
 
-/* Raises unless the value at `index` is a function and the C stack has room to call it. */
+/* A call of a Lua function between a set-up and a clean-up, such as fiber.with_timeout. It leaves
+ * no C frame below a wait of the function, yet no coroutine can yield through it. */
+struct guard {
+    /* Called with the arguments. Leaves a value of its choice at index 1, the function at 2, and
+     * the function's arguments above. Nothing raises between its return and the call. */
+    void (*enter)(lua_State *L, struct runtime *runtime);
+    /* Called with that value at index 1. Above it are true and the results; or false, the error and
+     * its traceback or nil. Returns as a C function does. */
+    int (*leave)(lua_State *L, struct runtime *runtime, bool has_succeeded);
+};
+
+/* Pushes the function that makes the guarded call. Each VM has its own. */
+void protect_push_guarded(lua_State *L, struct runtime *runtime, const struct guard *guard);
+
+/* Pushes the function at the bottom of a fiber's thread, which is safe to yield through. It is
+ * as xpcall, but on Lua 5.4 the handler comes first. */
+void protect_push_body(lua_State *L);
+
+/* Raises unless the value at `index` is a function and the stacks have room to call it. */
 void protect_check_callable(lua_State *L, struct runtime *runtime, int index, const char *caller);
 
-/* Calls the function at index 2 with all values above it. Index 1 must hold
- * KEPT_TRACEBACK_HANDLER. Leaves its results above index 1 and returns true; or leaves the error
- * at index 2 and the traceback, or nil, at index 3 and returns false. Never raises. */
-bool protect_call(lua_State *L, struct runtime *runtime);
+/* A message handler, for runtime_push_function. It leaves the traceback with the running fiber. */
+int protect_record_traceback(lua_State *L);
 
-/* Raises what a failed protect_call left. The next one out gets the original traceback. */
+/* Pushes what that has left, or nil, and forgets it. Never raises. */
+void protect_take_traceback(lua_State *L, struct lua_fiber *self);
+
+/* For a guard's `leave`: raises the error again. The next guard out gets the same traceback. */
 _Noreturn void protect_rethrow(lua_State *L, struct runtime *runtime);
+
+/* A `leave` that returns or raises as the function did. */
+int protect_pass_on(lua_State *L, struct runtime *runtime, bool has_succeeded);
 
 /* For a message handler: pushes the traceback of the place where its error was first raised. */
 void protect_push_traceback(lua_State *L);
-
-/* Puts `flag` in the place of the handler, ahead of the results. */
-void protect_set_first(lua_State *L, bool flag);

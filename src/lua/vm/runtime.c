@@ -1,64 +1,57 @@
 #include "lua/vm/runtime.h"
 
-#include <stdio.h>
 #include <string.h>
-
-#include "lua/fiber/carrier.h"
 
 #define REGISTRY_KEY "fiber.runtime"
 
-static bool is_interrupted(struct scheduler *scheduler)
+static int do_nothing(lua_State *L)
 {
-    struct runtime *runtime = container_of(scheduler, struct runtime, scheduler);
-    if (!runtime->interpreter.is_present)
-        return false;
-    if (interpreter_is_interrupted(runtime))
-        return true;
-    script_end_repair(runtime);
-    return false;
-}
-
-static const struct scheduler_host host = {
-    .carry = carrier_carry,
-    .forget = carrier_forget,
-    .is_interrupted = is_interrupted,
-};
-
-static int close_runtime(lua_State *L)
-{
-    struct runtime *runtime = lua_touserdata(L, 1);
-    size_t unfinished = runtime->scheduler.awaited_count;
-    bool is_on_purpose = script_end_close(L, runtime) || !runtime_is_in_main(runtime);
-    if (unfinished > 0 && !is_on_purpose) {
-        fprintf(stderr,
-                "fiber: the Lua state is closing with %zu unfinished fiber%s; "
-                "call fiber.run() first to let them finish\n",
-                unfinished, unfinished == 1 ? "" : "s");
-    }
-    if (runtime_find(L) == runtime) {
-        runtime_push_callback(L, runtime, "before_close");
-        lua_pcall(L, 0, 0, 0);
-    }
-    runtime->is_closed = true;
-    scheduler_destroy(&runtime->scheduler);
+    (void)L;
     return 0;
 }
 
-struct runtime *runtime_new(lua_State *L)
+/* If LuaJIT runs out of memory while it resizes a table, it hides some entries until the next
+ * resize. Those of an opening that failed must come back before new references take their keys. */
+static void force_registry_resize(lua_State *L)
 {
+    static const char keys[128];
+    for (size_t i = 0; VM_HAS_COMPILER && i < 2 * sizeof(keys); i++) {
+        lua_pushlightuserdata(L, (void *)&keys[i % sizeof(keys)]);
+        if (i < sizeof(keys))
+            lua_pushboolean(L, true);
+        else
+            lua_pushnil(L);
+        lua_rawset(L, LUA_REGISTRYINDEX);
+    }
+}
+
+struct runtime *runtime_new(lua_State *L, const struct scheduler_host *host, lua_CFunction close)
+{
+    force_registry_resize(L);
     lua_createtable(L, 0, 1);
-    lua_pushcfunction(L, close_runtime);
+    lua_pushcfunction(L, close);
     lua_setfield(L, -2, "__gc");
     struct runtime *runtime = memset(vm_new_userdata(L, sizeof(*runtime)), 0, sizeof(*runtime));
-    scheduler_create(&runtime->scheduler, &host, &runtime->main.fiber, VM_STACK_SIZE);
-    runtime->main.thread = vm_find_main_thread(L);
+    scheduler_create(&runtime->scheduler, host, &runtime->main.fiber, stack_default_size());
+    spares_create(&runtime->spare_fibers);
+    list_create(&runtime->regions);
+    runtime->main.thread = runtime->main.base = vm_find_main_thread(L);
+    runtime->main.context = runtime->main.traceback = LUA_NOREF;
     runtime->max_fibers = SIZE_MAX;
-    runtime->random_state = 1;
     lua_insert(L, -2);
     lua_setmetatable(L, -2);
     /* Functions hold it by a light pointer, so it must outlive even a failed opening. */
     lua_pushvalue(L, -1);
     luaL_ref(L, LUA_REGISTRYINDEX);
+
+    runtime->scratch = vm_new_unhooked_thread(L);
+    luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_pushcfunction(L, do_nothing);
+    runtime_keep(L, runtime, KEPT_EMPTY_FUNCTION);
+    vm_push_globals(L);
+    runtime_keep(L, runtime, KEPT_GLOBALS);
+    lua_newtable(L);
+    runtime_keep(L, runtime, KEPT_CALLBACKS);
     return runtime;
 }
 
@@ -102,6 +95,23 @@ void runtime_push_class(lua_State *L, struct runtime *runtime, const char *name,
         runtime_set_functions(L, runtime, metamethods);
 }
 
+void runtime_wrap(lua_State *L, struct runtime *runtime, const char *library, const char *name,
+                  lua_CFunction wrapper)
+{
+    int top = lua_gettop(L);
+    lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
+    lua_getfield(L, -1, library);
+    if (lua_istable(L, -1)) {
+        lua_pushlightuserdata(L, runtime);
+        lua_getfield(L, -2, name);
+        if (lua_isfunction(L, -1)) {
+            lua_pushcclosure(L, wrapper, 2);
+            lua_setfield(L, -2, name);
+        }
+    }
+    lua_settop(L, top);
+}
+
 void runtime_keep(lua_State *L, struct runtime *runtime, enum kept name)
 {
     runtime->kept[name] = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -112,6 +122,13 @@ void runtime_push_callback(lua_State *L, const struct runtime *runtime, const ch
     runtime_push(L, runtime, KEPT_CALLBACKS);
     lua_getfield(L, -1, name);
     lua_remove(L, -2);
+}
+
+bool runtime_owns_frame(const struct runtime *runtime, const lua_Debug *frame)
+{
+    const char *library = runtime->library;
+    return strcmp(frame->source, VM_WRAPPER_SOURCE) == 0 ||
+           (library != NULL && strncmp(frame->source, library, strlen(library)) == 0);
 }
 
 void push_weak_table(lua_State *L, const char *mode)

@@ -2,25 +2,66 @@
 #pragma once
 
 #include "core/scheduler.h"
-#include "lua/standalone/interpreter.h"
-#include "lua/standalone/script_end.h"
 #include "lua/vm/vm.h"
 
 struct handle;
+struct runtime;
+struct select_memory;
+struct waiting_call;
 
-/* A C stack and a Lua thread, which carry one fiber after another. */
-struct carrier {
+/* A fiber with its Lua thread. Both are used again for later fibers. */
+struct lua_fiber {
     struct fiber fiber;
-    /* Where the fiber last suspended: `thread`, or a coroutine or resumable under it. */
-    lua_State *suspended_in;
-    /* NULL for the main fiber if the VM cannot tell. */
+    /* Its own thread. NULL for the main fiber if the VM cannot tell. */
     lua_State *thread;
-    struct handle *handle;
-    /* Registry references that keep the two alive. */
+    /* The thread at the bottom of the call stack that it is on: its own, or a resumable's. */
+    lua_State *base;
+    /* Where it last suspended: `base`, or a coroutine above that. */
+    lua_State *suspended_in;
+    /* The call that waits, and what that keeps between its halves. */
+    const struct waiting_call *call;
+    void *subject;
+    /* Registry references. The message is the one that a waiting fiber offers or was handed. */
+    int message_anchor;
     int thread_anchor;
     int handle_anchor;
-    /* Whether the fiber's function and arguments wait on `thread` in one table, and how many. */
-    int packed_count;
+    /* These two are LUA_NOREF if there is none. */
+    int context;
+    int traceback;
+    /* Until it starts: how many values for its call lie on `thread`. Then 0. */
+    int start_count;
+    /* Whether it may give its stack back: until the thread is exposed, and in this wait. */
+    bool may_yield;
+    bool can_yield;
+    /* From when a wait has chosen to give the stack back, until the thread has yielded. */
+    bool is_yielding;
+    unsigned hook_version;
+    struct handle *handle;
+    /* See reentry.h. */
+    const void *borrowed;
+    const void *borrowed_below;
+    /* See waiting_state. */
+    void *state;
+    size_t state_size;
+};
+
+/* What a program around the module may want to know. In a host there is none. Each may be called
+ * inside a finalizer. */
+struct program_watch {
+    /* A fiber or a shutdown hold is about to be added. May raise. */
+    void (*on_more_work)(lua_State *L, struct runtime *runtime);
+    /* One has gone, or `run_depth` has grown. */
+    void (*on_less_work)(struct runtime *runtime);
+    void (*before_poll)(struct runtime *runtime);
+    void (*before_raise)(lua_State *L, struct runtime *runtime);
+    /* Raises for the scheduler's `is_interrupted`, in the main fiber. */
+    void (*raise_interrupt)(lua_State *L, struct runtime *runtime);
+    /* Whether the value at `index` is the error that it raised. */
+    bool (*is_interrupt)(lua_State *L, struct runtime *runtime, int index);
+    /* The hook of `thread` as the user has set it. */
+    struct hook (*users_hook)(struct runtime *runtime, lua_State *thread);
+    /* Returns whether the state is closing by the script's own doing. */
+    bool (*on_close)(lua_State *L, struct runtime *runtime);
 };
 
 /* Lua values that C code needs at hand. */
@@ -33,38 +74,79 @@ enum kept {
     KEPT_ERROR_METATABLE,
     KEPT_TRACEBACK_HANDLER,
     KEPT_RETHROW,
-    KEPT_SERVE,
+    KEPT_WAIT_WRAPPER,
+    KEPT_STRAY_YIELD,
+    KEPT_GROW_STACK,
+    KEPT_REPORT_ABANDONED,
+    KEPT_BODY,
+    KEPT_BODY_HANDLER,
+    KEPT_CONCLUDE,
+    KEPT_BORROWED,
     KEPT_HANDLE_METATABLE,
     KEPT_HANDLES_BY_ID,
     KEPT_CHANNEL_METATABLE,
     KEPT_BUFFERED_CHANNEL_METATABLE,
+    KEPT_NEXT_MESSAGE,
     KEPT_RINGS,
-    KEPT_COND_METATABLE,
-    KEPT_LATCH_METATABLE,
-    KEPT_LOOKUP_METATABLE,
-    KEPT_STREAM_METATABLE,
-    KEPT_CHILD_METATABLE,
+    KEPT_REASONS,
     KEPT_PORT_METATABLE,
     KEPT_COUNT,
 };
 
+/* The main thread's hook, which fibers follow. */
+struct followed_hook {
+    struct observer observer;
+    struct hook hook;
+    const void *lua_function;
+    unsigned version;
+    /* A hook of the program watch that stands for none of the user's. */
+    lua_Hook ignored;
+};
+
 struct runtime {
     struct scheduler scheduler;
-    struct carrier main;
+    struct lua_fiber main;
     int kept[KEPT_COUNT];
+    /* A thread of its own, for work on the registry where no other is at hand. */
+    lua_State *scratch;
+    /* From waiting_begin to waiting_drive. */
+    nanos coming_timeout;
+    const struct program_watch *watch;
+    /* Finished Lua fibers, by their `in_line`. */
+    struct spares spare_fibers;
+    /* The deadlines, shields and cancel scopes that have been entered. */
+    struct list regions;
+    struct select_memory *select;
+    /* How the `source` of this project's Lua functions begins, or NULL. */
+    const char *library;
+
     size_t max_fibers;
+    bool stacks_on_demand;
+    bool has_wrapped_coroutines;
     bool close_discards_buffer;
     /* Set once lua_close has dropped the fibers; later finalizers can still call the module. */
     bool is_closed;
+    /* Things besides fibers that shutdown has to see to, and the calls of fiber.run in progress. */
+    int shutdown_holds;
+    int run_depth;
     /* Fibers up to this id are in KEPT_HANDLES_BY_ID. */
     uint64_t last_indexed_id;
-    uint64_t random_state;
-    struct interpreter interpreter;
-    struct script_end script_end;
+
+    /* See reentry.h. */
+    uintptr_t main_frame;
+    size_t unseen_borrower_count;
+
+    /* Active once a host has asked for fiber.pollfd. */
+    struct observer host_alerter;
+    struct followed_hook followed;
+    /* What the hooks that refuse a stray yield and unwind abandoned fibers have displaced. */
+    struct hook before_refusal;
+    struct hook before_abandonment;
+    size_t abandoned_count;
 };
 
-/* Pushes a new runtime, which lives until lua_close. */
-struct runtime *runtime_new(lua_State *L);
+/* Pushes a new runtime, which lives until lua_close calls `close` with it. */
+struct runtime *runtime_new(lua_State *L, const struct scheduler_host *host, lua_CFunction close);
 
 /* Marks the runtime on top of the stack as the state's, once it is complete. */
 void runtime_publish(lua_State *L);
@@ -87,6 +169,11 @@ void runtime_set_functions(lua_State *L, struct runtime *runtime, const luaL_Reg
 void runtime_push_class(lua_State *L, struct runtime *runtime, const char *name,
                         const luaL_Reg *methods, const luaL_Reg *metamethods);
 
+/* Replaces a function of a standard library, if it is there, with a closure over the runtime and
+ * that function. */
+void runtime_wrap(lua_State *L, struct runtime *runtime, const char *library, const char *name,
+                  lua_CFunction wrapper);
+
 /* Pops a value and keeps it. */
 void runtime_keep(lua_State *L, struct runtime *runtime, enum kept name);
 
@@ -97,17 +184,25 @@ static inline void runtime_push(lua_State *L, const struct runtime *runtime, enu
 
 void runtime_push_callback(lua_State *L, const struct runtime *runtime, const char *name);
 
+/* Whether a frame, with its "S" filled in, runs this project's own Lua code. */
+bool runtime_owns_frame(const struct runtime *runtime, const lua_Debug *frame);
+
 /* Pushes an empty table with the given __mode. */
 void push_weak_table(lua_State *L, const char *mode);
 
-static inline struct carrier *carrier_of(struct fiber *fiber)
+static inline struct lua_fiber *lua_fiber_of(struct fiber *fiber)
 {
-    return container_of(fiber, struct carrier, fiber);
+    return container_of(fiber, struct lua_fiber, fiber);
 }
 
-static inline struct carrier *runtime_current(const struct runtime *runtime)
+static inline struct runtime *runtime_of_fiber(const struct fiber *fiber)
 {
-    return carrier_of(runtime->scheduler.current);
+    return container_of(fiber->scheduler, struct runtime, scheduler);
+}
+
+static inline struct lua_fiber *runtime_current(const struct runtime *runtime)
+{
+    return lua_fiber_of(runtime->scheduler.current);
 }
 
 static inline bool runtime_is_in_main(const struct runtime *runtime)

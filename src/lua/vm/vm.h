@@ -1,4 +1,4 @@
-/* The differences between Lua 5.4 and LuaJIT, apart from how a script ends (script_end.c). */
+/* The differences between Lua 5.4 and LuaJIT, apart from how a wait yields. */
 #pragma once
 
 #include <lauxlib.h>
@@ -14,24 +14,52 @@
 #endif
 
 #ifdef VM_LUAJIT
-/* LuaJIT does not limit C recursion, and spends 8.7 KiB on each nested gsub. */
-#define VM_STACK_SIZE ((size_t)2 << 20)
-/* What the interpreter's SIGINT handler asks lua_sethook for. */
-#define VM_INTERRUPT_MASK (LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT)
-/* What the C function at the bottom of the interpreter's main thread is called with. */
-#define VM_ENTRY_ARGUMENTS ((int[]){LUA_TLIGHTUSERDATA})
 #define VM_HAS_GLOBAL_HOOK true
 #define VM_HAS_COMPILER true
 #define lua_rawlen lua_objlen
 #define lua_isinteger(L, index) 0
 #else
-/* Pure Lua can use 538 KiB before it meets the VM's own limit. */
-#define VM_STACK_SIZE ((size_t)1 << 20)
-#define VM_INTERRUPT_MASK (LUA_MASKCALL | LUA_MASKRET | LUA_MASKLINE | LUA_MASKCOUNT)
-#define VM_ENTRY_ARGUMENTS ((int[]){LUA_TNUMBER, LUA_TLIGHTUSERDATA})
 #define VM_HAS_GLOBAL_HOOK false
 #define VM_HAS_COMPILER false
 #endif
+
+/* LuaJIT has no continuations, so Lua code joins the halves of our C functions. This is its name.
+ */
+#define VM_WRAPPER_SOURCE "=[fiber]"
+
+struct hook {
+    lua_Hook function;
+    int mask;
+    int count;
+};
+
+static inline struct hook vm_get_hook(lua_State *thread)
+{
+    return (struct hook){lua_gethook(thread), lua_gethookmask(thread), lua_gethookcount(thread)};
+}
+
+static inline void vm_set_hook(lua_State *thread, struct hook hook)
+{
+    lua_sethook(thread, hook.function, hook.mask, hook.count);
+}
+
+/* Returns its level, or -1 if the thread has no frame. lua_getstack costs as much as the level is
+ * deep, so this searches by halves. */
+static inline int vm_find_bottom_frame(lua_State *thread, lua_Debug *frame)
+{
+    int present = -1;
+    int absent = 8;
+    for (; lua_getstack(thread, absent, frame); absent *= 2)
+        present = absent;
+    while (absent - present > 1) {
+        int middle = (present + absent) / 2;
+        if (lua_getstack(thread, middle, frame))
+            present = middle;
+        else
+            absent = middle;
+    }
+    return present >= 0 && lua_getstack(thread, present, frame) ? present : -1;
+}
 
 /* Pushes a userdata to which one table can be attached. */
 void *vm_new_userdata(lua_State *L, size_t size);
@@ -51,7 +79,12 @@ bool vm_rawgeti_collectable(lua_State *L, int index, int key);
 /* lua_rawgeti. Returns the value's type. */
 int vm_rawgeti_type(lua_State *L, int index, int key);
 
-bool vm_is_main_thread(lua_State *L);
+static inline bool vm_is_main_thread(lua_State *L)
+{
+    bool is_main = lua_pushthread(L) == 1;
+    lua_pop(L, 1);
+    return is_main;
+}
 
 /* The main thread, or NULL if the VM cannot tell from here. */
 lua_State *vm_find_main_thread(lua_State *L);
@@ -68,3 +101,17 @@ void vm_resync(lua_State *L, int empty_function);
 bool vm_reset_thread(lua_State *thread, int globals);
 
 void vm_push_globals(lua_State *L);
+
+/* Of the running thread, from `level` down. */
+void vm_push_traceback(lua_State *L, int level);
+
+int vm_resume(lua_State *thread, int argument_count);
+
+/* Raises unless a wrapper has room for its copy of the running function's values. A wrapper that
+ * failed would leave a call half done. */
+void vm_reserve_for_wrapper(lua_State *L);
+
+#ifdef VM_LUAJIT
+/* Pushes `code` as a chunk. */
+void vm_load_wrapper(lua_State *L, const char *code);
+#endif

@@ -36,7 +36,7 @@ local shared = require('fiber.internal.shared')
 ---@field _busy integer The places that its tasks hold in this Lua state.
 ---@field _tickets? fiber.Channel Has a message for each job that counts towards the bound.
 ---@field _is_closed boolean
----@field _stopped fiber.core.Latch
+---@field _stopped fiber.Promise
 local Executor = {}
 
 local metatable = shared('executor_metatable', {__index = Executor, __name = 'fiber.executor'})
@@ -49,10 +49,10 @@ local MAP_LEAD = 1024
 local function deliver_to_future(job, ok, ...)
     job.future = job.future or future.new()
     if ok then
-        return future.succeed(job.future, ...)
+        return future.resolve(job.future, ...)
     end
     local err, traceback = ...
-    future.fail(job.future, err, traceback, job.is_accounted_for == true)
+    future.reject(job.future, err, traceback, job.is_accounted_for == true)
 end
 
 ---Has `fn(...)` run. Waits only while the `queue` bound is reached.
@@ -68,11 +68,7 @@ function Executor:submit(fn, ...)
     jobs.start(call, job)
     -- Made last, while a thread is at work on the task, unless that has an outcome already.
     if not job.future then
-        job.future = future.new()
-        future.on_cancel(job.future, jobs.cancel, job)
-        if job.is_subtask then
-            future.on_wait(job.future, jobs.hasten)
-        end
+        job.future = future.new(jobs.cancel, job, job.is_subtask and jobs.hasten or nil)
     end
     return job.future
 end
@@ -99,14 +95,14 @@ function Executor:map(list, fn)
             jobs.cancel_all(unsettled)
         end
         if is_enough and count <= enough then
-            is_enough:open()
+            is_enough:resolve()
         end
     end
 
     local function wait_until_at_most(most)
         if count > most then
-            enough, is_enough = most, core.latch()
-            is_enough:wait()
+            enough, is_enough = most, future.promise()
+            is_enough:await()
         end
     end
 
@@ -148,14 +144,14 @@ function Executor:close()
     if self._kind.is_inside(self) then
         errors.misuse('executor:close: a task cannot close the executor that runs it')
     end
-    if not self._stopped:is_open() then
+    if not self._stopped:is_done() then
         self._kind.stop(self)
     end
     self._is_closed = true
     if self._tickets then
         self._tickets:close()
     end
-    self._stopped:wait()
+    self._stopped:await()
 end
 
 metatable.__close = Executor.close
@@ -170,7 +166,7 @@ local base = {}
 function base.new(kind, size, queue, fields)
     fields._kind, fields._size, fields._busy, fields._is_closed = kind, size, 0, false
     fields._tickets = queue and size < math.huge and core.channel(size + queue) or nil
-    fields._stopped = core.latch()
+    fields._stopped = future.promise()
     return setmetatable(fields, metatable)
 end
 

@@ -8,18 +8,30 @@ local shared = require('fiber.internal.shared')
 
 ---@class fiber.RunningTask
 ---@field executor fiber.Executor
----@field token? fiber.core.Token What it runs under. Nil once it has ended.
+---@field token? fiber.CancelScope What it runs under. Nil once it has ended.
 ---@field loans? integer The unfinished subtasks that it lends its place to.
 ---@field subtasks? table<fiber.Job, true>
 
 local family = {}
+
+local function find_enclosing(values, token)
+    if token then
+        token = token:parent()
+    else
+        token = core.current_scope()
+    end
+    while token and not values[token] do
+        token = token:parent()
+    end
+    return token and values[token]
+end
 
 ---@type table<lightuserdata, fiber.RunningTask>
 local running = shared('executor_tasks', {})
 
 ---@return fiber.Executor?
 function family.current_executor()
-    local task = core.find_enclosing(running)
+    local task = find_enclosing(running)
     return task and task.executor
 end
 
@@ -27,9 +39,9 @@ end
 ---@param executor fiber.Executor
 ---@return fiber.RunningTask?
 function family.find(executor)
-    local task = core.find_enclosing(running)
+    local task = find_enclosing(running)
     while task and task.executor ~= executor do
-        task = core.find_enclosing(running, task.token)
+        task = find_enclosing(running, task.token)
     end
     return task
 end
@@ -47,14 +59,14 @@ end
 ---Begins a task, which must then run under its `token`. Its place is counted in `_busy` already.
 ---@param task fiber.RunningTask
 function family.enter(task)
-    task.token, task.loans = core.new_token(), 0
-    running[core.key_of_token(task.token)] = task
+    task.token, task.loans = core.cancel_scope(), 0
+    running[task.token] = task
 end
 
 ---Ends a task and frees its place.
 ---@param task fiber.RunningTask
 function family.leave(task)
-    running[core.key_of_token(task.token)], task.token = nil, nil
+    running[task.token], task.token = nil, nil
     if task.loans == 0 then
         task.executor._busy = task.executor._busy - 1
     end
@@ -107,6 +119,17 @@ function family.release(job)
     if job.parent then
         job.parent.subtasks[job] = nil
     end
+end
+
+local function pass_on(ok, ...)
+    if not ok then
+        core.rethrow(...)
+    end
+    return ...
+end
+
+function family.under(fn, token)
+    return pass_on(token:run(fn))
 end
 
 return family

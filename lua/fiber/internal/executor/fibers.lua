@@ -137,7 +137,7 @@ local function holds_up_others(self)
 end
 
 -- Before daemons are dismissed, their jobs make way for others, which may still need those daemons.
-function core.callbacks.before_dismissal()
+require('fiber.lowlevel').on_idle(function()
     local is_held_up = {}
     for _, job in ipairs(family.list()) do
         ---@cast job fiber.Job
@@ -155,7 +155,7 @@ function core.callbacks.before_dismissal()
             end
         end
     end
-end
+end)
 
 local FIBERS = in_state.new_kind(start, cancel, hasten)
 

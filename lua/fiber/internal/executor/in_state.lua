@@ -2,7 +2,6 @@
 local base = require('fiber.internal.executor.base')
 local code = require('fiber.internal.executor.code')
 local core = require('fiber.core')
-local failures = require('fiber.internal.failures')
 local family = require('fiber.internal.executor.family')
 local jobs = require('fiber.internal.executor.job')
 local vm = require('fiber.internal.vm')
@@ -47,7 +46,7 @@ end
 ---@param self fiber.LocalExecutor
 local function notice_stop(self)
     if self._is_stopping and self._counts.queued + self._counts.running == 0 then
-        self._stopped:open()
+        self._stopped:resolve()
     end
 end
 
@@ -89,7 +88,7 @@ function in_state.cancel(self, job)
     if job.handle == QUEUED then
         in_state.drop(self, job, 'cancelled')
     else
-        core.cancel_token(job.handle)
+        job.handle:cancel()
     end
 end
 
@@ -101,7 +100,8 @@ end
 ---@return any ... That error, and its traceback.
 local function conclude(self, job, is_inline, ok, ...)
     local was_interrupted = not ok
-        and (failures.is_own_cancellation((...)) or is_inline and failures.is_interruption((...)))
+        and (core.is_cancellation((...)) and core.is_cancelled()
+            or is_inline and core.is_interruption((...)))
     job.is_accounted_for = was_interrupted
     local was_cancelled = job.is_settled or was_interrupted
     family.leave(job)
@@ -123,7 +123,7 @@ function in_state.run(self, job, is_inline)
     family.enter(job)
     job.request, job.handle = nil, job.token
     recount(self, 'queued', 'running')
-    return conclude(self, job, is_inline, core.try(core.under_token, function()
+    return conclude(self, job, is_inline, core.try(family.under, function()
         return code.resolve(request[1])(vm.unpack(request, 2, request.n))
     end, job.handle))
 end
@@ -134,7 +134,7 @@ local function start_inline(self, job)
     in_state.accept(self, job)
     self._busy = self._busy + 1
     local was_interrupted, err, traceback = in_state.run(self, job, true)
-    if was_interrupted and failures.is_interruption(err) then
+    if was_interrupted and core.is_interruption(err) then
         core.rethrow(err, traceback)
     elseif was_interrupted then
         core.testcancel()

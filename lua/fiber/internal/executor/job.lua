@@ -80,7 +80,7 @@ function jobs.settle(job, ok, ...)
     elseif job.future and not ok and not core.is_cancellation((...)) then
         -- Its own future has said "cancelled". One that nobody has takes this to `on_error`.
         local err, traceback = ...
-        future.fail(future.new(), err, traceback, false)
+        future.reject(future.new(), err, traceback, false)
     end
 end
 

@@ -96,7 +96,7 @@ local function collect(self)
         core.raise(err)
     elseif self._is_closed then
         self._port:join()
-        self._stopped:open()
+        self._stopped:resolve()
     end
 end
 

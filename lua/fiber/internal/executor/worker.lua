@@ -19,7 +19,7 @@ end
 local function run_task(pool, handle)
     local port, task = pool._port, {executor = pool, token = nil, loans = 0}
     family.enter(task)
-    local ok, answer, traceback = core.try(core.under_token, function()
+    local ok, answer, traceback = core.try(family.under, function()
         return message.encode_results(call(port:begin(handle)))
     end, task.token)
     if not ok then

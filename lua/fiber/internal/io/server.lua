@@ -154,7 +154,6 @@ local function accept_until_closed(self, listener)
         local _, err = pcall(accept_one, self, listener)
         if err and not self._is_closed then
             core.testcancel()
-            core.forward_interrupt(err)
             -- Even the report can run out of memory, and that too may pass.
             pcall(pause, self, err)
         end

@@ -27,7 +27,7 @@ end
 ---@return boolean is_closed
 local function wait_for_any(readers, writers, timeout)
     local is_closed = false
-    scope.run(function(watchers)
+    scope(function(watchers)
         local function watch(sock, fd, mode)
             local has_returned, ready = interruptible.call(waiting.calls_of(sock), function()
                 return descriptor_of(sock) and core.wait_fd(fd, mode)

@@ -52,7 +52,7 @@ end
 ---Yields if the fiber has run for long.
 function waiting.share_thread()
     local _, _, age = core.turn()
-    if age > LONGEST_TURN and pcall(core.check_can_switch) then
+    if age > LONGEST_TURN and core.can_wait() then
         core.yield()
     end
 end

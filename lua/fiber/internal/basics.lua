@@ -1,0 +1,11 @@
+-- The part of require('fiber') that the rest of that module is written on: the same public calls,
+-- for the files that it loads and that therefore cannot require it.
+local core = require('fiber.core')
+
+return {
+    self = core.self,
+    channel = core.channel,
+    testcancel = core.testcancel,
+    with_timeout = core.with_timeout,
+    shield = core.shield,
+}

@@ -1,0 +1,65 @@
+-- The building blocks on which scopes, sagas, executors and the rest stand, for users' own
+-- combinators. docs/lowlevel.md describes them.
+local check = require('fiber.internal.check')
+local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local failures = require('fiber.internal.failures')
+local future = require('fiber.internal.future')
+local context = require('fiber.internal.context')
+local shutdown = require('fiber.internal.shutdown')
+require('fiber.internal.runtime')
+
+---@class fiber.lowlevel
+local lowlevel = {
+    try = core.try,
+    rethrow = core.rethrow,
+    is_cancellation = core.is_cancellation,
+    is_interruption = core.is_interruption,
+
+    cancel_scope = core.cancel_scope,
+    current_scope = core.current_scope,
+    is_cancelled = core.is_cancelled,
+
+    future = future.new,
+    resolve = future.resolve,
+    reject = future.reject,
+    attach = future.attach,
+
+    pause = core.pause,
+    share_thread = core.share_thread,
+    can_wait = core.can_wait,
+    check_can_wait = core.check_can_wait,
+    name_waits = core.name_waits,
+
+    is_main = core.is_in_main,
+    is_daemon = core.is_daemon,
+    clear_storage = core.clear_storage,
+    capture_context = context.capture,
+    with_context = context.with_captured,
+
+    on_idle = shutdown.on_idle,
+    on_shutdown = shutdown.on_shutdown,
+}
+
+---An error object like the module's own.
+---@param kind string Its `type`.
+---@param message string
+---@return fiber.Error
+function lowlevel.new_error(kind, message)
+    check.type('lowlevel.new_error', 'type', kind, 'string')
+    check.type('lowlevel.new_error', 'message', message, 'string')
+    return errors.new(kind, message)
+end
+
+---Gives an error that no caller will get to `on_error`, which may wait.
+---@param err any
+---@param f? fiber.Fiber Where it happened; by default the caller.
+---@param traceback? string
+function lowlevel.report(err, f, traceback)
+    if traceback ~= nil then
+        check.type('lowlevel.report', 'traceback', traceback, 'string')
+    end
+    failures.report(err, f == nil and core.self() or f, traceback)
+end
+
+return lowlevel

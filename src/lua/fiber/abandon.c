@@ -1,0 +1,57 @@
+/* A fiber that will not end at shutdown is unwound by force. Its waits fail, and a hook raises at
+ * each instruction of the user's code. Ours still runs, and gives back what the fiber holds. */
+#include "lua/fiber/life.h"
+#include "lua/fiber/parts.h"
+#include "lua/vm/errors.h"
+
+static void unwind(lua_State *L, lua_Debug *event)
+{
+    struct runtime *runtime = runtime_find(L);
+    lua_getinfo(L, "S", event);
+    if (runtime->scheduler.current->is_abandoned && !runtime_owns_frame(runtime, event))
+        error_raise_cancelled(L, runtime);
+}
+
+/* Its arguments are the fiber and the name of its wait, as light userdata. */
+static int report(lua_State *L)
+{
+    runtime_push_callback(L, runtime_find(L), "report_abandoned");
+    const struct lua_fiber *fiber = lua_touserdata(L, 1);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, fiber->handle_anchor);
+    lua_pushstring(L, lua_touserdata(L, 2));
+    lua_call(L, 2, 0);
+    return 0;
+}
+
+void abandon_begin(struct fiber *core, const struct wait_kind *kind)
+{
+    struct runtime *runtime = runtime_of_fiber(core);
+    struct lua_fiber *fiber = lua_fiber_of(core);
+    lua_State *L = runtime_current(runtime)->suspended_in;
+    int top = lua_gettop(L);
+    if (lua_checkstack(L, 3)) {
+        runtime_push(L, runtime, KEPT_REPORT_ABANDONED);
+        lua_pushlightuserdata(L, fiber);
+        lua_pushlightuserdata(L, (void *)kind->name);
+        lua_pcall(L, 2, 0, 0);
+        lua_settop(L, top);
+    }
+    if (runtime->abandoned_count++ == 0)
+        runtime->before_abandonment = vm_get_hook(fiber->thread);
+    struct hook hook = {unwind, LUA_MASKCOUNT, 1};
+    vm_set_hook(fiber->thread, hook);
+    vm_set_hook(fiber->base, hook);
+    vm_set_hook(fiber->suspended_in, hook);
+}
+
+void abandon_end(struct runtime *runtime)
+{
+    if (--runtime->abandoned_count == 0 && lua_gethook(runtime->scratch) == unwind)
+        vm_set_hook(runtime->scratch, runtime->before_abandonment);
+}
+
+void abandon_open(lua_State *L, struct runtime *runtime)
+{
+    lua_pushcfunction(L, report);
+    runtime_keep(L, runtime, KEPT_REPORT_ABANDONED);
+}

@@ -1,0 +1,165 @@
+/* lowlevel.cancel_scope: a region that any fiber can cancel, and that fibers can hang from. */
+#include "lua/fiber/life.h"
+#include "lua/fiber/parts.h"
+#include "lua/fiber/region.h"
+#include "lua/fiber/waiting.h"
+#include "lua/vm/arguments.h"
+#include "lua/vm/errors.h"
+#include "lua/vm/protect.h"
+
+struct cancel_scope {
+    const struct class_tag *tag;
+    /* NULL unless it is running. */
+    struct region *region;
+    bool is_cancelled;
+};
+
+static const struct class_tag scope_tag = {sizeof(struct cancel_scope)};
+
+static struct cancel_scope *check_self(lua_State *L, const char *call)
+{
+    struct cancel_scope *scope = object_test(L, 1, &scope_tag);
+    if (scope == NULL)
+        argument_fail_self(L, runtime_of(L), &(struct usage){.text = call}, "cancel scope");
+    return scope;
+}
+
+static void enter(lua_State *L, struct runtime *runtime)
+{
+    static const char call[] = "cancel_scope:run(fn, ...)";
+    struct cancel_scope *scope = check_self(L, call);
+    protect_check_callable(L, runtime, 2, call);
+    if (scope->region != NULL)
+        error_raise_misuse(L, runtime, "%s: it is running already", call);
+    lua_pushvalue(L, 1);
+    int anchor = luaL_ref(L, LUA_REGISTRYINDEX);
+    struct region *region = scope->region = region_push_new(L, runtime);
+    lua_replace(L, 1);
+    region->anchor = anchor;
+    region->owner = &scope->region;
+    cancel_enter(runtime->scheduler.current, &region->core.node, CANCEL_NODE_SCOPE);
+    if (scope->is_cancelled)
+        cancel_node_cancel(&region->core.node, CANCEL_SCOPE);
+}
+
+static int leave(lua_State *L, struct runtime *runtime, bool has_succeeded)
+{
+    bool absorbs = region_leave(L, runtime);
+    if (has_succeeded)
+        return lua_gettop(L) - 1;
+    if (!absorbs || !error_is_cancellation(L, runtime, 3))
+        protect_rethrow(L, runtime);
+    lua_settop(L, 3);
+    return 2;
+}
+
+static int method_cancel(lua_State *L)
+{
+    struct cancel_scope *scope = check_self(L, "cancel_scope:cancel()");
+    scope->is_cancelled = true;
+    if (scope->region != NULL)
+        cancel_node_cancel(&scope->region->core.node, CANCEL_SCOPE);
+    return 0;
+}
+
+static int method_is_cancelled(lua_State *L)
+{
+    const struct cancel_scope *scope = check_self(L, "cancel_scope:is_cancelled()");
+    lua_pushboolean(L, scope->region != NULL ? scope->region->core.node.pending != 0
+                                             : scope->is_cancelled);
+    return 1;
+}
+
+static int method_spawn(lua_State *L)
+{
+    static const char call[] = "cancel_scope:spawn(fn, ...)";
+    struct runtime *runtime = runtime_of(L);
+    const struct cancel_scope *scope = check_self(L, call);
+    if (scope->region == NULL)
+        error_raise_misuse(L, runtime, "%s: it is not running", call);
+    /* Its region anchors it, and no finalizer can make a fiber leave that. */
+    lua_remove(L, 1);
+    struct fiber *child = life_begin(L, runtime, call);
+    scheduler_enqueue(child);
+    cancel_node_move(&child->root, &scope->region->core.node);
+    return 1;
+}
+
+static int await_children(lua_State *L, struct runtime *runtime, enum wait_status status);
+
+/* Cancellation reaches the children through the tree, so this wait does not yield to it. */
+static const struct waiting_call joining = {{.name = "fiber.scope"}, await_children};
+
+static int await_children(lua_State *L, struct runtime *runtime, enum wait_status status)
+{
+    struct fiber *self = runtime->scheduler.current;
+    waiting_check(L, runtime, &joining.kind, status);
+    struct fiber *child = cancel_node_youngest_fiber(self->innermost);
+    if (child == NULL) {
+        lua_pushboolean(L, !region_of(self->innermost)->has_lost_child);
+        return 1;
+    }
+    waitq_add(&child->joiners, self, &self->wait.own_waiter);
+    return waiting_begin(runtime, &joining, FOREVER);
+}
+
+static int method_join(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    const struct cancel_scope *scope = check_self(L, "cancel_scope:join()");
+    if (scope->region == NULL || &scope->region->core.node != runtime->scheduler.current->innermost)
+        error_raise_misuse(L, runtime, "cancel_scope:join(): it must be called directly under run");
+    waiting_prepare(L, runtime);
+    return waiting_drive(L, runtime, await_children(L, runtime, WAIT_DONE));
+}
+
+static int push_enclosing(lua_State *L, struct cancel_node *node)
+{
+    while (node != NULL && node->kind != CANCEL_NODE_SCOPE)
+        node = node->parent;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, node != NULL ? region_of(node)->anchor : LUA_NOREF);
+    return 1;
+}
+
+static int method_parent(lua_State *L)
+{
+    const struct region *region = check_self(L, "cancel_scope:parent()")->region;
+    return push_enclosing(L, region != NULL ? region->core.node.parent : NULL);
+}
+
+static int current_scope(lua_State *L)
+{
+    return push_enclosing(L, runtime_of(L)->scheduler.current->innermost);
+}
+
+static int new_scope(lua_State *L)
+{
+    object_new(L, &scope_tag);
+    object_set_class(L, &scope_tag);
+    return 1;
+}
+
+void cancel_scope_open(lua_State *L, struct runtime *runtime)
+{
+    static const struct guard guard = {enter, leave};
+    static const luaL_Reg functions[] = {
+        {"cancel_scope", new_scope},
+        {"current_scope", current_scope},
+        {NULL, NULL},
+    };
+    static const luaL_Reg methods[] = {
+        {"cancel", method_cancel},
+        {"is_cancelled", method_is_cancelled},
+        {"spawn", method_spawn},
+        {"parent", method_parent},
+        {NULL, NULL},
+    };
+    runtime_set_functions(L, runtime, functions);
+    object_define_class(L, runtime, &scope_tag, "fiber.cancel_scope", methods, NULL);
+    lua_getfield(L, -1, "__index");
+    protect_push_guarded(L, runtime, &guard);
+    lua_setfield(L, -2, "run");
+    waiting_push_function(L, runtime, method_join);
+    lua_setfield(L, -2, "join");
+    lua_pop(L, 2);
+}

@@ -1,0 +1,271 @@
+#include "lua/fiber/life.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lua/fiber/handle.h"
+#include "lua/fiber/hooks.h"
+#include "lua/fiber/parts.h"
+#include "lua/fiber/reentry.h"
+#include "lua/fiber/region.h"
+#include "lua/fiber/waitable.h"
+#include "lua/vm/errors.h"
+#include "lua/vm/protect.h"
+
+/* A joiner gets the error alone, so nobody could read the traceback of a joinable fiber. */
+static int record_last_traceback(lua_State *L)
+{
+    return runtime_current(runtime_of(L))->handle->is_joinable ? 1 : protect_record_traceback(L);
+}
+
+/* Drops the storage, and moves the `count` values above index 1 to the record if they are wanted.
+ */
+static void update_record(lua_State *L, struct lua_fiber *self, int count, bool has_succeeded)
+{
+    struct handle *handle = self->handle;
+    handle_push(L, self);
+    handle_drop_storage(L, handle);
+    if (!handle->is_joinable)
+        return;
+    vm_push_attached(L, -1);
+    /* Downwards, so that the first slot keeps its placeholder if this runs out of memory. */
+    for (int i = count; i >= 1; i--) {
+        lua_pushvalue(L, i + 1);
+        lua_rawseti(L, -2, i);
+    }
+    handle->outcome_count = count;
+    handle->has_failed = !has_succeeded;
+}
+
+/* conclude(ok, ...): all that the end of a fiber may have to allocate or wait for. */
+static int conclude(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    struct lua_fiber *self = runtime_current(runtime);
+    bool has_succeeded = lua_toboolean(L, 1);
+    int count = lua_gettop(L) - 1;
+    if (!has_succeeded &&
+        !(fiber_cancellation(&self->fiber) != 0 && error_is_cancellation(L, runtime, 2))) {
+        region_lose_child(&self->fiber);
+        if (!self->handle->is_joinable) {
+            runtime_push_callback(L, runtime, "report_failure");
+            lua_pushvalue(L, 2);
+            handle_push(L, self);
+            protect_take_traceback(L, self);
+            lua_call(L, 3, 0);
+        }
+    }
+    if (self->handle->has_record)
+        update_record(L, self, count, has_succeeded);
+    return 0;
+}
+
+/* For an error, on top of the fiber's thread, that has escaped our own code: memory ran out. */
+static OUT_OF_LINE void conclude_in_distress(struct runtime *runtime, struct lua_fiber *self)
+{
+    lua_State *L = runtime->scratch;
+    struct handle *handle = self->handle;
+    region_lose_child(&self->fiber);
+    lua_xmove(self->thread, L, 1);
+    if (handle->is_joinable) {
+        handle_push(L, self);
+        vm_push_attached(L, -1);
+        lua_pushvalue(L, -3);
+        lua_rawseti(L, -2, 1);
+        lua_pop(L, 2);
+        handle->outcome_count = 1;
+        handle->has_failed = true;
+    } else if (!self->fiber.is_abandoned) {
+        fprintf(stderr, "fiber %llu failed: %s\n", (unsigned long long)handle->id,
+                lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "unknown error");
+    }
+    lua_pop(L, 1);
+}
+
+static OUT_OF_LINE int call_conclude(struct runtime *runtime, lua_State *thread)
+{
+    runtime_push(thread, runtime, KEPT_CONCLUDE);
+    lua_insert(thread, 1);
+    return lua_pcall(thread, lua_gettop(thread) - 1, 0, 0);
+}
+
+static OUT_OF_LINE void drop_thread(struct runtime *runtime, struct lua_fiber *fiber)
+{
+    fiber->thread = fiber->base = fiber->suspended_in = NULL;
+    lua_pushboolean(runtime->scratch, false);
+    lua_rawseti(runtime->scratch, LUA_REGISTRYINDEX, fiber->thread_anchor);
+}
+
+/* What few fibers leave behind. */
+static OUT_OF_LINE void release_rare_holdings(struct runtime *runtime, struct lua_fiber *self)
+{
+    lua_State *L = runtime->scratch;
+    reentry_release(L, runtime, self);
+    luaL_unref(L, LUA_REGISTRYINDEX, self->context);
+    luaL_unref(L, LUA_REGISTRYINDEX, self->traceback);
+    self->context = self->traceback = LUA_NOREF;
+    if (self->fiber.is_abandoned) {
+        self->handle->is_joinable = false;
+        region_lose_child(&self->fiber);
+        abandon_end(runtime);
+    }
+}
+
+/* Ends the running fiber, whose body has returned with `status`. */
+static ALWAYS_INLINE void finish(struct runtime *runtime, struct lua_fiber *self, int status)
+{
+    lua_State *thread = self->thread;
+    struct handle *handle = self->handle;
+    if (unlikely(self->is_yielding))
+        waiting_recover(self);
+    if (unlikely(self->fiber.innermost != &self->fiber.root))
+        region_leave_all(runtime, &self->fiber);
+    if (likely(status == 0) && (handle->has_record || !lua_toboolean(thread, 1)))
+        status = call_conclude(runtime, thread);
+    if (unlikely(status != 0))
+        conclude_in_distress(runtime, self);
+    if (unlikely(self->borrowed != NULL || self->context != LUA_NOREF ||
+                 self->traceback != LUA_NOREF || self->fiber.is_abandoned))
+        release_rare_holdings(runtime, self);
+
+    handle->state = handle->is_joinable ? HANDLE_UNJOINED : HANDLE_GONE;
+    handle->fiber = NULL;
+    self->handle = NULL;
+    lua_pushboolean(runtime->scratch, false);
+    lua_rawseti(runtime->scratch, LUA_REGISTRYINDEX, self->handle_anchor);
+    /* The user may hold an exposed thread, and could resume it before its next fiber starts. */
+    bool is_exposed = self->fiber.borrows_stack && !self->may_yield;
+    if (likely(status == 0 && !is_exposed && vm_reset_thread(thread, runtime->kept[KEPT_GLOBALS])))
+        lua_settop(thread, 0);
+    else
+        drop_thread(runtime, self);
+    fiber_finish(&self->fiber);
+    spares_put(&runtime->spare_fibers, &self->fiber.in_line);
+    runtime->scheduler.has_surplus |= runtime->spare_fibers.count > LASTING_SPARES;
+    if (runtime->watch != NULL)
+        runtime->watch->on_less_work(runtime);
+}
+
+static FLATTENED void run(struct fiber *fiber)
+{
+    struct runtime *runtime = runtime_of_fiber(fiber);
+    struct lua_fiber *self = lua_fiber_of(fiber);
+    int count = self->start_count;
+    int status;
+    self->start_count = 0;
+    if (count == 0)
+        status = waiting_resume(runtime, self);
+    else if (fiber->borrows_stack)
+        status = vm_resume(self->thread, count);
+    else
+        status = lua_pcall(self->thread, count, LUA_MULTRET, 0);
+    while (status == LUA_YIELD) {
+        if (likely(self->is_yielding)) {
+            self->is_yielding = false;
+            return;
+        }
+        status = waiting_refuse_yield(runtime, self);
+    }
+    finish(runtime, self, status);
+}
+
+static void before_poll(struct scheduler *scheduler)
+{
+    struct runtime *runtime = container_of(scheduler, struct runtime, scheduler);
+    if (runtime->watch != NULL)
+        runtime->watch->before_poll(runtime);
+    hooks_notice(runtime);
+}
+
+static void delete_fiber(struct lua_fiber *fiber)
+{
+    free(fiber->state);
+    free(fiber);
+}
+
+static bool sweep(struct scheduler *scheduler)
+{
+    struct runtime *runtime = container_of(scheduler, struct runtime, scheduler);
+    for (struct list *link; (link = spares_take_unneeded(&runtime->spare_fibers)) != NULL;) {
+        struct lua_fiber *spare = container_of(link, struct lua_fiber, fiber.in_line);
+        int anchors[] = {spare->thread_anchor, spare->handle_anchor, spare->message_anchor,
+                         spare->context};
+        for (size_t i = 0; i < length_of(anchors); i++)
+            luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, anchors[i]);
+        delete_fiber(spare);
+    }
+    return runtime->spare_fibers.count > LASTING_SPARES;
+}
+
+const struct scheduler_host life_host = {
+    .run = run,
+    .on_abandoned = abandon_begin,
+    .before_poll = before_poll,
+    .sweep = sweep,
+};
+
+bool life_is_fibers_thread(struct runtime *runtime, lua_State *thread)
+{
+    lua_Debug frame;
+    if (vm_find_bottom_frame(thread, &frame) < 0 || !lua_checkstack(thread, 2))
+        return false;
+    lua_getinfo(thread, "f", &frame);
+    runtime_push(thread, runtime, KEPT_BODY);
+    bool has_body = lua_rawequal(thread, -1, -2);
+    lua_pop(thread, 2);
+    return has_body;
+}
+
+static void drop_fibers(struct runtime *runtime)
+{
+    struct scheduler *scheduler = &runtime->scheduler;
+    /* os.exit(code, true) gets here on the stack of whichever fiber called it. */
+    struct call_stack *running = scheduler->current->stack;
+    scheduler_stop(scheduler);
+    region_delete_all(runtime);
+    for (struct list *link = scheduler->main->in_scheduler.next; link != &scheduler->fibers;) {
+        struct lua_fiber *fiber = lua_fiber_of(fiber_in_scheduler(link));
+        link = link->next;
+        fiber->handle->state = HANDLE_GONE;
+        fiber->handle->is_joinable = false;
+        fiber->handle->fiber = NULL;
+        delete_fiber(fiber);
+    }
+    while (runtime->spare_fibers.count > 0)
+        delete_fiber(
+            container_of(spares_take(&runtime->spare_fibers), struct lua_fiber, fiber.in_line));
+    free(runtime->main.state);
+    runtime->main.state = NULL;
+    runtime->main.state_size = 0;
+    scheduler_reset(scheduler, running);
+}
+
+int life_close(lua_State *L)
+{
+    struct runtime *runtime = lua_touserdata(L, 1);
+    size_t unfinished = runtime->scheduler.awaited_count;
+    bool is_on_purpose = runtime->watch != NULL && runtime->watch->on_close(L, runtime);
+    if (unfinished > 0 && !is_on_purpose && runtime_is_in_main(runtime)) {
+        fprintf(stderr,
+                "fiber: the Lua state is closing with %zu unfinished fiber%s; "
+                "call fiber.run() first to let them finish\n",
+                unfinished, unfinished == 1 ? "" : "s");
+    }
+    if (runtime_find(L) == runtime) {
+        runtime_push_callback(L, runtime, "before_close");
+        lua_pcall(L, 0, 0, 0);
+    }
+    runtime->is_closed = true;
+    drop_fibers(runtime);
+    return 0;
+}
+
+void life_open(lua_State *L, struct runtime *runtime)
+{
+    protect_push_body(L);
+    runtime_keep(L, runtime, KEPT_BODY);
+    runtime_push_function(L, runtime, record_last_traceback);
+    runtime_keep(L, runtime, KEPT_BODY_HANDLER);
+    runtime_push_function(L, runtime, conclude);
+    runtime_keep(L, runtime, KEPT_CONCLUDE);
+}

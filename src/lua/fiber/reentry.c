@@ -1,0 +1,147 @@
+#include "lua/fiber/reentry.h"
+
+#include "lua/fiber/life.h"
+#include "lua/fiber/parts.h"
+#include "lua/vm/errors.h"
+
+/* A loan of a thread that cannot be named: a C function has entered it, and a coroutine runs above
+ * it. Its address stands for that thread. */
+static const char UNKNOWN;
+
+enum { LONGEST_CHAIN = 250 };
+
+struct loan {
+    /* NULL if the fiber has only coroutines of its own. */
+    const void *thread;
+    /* Whether C code took it from a place where we cannot look. It may then be any unknown one. */
+    bool is_unseen;
+};
+
+/* Pops a value of `holder`, and returns it if it is a thread in the midst of a call. */
+static lua_State *pop_active_thread(lua_State *holder)
+{
+    lua_State *thread = lua_tothread(holder, -1);
+    lua_pop(holder, 1);
+    bool is_active = thread != NULL && lua_status(thread) == 0 && reentry_top_frame(thread) != 0;
+    return is_active && thread != holder ? thread : NULL;
+}
+
+/* The thread that the innermost function of `thread` has entered, if it holds that in an argument
+ * or an upvalue, as coroutine.resume and coroutine.wrap do. `likeliest` is preferred. */
+static lua_State *find_entered(lua_State *thread, lua_State *likeliest)
+{
+    lua_Debug frame;
+    lua_State *found = NULL;
+    if (!lua_getstack(thread, 0, &frame) || !lua_checkstack(thread, 2))
+        return NULL;
+    lua_getinfo(thread, "f", &frame);
+    for (int number = 1; found != likeliest && lua_getupvalue(thread, -1, number); number++) {
+        lua_State *candidate = pop_active_thread(thread);
+        found = found == NULL || candidate == likeliest ? candidate : found;
+    }
+    lua_pop(thread, 1);
+    for (int number = 1; found != likeliest && lua_getlocal(thread, &frame, number); number++) {
+        lua_State *candidate = pop_active_thread(thread);
+        found = found == NULL || candidate == likeliest ? candidate : found;
+    }
+    return found;
+}
+
+/* Follows the threads from the bottom of the fiber's call stack up to `L`. One that can yield was
+ * resumed, and so is nobody else's meanwhile. */
+static struct loan find_loan(lua_State *L, struct runtime *runtime, const struct lua_fiber *self)
+{
+    struct loan loan = {0};
+    lua_State *thread = self->base;
+    for (int length = 0; thread != L; length++) {
+        thread = thread != NULL && length < LONGEST_CHAIN ? find_entered(thread, L) : NULL;
+        if (thread == NULL) {
+            /* A host may enter the main fiber on any thread. */
+            bool is_known = !lua_isyieldable(L) || self == &runtime->main;
+            return (struct loan){is_known ? (const void *)L : &UNKNOWN, self != &runtime->main};
+        }
+        if (!lua_isyieldable(thread))
+            loan.thread = thread;
+    }
+    return loan;
+}
+
+/* Pushes the table of loans, and then the entry of `thread`: nil, or whether it is unseen. */
+static void push_entry(lua_State *L, struct runtime *runtime, const void *thread)
+{
+    runtime_push(L, runtime, KEPT_BORROWED);
+    lua_pushlightuserdata(L, (void *)thread);
+    lua_rawget(L, -2);
+}
+
+static bool is_taken(lua_State *L, struct runtime *runtime, const void *thread)
+{
+    push_entry(L, runtime, thread);
+    bool has_entry = !lua_isnil(L, -1);
+    lua_pop(L, 2);
+    return has_entry;
+}
+
+static bool is_unsafe(lua_State *L, struct runtime *runtime, const struct lua_fiber *self,
+                      struct loan loan)
+{
+    if (self != &runtime->main &&
+        (vm_is_main_thread(L) || reentry_top_frame(runtime->main.base) != runtime->main_frame))
+        return true;
+    if (loan.thread == NULL || loan.thread == self->borrowed || loan.thread == self->borrowed_below)
+        return false;
+    if (loan.thread == &UNKNOWN)
+        return runtime->unseen_borrower_count > 0;
+    return is_taken(L, runtime, loan.thread) ||
+           (loan.is_unseen && is_taken(L, runtime, &UNKNOWN)) ||
+           life_is_fibers_thread(runtime, (lua_State *)loan.thread);
+}
+
+bool reentry_is_unsafe(lua_State *L, struct runtime *runtime)
+{
+    const struct lua_fiber *self = runtime_current(runtime);
+    return is_unsafe(L, runtime, self, find_loan(L, runtime, self));
+}
+
+void reentry_release(lua_State *L, struct runtime *runtime, struct lua_fiber *self)
+{
+    if (self->borrowed == NULL)
+        return;
+    push_entry(L, runtime, self->borrowed);
+    runtime->unseen_borrower_count -= (size_t)lua_toboolean(L, -1);
+    lua_pushlightuserdata(L, (void *)self->borrowed);
+    lua_pushnil(L);
+    lua_rawset(L, -4);
+    lua_pop(L, 2);
+    self->borrowed = NULL;
+}
+
+OUT_OF_LINE void reentry_check(lua_State *L, struct runtime *runtime, struct lua_fiber *self)
+{
+    luaL_checkstack(L, 4, NULL);
+    reentry_release(L, runtime, self);
+    if (self->base == NULL && vm_is_main_thread(L))
+        self->base = L;
+    struct loan loan = find_loan(L, runtime, self);
+    if (is_unsafe(L, runtime, self, loan)) {
+        error_raise(L, runtime, "FiberError",
+                    "a fiber cannot wait on a Lua thread that another fiber is using, as in a "
+                    "callback that C code runs on one stored thread (or a __close after os.exit); "
+                    "let the callback start a fiber with fiber.new");
+    }
+    if (loan.thread == NULL || loan.thread == self->borrowed_below)
+        return;
+    runtime_push(L, runtime, KEPT_BORROWED);
+    lua_pushlightuserdata(L, (void *)loan.thread);
+    lua_pushboolean(L, loan.is_unseen);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+    runtime->unseen_borrower_count += loan.is_unseen;
+    self->borrowed = loan.thread;
+}
+
+void reentry_open(lua_State *L, struct runtime *runtime)
+{
+    lua_newtable(L);
+    runtime_keep(L, runtime, KEPT_BORROWED);
+}

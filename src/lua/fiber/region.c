@@ -1,0 +1,132 @@
+/* Regions, and the two that have no object: fiber.with_timeout and fiber.shield. */
+#include "lua/fiber/region.h"
+
+#include <stdlib.h>
+
+#include "lua/fiber/parts.h"
+#include "lua/vm/arguments.h"
+#include "lua/vm/errors.h"
+#include "lua/vm/protect.h"
+
+struct region *region_push_new(lua_State *L, struct runtime *runtime)
+{
+    struct region *region = malloc(sizeof(*region));
+    if (region == NULL)
+        error_raise(L, runtime, "OutOfMemory", "not enough memory");
+    region->owner = NULL;
+    region->has_lost_child = false;
+    list_append(&runtime->regions, &region->in_runtime);
+    lua_pushlightuserdata(L, region);
+    return region;
+}
+
+static void leave_innermost(struct runtime *runtime, struct fiber *self)
+{
+    struct region *region = region_of(self->innermost);
+    cancel_leave(self, &region->core.node);
+    if (region->owner != NULL) {
+        *region->owner = NULL;
+        luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, region->anchor);
+    }
+    list_remove(&region->in_runtime);
+    free(region);
+}
+
+bool region_leave(lua_State *L, struct runtime *runtime)
+{
+    const struct region *region = lua_touserdata(L, 1);
+    /* In a resumable, the fiber that leaves may not be the one that entered. */
+    struct fiber *self = runtime->scheduler.current;
+    /* On LuaJIT, a hook's error in a wrapper skips the clean-up of an inner guard. */
+    while (unlikely(self->innermost != &region->core.node))
+        leave_innermost(runtime, self);
+    bool absorbs = cancel_node_absorbs(&region->core.node);
+    leave_innermost(runtime, self);
+    return absorbs;
+}
+
+OUT_OF_LINE void region_leave_all(struct runtime *runtime, struct fiber *self)
+{
+    while (self->innermost != &self->root)
+        leave_innermost(runtime, self);
+}
+
+void region_lose_child(struct fiber *child)
+{
+    struct cancel_node *parent = child->root.parent;
+    if (parent == NULL)
+        return;
+    region_of(parent)->has_lost_child = true;
+    cancel_node_cancel(parent, CANCEL_SCOPE);
+}
+
+void region_delete_all(struct runtime *runtime)
+{
+    for (struct list *link = runtime->regions.next; link != &runtime->regions;) {
+        struct region *region = container_of(link, struct region, in_runtime);
+        link = link->next;
+        if (region->owner != NULL)
+            *region->owner = NULL;
+        free(region);
+    }
+    list_create(&runtime->regions);
+}
+
+static void enter_deadline(lua_State *L, struct runtime *runtime)
+{
+    static const struct usage usage = {.text = "fiber.with_timeout(seconds, fn, ...)"};
+    nanos timeout = argument_timeout(L, runtime, 1, &usage);
+    protect_check_callable(L, runtime, 2, usage.text);
+    struct region *region = region_push_new(L, runtime);
+    lua_replace(L, 1);
+    cancel_enter_deadline(runtime->scheduler.current, &region->core, timeout);
+}
+
+static int leave_deadline(lua_State *L, struct runtime *runtime, bool has_succeeded)
+{
+    bool absorbs = region_leave(L, runtime);
+    if (likely(has_succeeded))
+        return lua_gettop(L) - 1;
+    if (!absorbs || !error_is_cancellation(L, runtime, 3))
+        protect_rethrow(L, runtime);
+    lua_settop(L, 2);
+    error_push_timed_out(L, runtime);
+    return 2;
+}
+
+static void enter_shield(lua_State *L, struct runtime *runtime)
+{
+    protect_check_callable(L, runtime, 1, "fiber.shield(fn, ...)");
+    struct region *region = region_push_new(L, runtime);
+    lua_insert(L, 1);
+    cancel_enter(runtime->scheduler.current, &region->core.node, CANCEL_NODE_SHIELD);
+}
+
+static int leave_shield(lua_State *L, struct runtime *runtime, bool has_succeeded)
+{
+    region_leave(L, runtime);
+    return protect_pass_on(L, runtime, has_succeeded);
+}
+
+static int time_left(lua_State *L)
+{
+    struct scheduler *scheduler = &runtime_of(L)->scheduler;
+    nanos left = cancel_time_left(scheduler->current);
+    if (left == FOREVER)
+        lua_pushnil(L);
+    else
+        lua_pushnumber(L, nanos_to_seconds(left));
+    return 1;
+}
+
+void region_open(lua_State *L, struct runtime *runtime)
+{
+    static const struct guard deadline = {enter_deadline, leave_deadline};
+    static const struct guard shield = {enter_shield, leave_shield};
+    protect_push_guarded(L, runtime, &deadline);
+    lua_setfield(L, -2, "with_timeout");
+    protect_push_guarded(L, runtime, &shield);
+    lua_setfield(L, -2, "shield");
+    runtime_push_function(L, runtime, time_left);
+    lua_setfield(L, -2, "time_left");
+}

@@ -1,0 +1,37 @@
+/* A region is a node of the cancellation tree that Lua code has entered: a deadline, a shield or a
+ * cancel scope. It is on the heap, as the fiber may give its C stack back meanwhile. */
+#pragma once
+
+#include "lua/vm/runtime.h"
+
+struct region {
+    /* The timer is for a deadline only. */
+    struct cancel_deadline core;
+    struct list in_runtime;
+    /* For a cancel scope: a registry reference to its userdata, and where that points back. */
+    int anchor;
+    struct region **owner;
+    /* Whether a fiber that hung from it has failed, or was abandoned. */
+    bool has_lost_child;
+};
+
+static inline struct region *region_of(struct cancel_node *node)
+{
+    return container_of(node, struct region, core.node);
+}
+
+/* A region that is yet to be entered, with nothing that can raise in between. Pushes it as a light
+ * userdata. */
+struct region *region_push_new(lua_State *L, struct runtime *runtime);
+
+/* Leaves and frees the region at index 1. Returns whether a cancellation stops at it. */
+bool region_leave(lua_State *L, struct runtime *runtime);
+
+/* For a fiber that is finishing inside regions, as an error has cut their guards short. */
+void region_leave_all(struct runtime *runtime, struct fiber *self);
+
+/* Cancels the cancel scope that the fiber hangs from, if any. */
+void region_lose_child(struct fiber *child);
+
+/* As the state closes. */
+void region_delete_all(struct runtime *runtime);

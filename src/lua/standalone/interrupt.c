@@ -1,0 +1,222 @@
+/* Ctrl-C. The interpreter's handler sets a hook that raises wherever the VM is, so ours replaces
+ * it. Ours notes the press, which ends the main fiber's wait, and sets a trap: a hook that acts in
+ * the user's code only. There it raises in the main fiber, and cancels any other that holds on to
+ * the thread. */
+#include <string.h>
+
+#include "core/signal.h"
+#include "lua/fiber/run.h"
+#include "lua/standalone/standalone.h"
+#include "lua/vm/errors.h"
+
+#define INTERRUPTED "interrupted!"
+
+/* A fiber that lets go of the thread within this time is left alone. One that is cancelled gets as
+ * much again for its clean-up, and is then stopped at each instruction. */
+#define GRACE (100 * MILLISECOND)
+#define CLAIM_INTERVAL (50 * MILLISECOND)
+
+/* What the interpreter's own handler asks lua_sethook for. */
+enum {
+    INTERPRETERS_MASK =
+        LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT | (VM_HAS_GLOBAL_HOOK ? 0 : LUA_MASKLINE)
+};
+
+/* A signal handler has no argument, and a process has one stand-alone interpreter. */
+static struct standalone *volatile listener;
+
+static void trap(lua_State *L, lua_Debug *event);
+
+bool interrupt_is_trap(lua_Hook hook)
+{
+    return hook == trap;
+}
+
+static void set_trap(lua_State *thread)
+{
+    /* Compiled code sees no count hook, but its calls of C functions see a call hook. On Lua 5.4 a
+     * return is passed on to the watch for the script's end. */
+    if (thread != NULL)
+        lua_sethook(thread, trap, LUA_MASKCOUNT | (VM_HAS_COMPILER ? LUA_MASKCALL : LUA_MASKRET),
+                    1);
+}
+
+static void set_traps(struct standalone *standalone)
+{
+    struct scheduler *scheduler = &standalone->runtime->scheduler;
+    if (lua_gethook(standalone->hooked_thread) != trap)
+        standalone->before_trap = vm_get_hook(standalone->hooked_thread);
+    set_trap(standalone->hooked_thread);
+    set_trap(runtime_current(standalone->runtime)->base);
+    scheduler->switches_to_poll = 1;
+    standalone->observer.is_active = true;
+    scheduler->is_observed = true;
+}
+
+static void clear_traps(struct standalone *standalone)
+{
+    scheduler_set_observing(&standalone->runtime->scheduler, &standalone->observer, false);
+    if (lua_gethook(standalone->hooked_thread) == trap)
+        vm_set_hook(standalone->hooked_thread, standalone->before_trap);
+    script_end_repair(standalone);
+}
+
+static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
+{
+    (void)observer, (void)from;
+    if (!to->is_abandoned)
+        set_trap(lua_fiber_of(to)->base);
+}
+
+static void note_press(struct standalone *standalone)
+{
+    standalone->pressed_at = clock_coarse();
+    standalone->runtime->scheduler.is_interrupted = true;
+    set_traps(standalone);
+}
+
+static void on_signal(int number)
+{
+    /* The second press ends the process. */
+    signal(number, SIG_DFL);
+    if (listener == NULL)
+        return;
+    note_press(listener);
+    loop_cut_sleep_short(&listener->runtime->scheduler.loop);
+}
+
+static void stop_if_computing(lua_State *L, struct standalone *standalone)
+{
+    struct runtime *runtime = standalone->runtime;
+    struct fiber *self = runtime->scheduler.current;
+    nanos since = runtime->scheduler.turn_started_at;
+    nanos held = clock_coarse() - (since > standalone->pressed_at ? since : standalone->pressed_at);
+    bool is_cancelled = self->root.causes & CANCEL_SCOPE;
+    if (held < (is_cancelled ? 2 * GRACE : GRACE) || self->knows_dismissal)
+        return;
+    cancel_node_cancel(&self->root, CANCEL_SCOPE);
+    error_raise_cancelled(L, runtime);
+}
+
+static void trap(lua_State *L, lua_Debug *event)
+{
+    struct runtime *runtime = runtime_find(L);
+    struct standalone *standalone = standalone_of(runtime);
+    if (event->event == LUA_HOOKRET && L == standalone->hooked_thread &&
+        (standalone->before_trap.mask & LUA_MASKRET))
+        standalone->before_trap.function(L, event);
+    if (!standalone->observer.is_active) {
+        /* It was left on a fiber's thread, or a coroutine has inherited it. */
+        if (lua_gethook(L) == trap)
+            lua_sethook(L, NULL, 0, 0);
+        runtime_current(runtime)->hook_version = 0;
+        return;
+    }
+#ifdef VM_LUAJIT
+    if (event->event == LUA_HOOKCALL) {
+        luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_FLUSH);
+        lua_sethook(L, trap, LUA_MASKCOUNT, 1);
+    }
+#endif
+    if (event->event != LUA_HOOKCOUNT || !lua_getinfo(L, "S", event) ||
+        runtime_owns_frame(runtime, event))
+        return;
+    if (!runtime_is_in_main(runtime))
+        stop_if_computing(L, standalone);
+    else if (runtime->scheduler.is_interrupted)
+        interrupt_raise(L, runtime);
+}
+
+void interrupt_raise(lua_State *L, struct runtime *runtime)
+{
+    struct standalone *standalone = standalone_of(runtime);
+    runtime->scheduler.is_interrupted = false;
+    standalone->has_raised = true;
+    clear_traps(standalone);
+    lua_pushliteral(L, INTERRUPTED);
+    error_raise_top(L, runtime);
+}
+
+/* The error is a plain string, as the interpreter's is. Only a press makes that text mean Ctrl-C,
+ * and only in the main fiber. `error` and `assert` may have put a place before it. */
+bool interrupt_is_error(lua_State *L, struct runtime *runtime, int index)
+{
+    if (!standalone_of(runtime)->has_raised || !runtime_is_in_main(runtime) ||
+        lua_type(L, index) != LUA_TSTRING)
+        return false;
+    const char *text = strrchr(lua_tostring(L, index), ' ');
+    return strcmp(text != NULL ? text + 1 : lua_tostring(L, index), INTERRUPTED) == 0;
+}
+
+void interrupt_shut_down(lua_State *L, struct standalone *standalone)
+{
+    /* A fiber that was ready has yet to meet a cancellation point, and may never. */
+    struct scheduler *scheduler = &standalone->runtime->scheduler;
+    if (scheduler_has_work(scheduler)) {
+        standalone->trap_ends_at_poll = scheduler->next_poll + 2;
+        set_traps(standalone);
+    }
+    run_shutdown(L, standalone->runtime, SHUTDOWN_NOW);
+}
+
+bool interrupt_is_handled(struct sigaction *action)
+{
+    sigaction(SIGINT, NULL, action);
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+}
+
+static void install(const struct standalone *standalone)
+{
+    struct sigaction action = standalone->interpreters_action;
+    action.sa_handler = on_signal;
+    sigaction(SIGINT, &action, NULL);
+}
+
+void interrupt_claim(struct standalone *standalone)
+{
+    struct sigaction action;
+    standalone->next_claim_at = clock_coarse() + CLAIM_INTERVAL;
+    if (interrupt_is_handled(&action) &&
+        action.sa_handler == standalone->interpreters_action.sa_handler)
+        install(standalone);
+}
+
+void interrupt_claim_after_end(struct standalone *standalone)
+{
+    if (!signal_reinstall(&standalone->runtime->scheduler.loop, SIGINT) &&
+        standalone->interpreters_action.sa_handler != SIG_IGN && !standalone->has_raised)
+        install(standalone);
+}
+
+void interrupt_before_poll(struct standalone *standalone)
+{
+    struct scheduler *scheduler = &standalone->runtime->scheduler;
+    lua_State *thread = standalone->hooked_thread;
+    struct sigaction action;
+    if (unlikely(scheduler->turn_started_at >= standalone->next_claim_at))
+        interrupt_claim(standalone);
+    /* A press early in a new chunk has met the interpreter's handler, which sets this hook. */
+    if (unlikely(lua_gethookmask(thread) == INTERPRETERS_MASK) && lua_gethookcount(thread) == 1 &&
+        !interrupt_is_handled(&action)) {
+        lua_sethook(thread, NULL, 0, 0);
+        note_press(standalone);
+    }
+    if (unlikely(standalone->trap_ends_at_poll == scheduler->next_poll))
+        clear_traps(standalone);
+}
+
+void interrupt_open(struct standalone *standalone)
+{
+    standalone->observer.on_switch = on_switch;
+    scheduler_add_observer(&standalone->runtime->scheduler, &standalone->observer);
+    listener = standalone;
+    interrupt_claim(standalone);
+    /* This chunk may be only a -l option, so look again at the first chance. */
+    standalone->next_claim_at = 0;
+}
+
+void interrupt_close(struct standalone *standalone)
+{
+    listener = NULL;
+    clear_traps(standalone);
+}

@@ -1,0 +1,98 @@
+/* Living under the stand-alone interpreters, lua and luajit: running fibers on after the script's
+ * end, Ctrl-C, and the report of an error that the script does not catch. The rest of the module
+ * sees all this only as a `struct program_watch`, and under any other host there is none. */
+#pragma once
+
+#include <signal.h>
+
+#include "lua/vm/runtime.h"
+
+struct standalone {
+    struct program_watch watch;
+    struct runtime *runtime;
+
+    /* interpreter.c. `entry` is the C function at the bottom of the main thread, if in sight. */
+    bool runs_script;
+    lua_CFunction entry;
+    int message_handler;
+    /* The main thread; on LuaJIT, where hooks are global, possibly another. */
+    lua_State *hooked_thread;
+
+    /* interrupt.c. What the interpreter does on SIGINT while a chunk runs. */
+    struct sigaction interpreters_action;
+    nanos next_claim_at;
+    struct observer observer;
+    struct hook before_trap;
+    nanos pressed_at;
+    bool has_raised;
+    /* The first poll after the fibers were cancelled for Ctrl-C, or 0. */
+    uint64_t trap_ends_at_poll;
+
+    /* script_end.c. There is a script, and it has not ended. */
+    bool is_end_ahead;
+    bool is_watching;
+    int finish_function;
+#ifdef VM_LUAJIT
+    bool has_failed;
+    lua_CFunction exit_function;
+    void *profilers_buffer;
+    /* The allocator that the watch stands in front of. */
+    lua_Alloc allocate;
+    void *allocator_data;
+#else
+    struct hook users_hook;
+#endif
+};
+
+static inline struct standalone *standalone_of(const struct runtime *runtime)
+{
+    return container_of(runtime->watch, struct standalone, watch);
+}
+
+/* Fills in `entry` and `runs_script`, and returns whether this is a stand-alone interpreter. */
+bool interpreter_recognise(lua_State *L, struct standalone *standalone);
+
+/* Whether it is running a chunk, apart from the C function that asks, on the thread `caller`. */
+bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runtime);
+
+/* If the script does not catch the error that is about to be raised, it is printed with the
+ * traceback of where it began, be it an error object or one that was raised again. */
+void interpreter_expect_error(lua_State *L, struct runtime *runtime);
+
+bool interrupt_is_handled(struct sigaction *action);
+void interrupt_open(struct standalone *standalone);
+void interrupt_close(struct standalone *standalone);
+
+/* Takes SIGINT over from the interpreter, which takes it back for each chunk. */
+void interrupt_claim(struct standalone *standalone);
+
+/* The same, for when the interpreter has reset SIGINT as the script has ended. */
+void interrupt_claim_after_end(struct standalone *standalone);
+
+void interrupt_before_poll(struct standalone *standalone);
+void interrupt_raise(lua_State *L, struct runtime *runtime);
+bool interrupt_is_error(lua_State *L, struct runtime *runtime, int index);
+bool interrupt_is_trap(lua_Hook hook);
+
+/* Cancels all fibers because Ctrl-C has ended the script, and lets them clean up. May raise. */
+void interrupt_shut_down(lua_State *L, struct standalone *standalone);
+
+/* A __gc sentinel is too late for the script's end: files are closed by then, and the collector is
+ * off. So each VM has its own way to watch for it, and its own file with these. */
+void script_end_prepare(lua_State *L, struct standalone *standalone);
+void script_end_start_watch(lua_State *L, struct standalone *standalone);
+void script_end_stop_watch(lua_State *L, struct standalone *standalone);
+void script_end_relax(struct runtime *runtime);
+/* Watches again if something has displaced the watch. */
+void script_end_repair(struct standalone *standalone);
+struct hook script_end_users_hook(struct runtime *runtime, lua_State *thread);
+/* As the state closes: whether os.exit is doing that. */
+bool script_end_has_exited(struct standalone *standalone);
+
+/* For a library function that would displace the watch, which is its second upvalue. */
+int script_end_call_unwatched(lua_State *L);
+
+static inline bool script_end_has_work(const struct runtime *runtime)
+{
+    return runtime->scheduler.fiber_count > 0 || runtime->shutdown_holds > 0;
+}

@@ -1,0 +1,176 @@
+/* vm.h and the rest of protect.h, for LuaJIT. */
+#include "lua/vm/protect.h"
+
+#ifdef VM_LUAJIT
+
+#include <string.h>
+
+void *vm_new_userdata(lua_State *L, size_t size)
+{
+    return lua_newuserdata(L, size);
+}
+
+void vm_attach(lua_State *L, int index)
+{
+    lua_setfenv(L, index);
+}
+
+void vm_push_attached(lua_State *L, int index)
+{
+    lua_getfenv(L, index);
+}
+
+bool vm_rawgeti_collectable(lua_State *L, int index, int key)
+{
+    lua_rawgeti(L, index, key);
+    return true;
+}
+
+int vm_rawgeti_type(lua_State *L, int index, int key)
+{
+    lua_rawgeti(L, index, key);
+    return lua_type(L, -1);
+}
+
+lua_State *vm_new_unhooked_thread(lua_State *L)
+{
+    return lua_newthread(L);
+}
+
+lua_State *vm_find_main_thread(lua_State *L)
+{
+    return vm_is_main_thread(L) ? L : NULL;
+}
+
+static void remove_hook(lua_State *L, lua_Debug *event)
+{
+    (void)event;
+    lua_sethook(L, NULL, 0, 0);
+}
+
+/* No hook fires inside a hook, so one that stays set across a call gives it away. */
+static OUT_OF_LINE void check_outside_hook(lua_State *L)
+{
+    lua_Hook hook = lua_gethook(L);
+    int mask = lua_gethookmask(L);
+    int count = lua_gethookcount(L);
+    /* Making a function could run a finalizer, after the caller has found that it must wait. */
+    runtime_push(L, runtime_find(L), KEPT_EMPTY_FUNCTION);
+    lua_sethook(L, remove_hook, LUA_MASKCALL, 0);
+    lua_call(L, 0, 0);
+    bool is_in_hook = lua_gethook(L) != NULL;
+    lua_sethook(L, hook, mask, count);
+    if (is_in_hook)
+        luaL_error(L, "a fiber cannot wait or switch inside a debug hook on LuaJIT");
+}
+
+void vm_check_can_switch(lua_State *L)
+{
+    /* Raises "bad action while in __gc metamethod" there. Elsewhere it only aborts the recording
+     * of a trace, which must not go on in another fiber. */
+    luaJIT_setmode(L, 0, LUAJIT_MODE_TRACE);
+    if (unlikely(lua_gethookmask(L) != 0))
+        check_outside_hook(L);
+}
+
+void vm_resync(lua_State *L, int empty_function)
+{
+    /* LuaJIT notes the running thread when a C function returns, but before late 2023 not when one
+     * raises. The next trace exit would then restore its state into another fiber's thread. */
+    lua_rawgeti(L, LUA_REGISTRYINDEX, empty_function);
+    lua_call(L, 0, 0);
+}
+
+bool vm_reset_thread(lua_State *thread, int globals)
+{
+    /* setfenv(0, t) changes them for one thread. */
+    lua_rawgeti(thread, LUA_REGISTRYINDEX, globals);
+    lua_replace(thread, LUA_GLOBALSINDEX);
+    return true;
+}
+
+void vm_push_globals(lua_State *L)
+{
+    lua_pushvalue(L, LUA_GLOBALSINDEX);
+}
+
+void vm_push_traceback(lua_State *L, int level)
+{
+    luaL_traceback(L, L, NULL, level);
+}
+
+int vm_resume(lua_State *thread, int argument_count)
+{
+    return lua_resume(thread, argument_count);
+}
+
+void vm_reserve_for_wrapper(lua_State *L)
+{
+    luaL_checkstack(L, lua_gettop(L) + LUA_MINSTACK, NULL);
+}
+
+void vm_load_wrapper(lua_State *L, const char *code)
+{
+    if (luaL_loadbuffer(L, code, strlen(code), VM_WRAPPER_SOURCE) != 0)
+        lua_error(L);
+}
+
+void protect_push_body(lua_State *L)
+{
+    lua_getglobal(L, "xpcall");
+}
+
+/* Of all protected calls, only xpcall can be yielded through, and only from Lua code. */
+static const char guard_wrapper[] =
+    "local enter, leave, xpcall, handler = ... "
+    "local function call(own, fn, ...) return leave(own, xpcall(fn, handler, ...)) end "
+    "return function(...) return call(enter(...)) end";
+
+static const struct guard *guard_of(lua_State *L)
+{
+    return lua_touserdata(L, lua_upvalueindex(2));
+}
+
+static int call_from_c(lua_State *L)
+{
+    lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+    return lua_gettop(L);
+}
+
+/* The third upvalue is call_from_c, which keeps a coroutine from yielding out of the guard. */
+static int enter_guard(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    guard_of(L)->enter(L, runtime);
+    if (L != runtime_current(runtime)->thread && lua_isyieldable(L)) {
+        lua_pushvalue(L, lua_upvalueindex(3));
+        lua_insert(L, 2);
+    }
+    return lua_gettop(L);
+}
+
+static int leave_guard(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    bool has_succeeded = lua_toboolean(L, 2);
+    if (!has_succeeded)
+        protect_take_traceback(L, runtime_current(runtime));
+    return guard_of(L)->leave(L, runtime, has_succeeded);
+}
+
+void protect_push_guarded(lua_State *L, struct runtime *runtime, const struct guard *guard)
+{
+    /* Each gets its own code, so that a trace through one is not tied to the others. */
+    vm_load_wrapper(L, guard_wrapper);
+    for (int half = 0; half < 2; half++) {
+        lua_pushlightuserdata(L, runtime);
+        lua_pushlightuserdata(L, (void *)guard);
+        lua_pushcfunction(L, call_from_c);
+        lua_pushcclosure(L, half == 0 ? enter_guard : leave_guard, 3);
+    }
+    protect_push_body(L);
+    runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);
+    lua_call(L, 4, 1);
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* Small things that Lua code cannot do safely itself: changes of a table that no finalizer can cut
+ * in two, and writing to stderr in a state without `io`. */
+#include <stdio.h>
+
+#include "lua/vm/parts.h"
+
+/* append(list, value) */
+static int append(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 2);
+    lua_rawseti(L, 1, (int)lua_rawlen(L, 1) + 1);
+    return 0;
+}
+
+/* take(table, key) -> the value, which it removes */
+static int take(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 2);
+    lua_pushvalue(L, 2);
+    lua_rawget(L, 1);
+    if (!lua_isnil(L, 3)) {
+        lua_pushvalue(L, 2);
+        lua_pushnil(L);
+        lua_rawset(L, 1);
+    }
+    return 1;
+}
+
+/* pop(list) -> the last value, which it removes */
+static int pop(lua_State *L)
+{
+    lua_settop(L, 1);
+    lua_pushinteger(L, (lua_Integer)lua_rawlen(L, 1));
+    return take(L);
+}
+
+static int write_error(lua_State *L)
+{
+    size_t size;
+    const char *text = luaL_checklstring(L, 1, &size);
+    (void)fwrite(text, 1, size, stderr);
+    return 0;
+}
+
+void steps_open(lua_State *L, struct runtime *runtime)
+{
+    static const luaL_Reg functions[] = {
+        {"append", append},           {"take", take}, {"pop", pop},
+        {"write_error", write_error}, {NULL, NULL},
+    };
+    runtime_set_functions(L, runtime, functions);
+}
