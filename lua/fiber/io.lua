@@ -5,8 +5,7 @@ local process = require('fiber.internal.io.process')
 local run = require('fiber.internal.io.run')
 local shared = require('fiber.internal.shared')
 local with_descriptors = require('fiber.internal.with_descriptors')
--- These complete the runtime and the streams, which a script may reach through this module alone.
-require('fiber')
+-- It completes the streams, which a script may reach through this module alone.
 require('fiber.internal.io.stream')
 
 local MODES = {r = 'r', w = 'w', a = 'a', rb = 'r', wb = 'w', ab = 'a'}

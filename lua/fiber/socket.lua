@@ -4,8 +4,6 @@ local stream = require('fiber.internal.io.stream')
 local tcp_connect = require('fiber.internal.io.connect')
 local tcp_server = require('fiber.internal.io.server')
 local udp = require('fiber.internal.io.udp')
--- It completes the runtime, which a script may reach through this module alone.
-require('fiber')
 
 ---@class fiber.socket
 local socket = {

@@ -1,6 +1,5 @@
 #include "io/call.h"
 
-#define LONG_TURN (5 * MILLISECOND)
 #define OVERTIME (25 * MILLISECOND)
 
 enum { OVERTIME_CALLS = 16 };
@@ -8,7 +7,7 @@ enum { OVERTIME_CALLS = 16 };
 int io_call_wait(struct io_call *call, struct waitq *queue)
 {
     if (call->timeout != FOREVER) {
-        nanos now = call->timeout == 0 ? 0 : clock_now();
+        nanos now = call->timeout == 0 ? 0 : scheduler_now(call->self->scheduler);
         if (call->deadline == 0)
             call->deadline = now + call->timeout;
         call->timeout = call->deadline - now;
@@ -32,6 +31,5 @@ static OUT_OF_LINE bool is_overtime_used_up(const struct fiber *self)
 
 bool io_call_is_turn_long(const struct fiber *self)
 {
-    return unlikely(clock_coarse() - self->scheduler->turn_started_at >= LONG_TURN) &&
-           is_overtime_used_up(self);
+    return unlikely(scheduler_turn_is_long(self->scheduler)) && is_overtime_used_up(self);
 }

@@ -1,46 +1,46 @@
 #include "lua/io/call.h"
 
-#include "lua/fiber/waiting.h"
 #include "lua/vm/errors.h"
-
-static int prepare(lua_State *L)
-{
-    waiting_prepare(L, runtime_of(L));
-    return 0;
-}
-
-bool call_may_wait(lua_State *L, struct runtime *runtime)
-{
-    runtime_push_function(L, runtime, prepare);
-    bool has_raised = lua_pcall(L, 0, 0, 0) != 0;
-    lua_pop(L, has_raised);
-    return !has_raised;
-}
 
 struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout)
 {
-    return (struct io_call){
-        .self = timeout != 0 ? waiting_prepare(L, runtime) : runtime->scheduler.current,
-        .timeout = timeout,
-    };
+    if (timeout != 0) {
+        waiting_prepare(L, runtime);
+        /* Now, as it may raise, and the first step may take something that must be given back. */
+        waiting_state(L, runtime, sizeof(struct lua_call));
+    }
+    return (struct io_call){.self = runtime->scheduler.current, .timeout = timeout};
+}
+
+static int begin_wait(struct runtime *runtime, const struct lua_call *call)
+{
+    const struct io_call *core = &call->core;
+    ASSERT(core->timeout > 0);
+    if (core->queue != NULL)
+        waitq_add(core->queue, core->self, &core->self->wait.own_waiter);
+    wait_hold_loop(core->self);
+    return waiting_begin(runtime, &call->method->waiting, core->queue != NULL ? core->timeout : 0);
+}
+
+int call_resume(lua_State *L, struct runtime *runtime, enum wait_status status)
+{
+    struct lua_call *call = runtime_current(runtime)->state;
+    bool has_yielded = call->core.queue == NULL && status == WAIT_TIMED_OUT;
+    call->core.status = has_yielded ? WAIT_DONE : status;
+    call->core.has_waited = true;
+    waiting_resync(L, runtime);
+    int count = call->step(L, call);
+    return count != IO_WAIT ? count : begin_wait(runtime, call);
 }
 
 int call_run(lua_State *L, struct lua_call *call)
 {
-    struct io_call *core = &call->core;
-    int count;
-    while ((count = call->step(L, call)) == IO_WAIT) {
-        struct waiter waiter;
-        if (core->queue != NULL)
-            waitq_add(core->queue, core->self, &waiter);
-        core->status =
-            wait_park_holding(core->self, &call->method->kind, core->queue ? core->timeout : 0);
-        if (core->queue == NULL && core->status == WAIT_TIMED_OUT)
-            core->status = WAIT_DONE;
-        core->has_waited = true;
-        waiting_resync(L, call_runtime(call));
-    }
-    return count;
+    int count = call->step(L, call);
+    if (count != IO_WAIT)
+        return count;
+    struct runtime *runtime = call_runtime(call);
+    *(struct lua_call *)runtime_current(runtime)->state = *call;
+    return waiting_drive(L, runtime, begin_wait(runtime, call));
 }
 
 OUT_OF_LINE int call_fail(lua_State *L, const struct lua_call *call, int failure)

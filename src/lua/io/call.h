@@ -3,23 +3,30 @@
 
 #include "io/borrowed_fd.h"
 #include "io/stream.h"
+#include "lua/fiber/waiting.h"
 #include "lua/vm/arguments.h"
 
 /* Constant: one for each function. */
 struct io_method {
     struct usage usage;
-    struct wait_kind kind;
+    union {
+        struct waiting_call waiting;
+        struct wait_kind kind;
+    };
     /* What its stream must be for: EV_READ, EV_WRITE or 0. */
     int direction;
 };
 
+/* The second half of every wait. */
+int call_resume(lua_State *L, struct runtime *runtime, enum wait_status status);
+
 #define IO_METHOD(method, arguments, needs) \
     { \
-        .usage.text = method arguments, .kind = {.name = (method), .ended_by = CANCEL_ANY}, \
-        .direction = (needs) \
+        .usage.text = method arguments, \
+        .waiting = {{.name = (method), .ended_by = CANCEL_ANY}, call_resume}, .direction = (needs) \
     }
 
-/* It may move at any wait, so nothing may point into it. */
+/* It moves to the fiber's waiting_state at the first wait, so nothing may point into it. */
 struct lua_call {
     struct io_call core;
     const struct io_method *method;
@@ -42,13 +49,11 @@ struct lua_call {
     };
 };
 
-/* Whether call_begin would not raise. May run finalizers. */
-bool call_may_wait(lua_State *L, struct runtime *runtime);
-
 /* Raises if the call might wait where no fiber may. Else returns a call that is not yet begun. */
 struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout);
 
-/* Runs the steps, and waits between them. A lua_CFunction ends with `return call_run(...)`. */
+/* Runs the steps, and waits between them. A lua_CFunction ends with `return call_run(...)`,
+ * and is registered as waiting.h says. */
 int call_run(lua_State *L, struct lua_call *call);
 
 /* For a step that has failed: raises for a cancellation, or else pushes nil and the error, and

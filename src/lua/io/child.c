@@ -215,13 +215,11 @@ static int spawn(lua_State *L)
 void child_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {{"spawn", spawn}, {NULL, NULL}};
-    static const luaL_Reg methods[] = {
-        {"wait", method_wait},
-        {"signal", method_signal},
-        {NULL, NULL},
-    };
+    static const luaL_Reg methods[] = {{"signal", method_signal}, {NULL, NULL}};
+    static const luaL_Reg waiting_methods[] = {{"wait", method_wait}, {NULL, NULL}};
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &child_tag, "fiber.child", methods, metamethods);
+    waiting_add_methods(L, runtime, waiting_methods);
     lua_pop(L, 1);
 }

@@ -123,12 +123,10 @@ static int look_up(lua_State *L)
 
 void lookup_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {
-        {"parse_address", parse_address},
-        {"look_up", look_up},
-        {NULL, NULL},
-    };
-    runtime_set_functions(L, runtime, functions);
+    runtime_push_function(L, runtime, parse_address);
+    lua_setfield(L, -2, "parse_address");
+    waiting_push_function(L, runtime, look_up);
+    lua_setfield(L, -2, "look_up");
     static const luaL_Reg metamethods[] = {{"__gc", collect_guard}, {NULL, NULL}};
     object_define_class(L, runtime, &guard_tag, "fiber.lookup", metamethods + 1, metamethods);
     lua_pop(L, 1);

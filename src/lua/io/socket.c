@@ -212,12 +212,18 @@ static int get_option(lua_State *L)
 void socket_functions_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"socket_open", open_socket},          {"socket_connect", connect_socket},
-        {"socket_bind", bind_socket},          {"socket_listen", listen_on_socket},
-        {"socket_accept", accept_connection},  {"socket_send_to", send_to},
-        {"socket_receive_from", receive_from}, {"socket_address", get_address},
-        {"socket_shutdown", shut_down},        {"socket_set_option", set_option},
-        {"socket_get_option", get_option},     {NULL, NULL},
+        {"socket_open", open_socket},        {"socket_bind", bind_socket},
+        {"socket_listen", listen_on_socket}, {"socket_address", get_address},
+        {"socket_shutdown", shut_down},      {"socket_set_option", set_option},
+        {"socket_get_option", get_option},   {NULL, NULL},
+    };
+    static const luaL_Reg waiting_functions[] = {
+        {"socket_connect", connect_socket},
+        {"socket_accept", accept_connection},
+        {"socket_send_to", send_to},
+        {"socket_receive_from", receive_from},
+        {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
+    waiting_set_functions(L, runtime, waiting_functions);
 }

@@ -133,37 +133,6 @@ int stream_return(lua_State *L, struct lua_stream *stream, const struct io_metho
     return stream_conclude(L, &call, failure);
 }
 
-static int await_step(lua_State *L, struct lua_call *call)
-{
-    int result = stream_await(&call->stream->core, &call->core, call->method->direction);
-    int count = stream_conclude(L, call, result);
-    if (count == 2) {
-        lua_pushboolean(L, false);
-        lua_insert(L, -2);
-    }
-    return count;
-}
-
-static int await_event(lua_State *L, const struct io_method *method)
-{
-    struct lua_stream *stream = stream_check_open(L, method);
-    nanos timeout = stream_timeout(L, stream, 2, method);
-    struct lua_call call = stream_begin(L, stream, method, timeout, await_step);
-    return call_run(L, &call);
-}
-
-static int method_readable(lua_State *L)
-{
-    static const struct io_method method = IO_METHOD("stream:readable", "([timeout])", EV_READ);
-    return await_event(L, &method);
-}
-
-static int method_writable(lua_State *L)
-{
-    static const struct io_method method = IO_METHOD("stream:writable", "([timeout])", EV_WRITE);
-    return await_event(L, &method);
-}
-
 static int method_close(lua_State *L)
 {
     static const struct io_method method = IO_METHOD("stream:close", "()", 0);
@@ -238,20 +207,14 @@ static int add_transport(lua_State *L)
 
 void stream_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {
-        {"add_transport", add_transport},
+    static const luaL_Reg waiting_functions[] = {
         {"flush_stream", stream_flush},
         {"await_close", await_close},
         {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
-        {"readable", method_readable},
-        {"writable", method_writable},
-        {"close", method_close},
-        {"fd", method_fd},
-        {"errno", method_errno},
-        {"error", method_error},
-        {NULL, NULL},
+        {"close", method_close}, {"fd", method_fd}, {"errno", method_errno},
+        {"error", method_error}, {NULL, NULL},
     };
     static const luaL_Reg metamethods[] = {
         {"__gc", collect},
@@ -261,11 +224,14 @@ void stream_open(lua_State *L, struct runtime *runtime)
     lua_pushlightuserdata(L, (void *)&account_key);
     memset(vm_new_userdata(L, sizeof(struct buffer_account)), 0, sizeof(struct buffer_account));
     lua_rawset(L, LUA_REGISTRYINDEX);
-    runtime_set_functions(L, runtime, functions);
+    runtime_push_function(L, runtime, add_transport);
+    lua_setfield(L, -2, "add_transport");
+    waiting_set_functions(L, runtime, waiting_functions);
     object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
     lua_getfield(L, -1, "__index");
-    runtime_set_functions(L, runtime, stream_read_methods);
-    runtime_set_functions(L, runtime, stream_write_methods);
+    stream_add_read_methods(L, runtime);
+    stream_add_write_methods(L, runtime);
+    stream_add_ready_methods(L, runtime);
     lua_pop(L, 1);
     lua_setfield(L, -2, "stream_metatable");
 }

@@ -84,9 +84,10 @@ int stream_return(lua_State *L, struct lua_stream *stream, const struct io_metho
 /* Consumes `size` bytes of the buffer, and pushes the first `kept` of them. Returns 1. */
 int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size_t kept);
 
-/* The methods of stream_read.c and stream_write.c. */
-extern const luaL_Reg stream_read_methods[];
-extern const luaL_Reg stream_write_methods[];
+/* Each adds the methods of its file to the table on top of the stack. */
+void stream_add_read_methods(lua_State *L, struct runtime *runtime);
+void stream_add_write_methods(lua_State *L, struct runtime *runtime);
+void stream_add_ready_methods(lua_State *L, struct runtime *runtime);
 
 /* flush_stream(stream [, timeout]) -> true, or nil, err: waits for the transport's `flush`. */
 int stream_flush(lua_State *L);

@@ -116,7 +116,7 @@ static int first_attempt(lua_State *L, struct lua_call *call)
         stream_tell_collector(L, stream->account);
     /* A buffer holds thousands of lines, each of which may take the fiber long. */
     bool must_pace = call->core.timeout != 0 && unlikely(io_call_is_turn_long(call->core.self)) &&
-                     call_may_wait(L, stream->runtime);
+                     waiting_is_possible(L, stream->runtime);
     bool is_met = stream_has(&stream->core, &call->request);
     if (is_met && !must_pace)
         return 0;
@@ -270,6 +270,8 @@ static int next_line(lua_State *L)
     struct lua_call call = begin(L, stream, &lines, timeout, line_step);
     call.request =
         (struct request){.kind = REQUEST_DELIMITED, .most = stream->limit, .delimiter_count = 1};
+    /* Only the stack is sure to keep the stream alive through a wait. */
+    lua_pushvalue(L, lua_upvalueindex(2));
     return call_run(L, &call);
 }
 
@@ -281,6 +283,7 @@ static int method_lines(lua_State *L)
     lua_pushlightuserdata(L, stream->runtime);
     lua_insert(L, 1);
     lua_pushcclosure(L, next_line, 3);
+    waiting_wrap(L, stream->runtime);
     return 1;
 }
 
@@ -295,7 +298,19 @@ static int method_set_limit(lua_State *L)
     return 0;
 }
 
-const luaL_Reg stream_read_methods[] = {
-    {"read", method_read},   {"read_exactly", method_read_exactly}, {"sysread", method_sysread},
-    {"lines", method_lines}, {"set_limit", method_set_limit},       {NULL, NULL},
-};
+void stream_add_read_methods(lua_State *L, struct runtime *runtime)
+{
+    static const luaL_Reg methods[] = {
+        {"sysread", method_sysread},
+        {"lines", method_lines},
+        {"set_limit", method_set_limit},
+        {NULL, NULL},
+    };
+    static const luaL_Reg waiting_methods[] = {
+        {"read", method_read},
+        {"read_exactly", method_read_exactly},
+        {NULL, NULL},
+    };
+    runtime_set_functions(L, runtime, methods);
+    waiting_set_functions(L, runtime, waiting_methods);
+}

@@ -88,8 +88,10 @@ int stream_flush(lua_State *L)
     return call_run(L, &call);
 }
 
-const luaL_Reg stream_write_methods[] = {
-    {"write", method_write},
-    {"syswrite", method_syswrite},
-    {NULL, NULL},
-};
+void stream_add_write_methods(lua_State *L, struct runtime *runtime)
+{
+    runtime_push_function(L, runtime, method_syswrite);
+    lua_setfield(L, -2, "syswrite");
+    waiting_push_function(L, runtime, method_write);
+    lua_setfield(L, -2, "write");
+}

@@ -62,6 +62,6 @@ static int fiber_wait_fd(lua_State *L)
 
 void wait_fd_open(lua_State *L, struct runtime *runtime)
 {
-    runtime_push_function(L, runtime, fiber_wait_fd);
+    waiting_push_function(L, runtime, fiber_wait_fd);
     lua_setfield(L, -2, "wait_fd");
 }

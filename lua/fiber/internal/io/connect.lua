@@ -3,7 +3,9 @@ local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
+local fiber = require('fiber')
 local lookup = require('fiber.internal.io.lookup')
+local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.internal.io.stream')
 
 local CALL = 'socket.tcp_connect'
@@ -71,7 +73,7 @@ local function await(attempt, seconds)
     elseif err.errno ~= core.socket_constants.errno.EAGAIN or address.family ~= 'AF_UNIX' then
         return nil, stream.blame(err, 'connect to', address)
     elseif seconds ~= 0 then
-        core.sleep(math.min(GLANCE_SECONDS, seconds))
+        lowlevel.pause(math.min(GLANCE_SECONDS, seconds))
     end
 end
 
@@ -91,8 +93,8 @@ local function race(attempts, time_left)
     local running, started, next_start = {}, 0, -math.huge
     while true do
         local ended, err
-        if started < #attempts and core.now() >= next_start then
-            started, next_start = started + 1, core.now() + HEAD_START_SECONDS
+        if started < #attempts and fiber.now() >= next_start then
+            started, next_start = started + 1, fiber.now() + HEAD_START_SECONDS
             err = open(attempts[started])
             ended = err and attempts[started]
             running[#running + 1] = not err and attempts[started] or nil
@@ -100,7 +102,7 @@ local function race(attempts, time_left)
         if not ended then
             ended, err = await_any(running, math.min(time_left() or math.huge,
                 #running > 1 and GLANCE_SECONDS or math.huge,
-                started < #attempts and next_start - core.now() or math.huge))
+                started < #attempts and next_start - fiber.now() or math.huge))
         end
         if ended and not err then
             return ended.socket
@@ -157,14 +159,14 @@ return function(host, port, timeout, options)
     if not attempts then
         return nil, err
     end
-    local has_returned, result, detail = core.try(race, attempts, time_left)
+    local has_returned, result, detail = lowlevel.try(race, attempts, time_left)
     for _, attempt in ipairs(attempts) do
         if attempt.socket and attempt.socket ~= result then
             attempt.socket:close()
         end
     end
     if not has_returned then
-        core.rethrow(result, detail)
+        lowlevel.rethrow(result, detail)
     elseif result then
         return result
     end

@@ -3,7 +3,8 @@ local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
-local semaphore = require('fiber.internal.semaphore')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local shared = require('fiber.internal.shared')
 local with_descriptors = require('fiber.internal.with_descriptors')
 
@@ -26,7 +27,7 @@ local lookup = {}
 local OPTIONS = {family = true, type = true, protocol = true, flags = true}
 
 -- Each lookup takes a thread of the blocking pool, which other Lua states need too.
-local turns = shared('lookup_turns', semaphore(64))
+local turns = shared('lookup_turns', fiber.semaphore(64))
 
 local function read_service(call, port)
     if type(port) == 'string' and not tonumber(port) and port ~= '' then
@@ -81,11 +82,11 @@ function lookup.resolve(call, host, port, time_left, options)
     elseif not turns:acquire(time_left()) then
         return nil, errors.timed_out()
     end
-    local ok, result, err =
-        core.try(with_descriptors, look_up, time_left, host, service, family, kind, protocol, flags)
+    local ok, result, err = lowlevel.try(with_descriptors, look_up, time_left,
+        host, service, family, kind, protocol, flags)
     turns:release()
     if not ok then
-        core.rethrow(result, err)
+        lowlevel.rethrow(result, err)
     end
     return result, err
 end

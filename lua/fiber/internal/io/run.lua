@@ -1,8 +1,8 @@
 -- fiber.io.run
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local process = require('fiber.internal.io.process')
 
 local CALL = 'fiber.io.run'
@@ -104,7 +104,7 @@ return function(argv, options)
         return nil, err
     end
     job.child = child
-    local has_returned, raised, traceback = core.try(communicate_in_time, job, timeout)
+    local has_returned, raised, traceback = lowlevel.try(communicate_in_time, job, timeout)
     if has_returned and not job.failure then
         -- Not child:close(), which would kill what the child has left running on purpose.
         for _, name in ipairs({'stdin', 'stdout', 'stderr'}) do
@@ -115,7 +115,7 @@ return function(argv, options)
     child:close()
     fiber.shield(child.wait, child)
     if not has_returned then
-        core.rethrow(raised, traceback)
+        lowlevel.rethrow(raised, traceback)
     end
     return nil, job.failure
 end

@@ -3,9 +3,10 @@ local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
-local failures = require('fiber.internal.failures')
+local fiber = require('fiber')
 local listen = require('fiber.internal.io.listen')
 local lookup = require('fiber.internal.io.lookup')
+local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.internal.io.stream')
 
 local CALL = 'socket.tcp_server'
@@ -31,6 +32,7 @@ local LONGEST_BACKLOG = 4096
 ---@field package _listeners fiber.Listeners
 ---@field package _handler fiber.ConnectionHandler
 ---@field package _name string
+---@field package _context any That of the code that made it.
 ---@field package _max_connections number
 ---@field package _count integer Connections that are open.
 ---@field package _stages table<fiber.Fiber, 'handling'|'draining'|'closing'> Their fibers.
@@ -79,17 +81,17 @@ stream.leave_out(Server, 'server:',
     'the server accepts by itself until it is closed')
 
 local function name_fiber(self, address)
-    core.self():name(self._name .. '/' .. address.host .. ':' .. address.port, TRUNCATE)
+    fiber.self():name(self._name .. '/' .. address.host .. ':' .. address.port, TRUNCATE)
 end
 
 local function handle(self, connection, from)
-    self._stages[core.self()] = 'handling'
+    self._stages[fiber.self()] = 'handling'
     name_fiber(self, from)
     return self._handler(connection, stream.printable(from))
 end
 
 local function linger(self, connection)
-    self._stages[core.self()] = 'closing'
+    self._stages[fiber.self()] = 'closing'
     core.await_close(connection)
 end
 
@@ -97,23 +99,23 @@ local function finish(self, connection, ok, err, traceback)
     connection:close()
     -- The script must not end before the reply is out. A cancellation cuts that short.
     pcall(linger, self, connection)
-    self._stages[core.self()] = nil
+    self._stages[fiber.self()] = nil
     self._count = self._count - 1
     self._change:broadcast()
     if not ok then
-        core.rethrow(err, traceback)
+        lowlevel.rethrow(err, traceback)
     end
 end
 
 local function serve(self, connection, from)
-    local ok, err, traceback = core.try(handle, self, connection, from)
+    local ok, err, traceback = lowlevel.try(handle, self, connection, from)
     return finish(self, connection, ok, err, traceback)
 end
 
 ---Returns an error, if there is one.
 local function start_serving(self, connection, from)
     self._count = self._count + 1
-    local has_started, err = pcall(core.create, serve, self, connection, from)
+    local has_started, err = pcall(fiber.create, serve, self, connection, from)
     if not has_started then
         self._count = self._count - 1
         connection:close()
@@ -122,9 +124,9 @@ local function start_serving(self, connection, from)
 end
 
 local function pause(self, err)
-    if core.now() >= self._next_report then
-        self._next_report = core.now() + SECONDS_BETWEEN_REPORTS
-        failures.report(err, core.self())
+    if fiber.now() >= self._next_report then
+        self._next_report = fiber.now() + SECONDS_BETWEEN_REPORTS
+        lowlevel.report(err)
     end
     if not self._is_closed then
         self._change:wait(PAUSE_SECONDS)
@@ -153,23 +155,23 @@ local function accept_until_closed(self, listener)
     while not self._is_closed do
         local _, err = pcall(accept_one, self, listener)
         if err and not self._is_closed then
-            core.testcancel()
+            fiber.testcancel()
             -- Even the report can run out of memory, and that too may pass.
             pcall(pause, self, err)
         end
         count = count + 1
         if count % ACCEPTS_PER_TURN == 0 then
-            core.yield()
+            fiber.yield()
         end
     end
 end
 
 local function run(self, listener, address)
     pcall(name_fiber, self, address)
-    local ok, err, traceback = core.try(accept_until_closed, self, listener)
+    local ok, err, traceback = lowlevel.try(accept_until_closed, self, listener)
     self:close()
     if not ok then
-        core.rethrow(err, traceback)
+        lowlevel.rethrow(err, traceback)
     end
 end
 
@@ -225,19 +227,19 @@ end
 function Server:drain(timeout)
     local call = 'server:drain'
     check.self(call, self, metatable, 'server')
-    local time_left, caller = arguments.countdown(call, timeout), core.self()
-    core.shield(close_serving_backlog, self)
+    local time_left, caller = arguments.countdown(call, timeout), fiber.self()
+    fiber.shield(lowlevel.with_context, self._context, close_serving_backlog, self)
     local is_handler = self._stages[caller] == 'handling'
     if is_handler then
         self._stages[caller], self._drainers = 'draining', self._drainers + 1
         self._change:broadcast()
     end
-    local ok, result, traceback = core.try(await_or_cancel, self, time_left)
+    local ok, result, traceback = lowlevel.try(await_or_cancel, self, time_left)
     if is_handler then
         self._stages[caller], self._drainers = 'handling', self._drainers - 1
     end
     if not ok then
-        core.rethrow(result, traceback)
+        lowlevel.rethrow(result, traceback)
     elseif result then
         return true
     end
@@ -253,7 +255,7 @@ local function start(self, addresses, prepare)
     end
     -- Queued, so that no handler runs before the caller has the server.
     for _, listener in ipairs(self._listeners) do
-        core.new(run, self, listener, listener:name())
+        fiber.new(run, self, listener, listener:name())
     end
     return self:name()
 end
@@ -283,12 +285,13 @@ return function(host, port, handler, timeout)
         _listeners = {},
         _handler = options.handler,
         _name = options.name or 'server',
+        _context = lowlevel.capture_context(),
         _max_connections =
             check.count(CALL, 'max_connections', options.max_connections or math.huge, 1),
         _count = 0,
         _stages = {},
         _drainers = 0,
-        _change = core.cond(),
+        _change = fiber.cond(),
         _next_report = 0,
     }, metatable)
     local addresses, err = lookup.resolve(CALL, host, port, arguments.countdown(CALL, timeout),
@@ -296,13 +299,13 @@ return function(host, port, handler, timeout)
     if not addresses then
         return nil, err
     end
-    local has_returned, result, detail = core.try(start, self, addresses, options.prepare)
+    local has_returned, result, detail = lowlevel.try(start, self, addresses, options.prepare)
     if has_returned and result then
         return self, result
     end
     self:close()
     if not has_returned then
-        core.rethrow(result, detail)
+        lowlevel.rethrow(result, detail)
     end
     return nil, detail
 end
