@@ -18,6 +18,7 @@ local lowlevel = {
 
     cancel_scope = core.cancel_scope,
     current_scope = core.current_scope,
+    current_label = core.current_label,
     is_cancelled = core.is_cancelled,
 
     future = future.new,
@@ -38,6 +39,7 @@ local lowlevel = {
     with_context = context.with_captured,
 
     on_idle = shutdown.on_idle,
+    on_cancel_all = shutdown.on_cancel_all,
     on_shutdown = shutdown.on_shutdown,
 }
 

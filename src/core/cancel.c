@@ -29,6 +29,11 @@ static bool refresh(struct cancel_node *node)
     bool has_changed = node->parent != NULL && node->parent->due_from < node->due_from;
     if (has_changed)
         node->due_from = node->parent->due_from;
+    int label = node->parent != NULL ? node->parent->label : 0;
+    if (unlikely(label != node->label) && !node->has_own_label) {
+        has_changed = true;
+        node->label = label;
+    }
     if (unlikely(derive_daemon(node) != node->is_daemon)) {
         has_changed = true;
         node->is_daemon = !node->is_daemon;

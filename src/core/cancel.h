@@ -34,6 +34,9 @@ struct cancel_node {
     uint8_t causes;
     /* Inherited like `pending`, but through shields, and kept when the node is cut loose. */
     bool is_daemon;
+    /* The layer above may give a node a label other than 0. The rest have their parent's. */
+    bool has_own_label;
+    int label;
     enum cancel_node_kind kind;
     /* No running deadline at or above the node is due before this, which is never later than its
      * parent's. It may be too early: only cancel_check_deadlines puts it off. */

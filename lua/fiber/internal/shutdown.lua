@@ -11,7 +11,7 @@ local shutdown = {}
 -- A handler is the key of its set, with the number of its registration for its value. So a
 -- finalizer can add or withdraw one at any time.
 local state = shared('shutdown', {
-    on_idle = {}, on_shutdown = {}, last_number = 0, abandoned_count = 0,
+    on_idle = {}, on_cancel_all = {}, on_shutdown = {}, last_number = 0, abandoned_count = 0,
 })
 
 ---What fiber.resumable adds, once it is loaded.
@@ -42,8 +42,8 @@ local function list_newest_first(handlers)
 end
 
 ---@param handler fiber.Handler
-local function call(handler)
-    local ok, err, traceback = core.try(core.shield, handler.fn)
+local function call(handler, ...)
+    local ok, err, traceback = core.try(core.shield, handler.fn, ...)
     if not ok and core.is_interruption(err) then
         core.rethrow(err, traceback)
     elseif not ok then
@@ -78,6 +78,15 @@ function shutdown.on_idle(fn)
     check.type('lowlevel.on_idle', 'fn', fn, 'function')
     local handler = add(state.on_idle, fn)
     return function() state.on_idle[handler] = nil end
+end
+
+---Has `fn` called whenever a shutdown begins by cancelling every fiber.
+---@param fn fun(is_final: boolean) Is told whether the script has ended.
+---@return fun() withdraw
+function shutdown.on_cancel_all(fn)
+    check.type('lowlevel.on_cancel_all', 'fn', fn, 'function')
+    local handler = add(state.on_cancel_all, fn)
+    return function() state.on_cancel_all[handler] = nil end
 end
 
 local function await_fibers(is_final)
@@ -149,6 +158,9 @@ local STEPS = {
 ---@param cancels_first boolean
 function shutdown.run(is_final, cancels_first)
     if cancels_first then
+        for _, handler in ipairs(list_newest_first(state.on_cancel_all)) do
+            call(handler, is_final)
+        end
         core.dismiss_all()
     end
     local position = 1

@@ -397,8 +397,12 @@ function CancelScope:join() end
 ---@return fiber.CancelScope?
 function CancelScope:parent() end
 
+---@param label? table
 ---@return fiber.CancelScope
-function core.cancel_scope() end
+function core.cancel_scope(label) end
+
+---@return table?
+function core.current_label() end
 
 ---@return fiber.CancelScope?
 function core.current_scope() end

@@ -12,6 +12,8 @@ struct cancel_scope {
     /* NULL unless it is running. */
     struct region *region;
     bool is_cancelled;
+    /* If so, that is its attached table, and its anchor is the label of its node. */
+    bool has_label;
 };
 
 static const struct class_tag scope_tag = {sizeof(struct cancel_scope)};
@@ -38,6 +40,10 @@ static void enter(lua_State *L, struct runtime *runtime)
     region->anchor = anchor;
     region->owner = &scope->region;
     cancel_enter(runtime->scheduler.current, &region->core.node, CANCEL_NODE_SCOPE);
+    if (scope->has_label) {
+        region->core.node.has_own_label = true;
+        region->core.node.label = anchor;
+    }
     if (scope->is_cancelled)
         cancel_node_cancel(&region->core.node, CANCEL_SCOPE);
 }
@@ -132,10 +138,29 @@ static int current_scope(lua_State *L)
     return push_enclosing(L, runtime_of(L)->scheduler.current->innermost);
 }
 
+static int current_label(lua_State *L)
+{
+    int anchor = runtime_of(L)->scheduler.current->innermost->label;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, anchor != 0 ? anchor : LUA_NOREF);
+    if (anchor != 0)
+        vm_push_attached(L, -1);
+    return 1;
+}
+
 static int new_scope(lua_State *L)
 {
-    object_new(L, &scope_tag);
+    bool has_label = !lua_isnoneornil(L, 1);
+    if (has_label && !lua_istable(L, 1)) {
+        error_raise_misuse(L, runtime_of(L), "lowlevel.cancel_scope: label must be a table, got %s",
+                           argument_describe(L, 1));
+    }
+    struct cancel_scope *scope = object_new(L, &scope_tag);
     object_set_class(L, &scope_tag);
+    scope->has_label = has_label;
+    if (has_label) {
+        lua_pushvalue(L, 1);
+        vm_attach(L, lua_gettop(L) - 1);
+    }
     return 1;
 }
 
@@ -145,6 +170,7 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"cancel_scope", new_scope},
         {"current_scope", current_scope},
+        {"current_label", current_label},
         {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
