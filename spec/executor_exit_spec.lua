@@ -239,6 +239,30 @@ describe('with executors,', function()
         ]], 1, 'interrupted!')
     end)
 
+    it('Ctrl-C drops queued tasks, and does not wait for ever for a blocked one', function()
+        assert.equal('', assert_ends([[
+            local fibers = fiber.executor.fibers({size = 1})
+            fibers:submit(fiber.sleep, 1000)
+            fibers:submit(print, 'queued')
+            local blocked = pool:submit(function(at)
+                io.popen('kill -INT $PPID'):close()
+                require('spec.support.tasks').block_at(at)
+            end, gate)
+            pool:submit('_G.print', 'queued')
+            blocked:await()
+        ]], 1, 'interrupted!'))
+    end)
+
+    it('fiber.shutdown waits for the clean-up of tasks, and leaves the pool usable', function()
+        assert.equal('true\t0\t2\ntrue\t1\n', assert_ends([[
+            pool:submit('spec.support.tasks.until_cancelled', gate, 'sleep', 1000)
+            pool:submit('_G.print', 'queued')
+            await_arrivals(1)
+            print(fiber.shutdown(), pool:stats().running, pool:stats().cancelled)
+            print(pool:submit('math.abs', -1):await())
+        ]], 0))
+    end)
+
     it('a finalizer cannot make a pool, but may use one', function()
         local stdout = assert_ends([[
             KEPT = require('fiber.internal.vm').on_collect(function()

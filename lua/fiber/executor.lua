@@ -1,12 +1,19 @@
 -- Executors: one interface for running tasks in the caller, on fibers or on OS threads.
 local check = require('fiber.internal.check')
-local family = require('fiber.internal.executor.family')
+local code = require('fiber.internal.executor.code')
 local in_state = require('fiber.internal.executor.in_state')
-local new_fibers = require('fiber.internal.executor.fibers')
+local message = require('fiber.internal.executor.message')
+local shared = require('fiber.internal.shared')
+local tasks = require('fiber.internal.executor.task')
+local thread = require('fiber.internal.executor.native')
 local threads = require('fiber.internal.executor.threads')
-require('fiber')
 
 local MOST_THREADS, MOST_COUNTED = 1024, 1000000000
+local KIB_PER_THREAD = 256
+
+---`own` is the pool that this Lua state works for, once `init` has returned.
+---@type {global: fiber.Executor?, own: fiber.Executor?}
+local pools = shared('executor_pools', {})
 
 ---@class fiber.executor
 local executor = {}
@@ -23,13 +30,29 @@ local function count_threads(call, size)
     local factor = type(size) == 'string' and tonumber(size:match('^%s*[xX]([%d.]+)%s*$') or '')
     local count = check.to_number(size)
     if size == nil or factor then
-        count = math.ceil(threads.count_cores() * (factor or 1))
+        count = math.ceil(thread.count_cores() * (factor or 1))
     end
     if not count or count < 1 or count > MOST_THREADS or count % 1 ~= 0 then
         local expected = "a whole number from 1 to %d, or a multiple of the cores such as 'x2'"
         check.fail(call, 'size', expected:format(MOST_THREADS) .. ' within that range', size)
     end
     return math.floor(count --[[@as number]])
+end
+
+---@param options fiber.ThreadPoolOptions
+local function new_thread_pool(call, options, is_global)
+    local size = count_threads(call, options.size)
+    local queue = read_limit(call, 'queue', options.queue, 0)
+    local tasks_per_thread = read_limit(call, 'tasks_per_thread', options.tasks_per_thread, 1)
+    local init = options.init ~= nil and code.dump(call, 'init', options.init) or nil
+    local setup = message.encode_request(call, nil, package.path, package.cpath, size, init,
+        is_global)
+    local pool_end = thread.new_pool(size, tasks_per_thread, setup)
+    -- The garbage collector cannot see what threads cost, and would let dropped pools pile up.
+    if collectgarbage('isrunning') then
+        collectgarbage('step', size * KIB_PER_THREAD)
+    end
+    return threads.new(pool_end, size, queue)
 end
 
 ---Runs each task at once, in the caller.
@@ -48,7 +71,7 @@ end
 function executor.fibers(options)
     local call = 'executor.fibers'
     options = check.options(call, options, {size = true, queue = true})
-    return new_fibers(read_limit(call, 'size', options.size, 1),
+    return in_state.new_fibers(read_limit(call, 'size', options.size, 1),
         read_limit(call, 'queue', options.queue, 0))
 end
 
@@ -63,26 +86,25 @@ end
 ---@return fiber.Executor
 function executor.threads(options)
     local call = 'executor.threads'
-    options = check.options(call, options,
-        {size = true, queue = true, init = true, tasks_per_thread = true})
-    return threads.new(call, {
-        size = count_threads(call, options.size),
-        queue = read_limit(call, 'queue', options.queue, 0),
-        tasks_per_thread = read_limit(call, 'tasks_per_thread', options.tasks_per_thread, 1),
-        init = options.init,
-    })
+    return new_thread_pool(call, check.options(call, options,
+        {size = true, queue = true, init = true, tasks_per_thread = true}))
 end
 
 ---The shared pool, with one thread per core.
 ---@return fiber.Executor
 function executor.global()
-    return threads.global(MOST_THREADS)
+    if not pools.global or pools.global._is_closed then
+        local size = math.min(thread.count_cores(), MOST_THREADS)
+        pools.global = new_thread_pool('executor.global', {size = size}, true)
+    end
+    return pools.global
 end
 
 ---The executor that runs the calling task; nil outside one.
 ---@return fiber.Executor?
 function executor.current()
-    return family.current_executor() or threads.own_pool()
+    local task = tasks.current()
+    return task and task.executor or pools.own
 end
 
 return executor

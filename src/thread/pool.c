@@ -1,29 +1,21 @@
 #include "thread/pool.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
-
-#include "core/loop.h"
 
 /* Tasks run on fibers' stacks. This one compiles modules and runs finalizers. */
 #define THREAD_STACK_SIZE ((size_t)4 << 20)
 
-struct message message_copy(const char *bytes, size_t size)
-{
-    char *copy = bytes != NULL ? malloc(size + 1) : NULL;
-    if (copy == NULL)
-        return (struct message){0};
-    return (struct message){.bytes = memcpy(copy, bytes, size), .size = size};
-}
+#define each_worker(worker, pool) \
+    for (struct pool_end * (worker) = (pool)->workers; \
+         (worker) < (pool)->workers + (pool)->options.size; (worker)++)
 
 void task_delete(struct task *task)
 {
     if (task == NULL)
         return;
-    free(task->request.bytes);
-    free(task->answer.message.bytes);
+    message_release(task->request);
+    message_release(task->answer.message);
     free(task);
 }
 
@@ -32,112 +24,96 @@ static struct task *task_at(struct list *link)
     return container_of(link, struct task, link);
 }
 
-static void delete_tasks(struct list *tasks)
+/* From here to run_thread, the lock is held. */
+
+static bool is_subtask(const struct task *task)
 {
-    for (struct list *link = tasks->next, *next; link != tasks; link = next) {
-        next = link->next;
-        task_delete(task_at(link));
-    }
+    return task->sender != &task->sender->pool->owner;
 }
 
-static void mailbox_create(struct mailbox *mailbox)
-{
-    bell_create(&mailbox->bell);
-    list_create(&mailbox->answered);
-}
-
-static void mailbox_destroy(struct mailbox *mailbox)
-{
-    bell_destroy(&mailbox->bell);
-    delete_tasks(&mailbox->answered);
-}
-
-/* From here to pool_new, the lock is held. */
-
-static bool is_drained(const struct pool *pool)
+static bool is_drained(const struct thread_pool *pool)
 {
     return pool->counts.queued == 0 && pool->counts.running == 0;
 }
 
-static void ring_workers(struct pool *pool)
+static bool is_short_of_workers(const struct thread_pool *pool)
 {
-    for (size_t i = 0; i < pool->options.size; i++) {
-        if (pool->workers[i].is_live)
-            bell_ring(&pool->workers[i].mailbox.bell);
+    return pool->counts.queued > pool->free_count;
+}
+
+static void notify_workers(struct thread_pool *pool)
+{
+    each_worker (worker, pool) {
+        if (worker->has_thread)
+            notifier_notify(&worker->notifier);
     }
 }
 
-static void stop_waiting(struct worker *worker)
+static void stop_waiting(struct pool_end *worker)
 {
     list_remove(&worker->in_waiting);
     list_create(&worker->in_waiting);
 }
 
-/* Takes the first worker off `idle` or `helpers`, and returns the bell to ring. */
-static struct bell *call_up(struct list *waiting)
+/* Takes the first worker off `idle` or `helpers`, for the caller to notify. */
+static struct notifier *call_up(struct list *waiting)
 {
-    struct worker *worker = container_of(waiting->next, struct worker, in_waiting);
+    struct pool_end *worker = container_of(waiting->next, struct pool_end, in_waiting);
     stop_waiting(worker);
-    return &worker->mailbox.bell;
+    return &worker->notifier;
 }
 
-static void update_freedom(struct worker *worker)
+static void set_allowance(struct pool_end *worker, size_t allowance)
 {
+    worker->allowance = allowance;
     worker->pool->free_count -= worker->is_free;
-    worker->is_free = worker->allowance > 0 && list_is_empty(&worker->running);
+    worker->is_free = allowance > 0 && list_is_empty(&worker->running);
     worker->pool->free_count += worker->is_free;
 }
 
-static void retire(struct worker *worker)
+static void dequeue(struct thread_pool *pool, struct task *task)
 {
-    worker->allowance = 0;
-    update_freedom(worker);
-    stop_waiting(worker);
-}
-
-/* Takes a task out of its queue or off its worker. The caller rings the sender. */
-static void withdraw(struct pool *pool, struct task *task)
-{
+    ASSERT(task->state == TASK_QUEUED && pool->counts.queued > 0);
     list_remove(&task->link);
-    task->sender->expected--;
-    if (task->state == TASK_RUNNING) {
-        pool->counts.running--;
-        update_freedom(task->worker);
-    } else {
-        pool->counts.queued--;
-        pool->forked_count -= task->sender != &pool->owner;
-    }
-    if (!is_drained(pool))
-        return;
-    if (task->sender != &pool->owner)
-        bell_ring(&pool->owner.bell);
-    if (pool->is_closing)
-        ring_workers(pool);
+    pool->counts.queued--;
+    pool->queued_subtasks -= is_subtask(task);
 }
 
-static void deliver(struct pool *pool, struct task *task, struct answer answer)
+/* The caller notifies the sender. */
+static void deliver(struct thread_pool *pool, struct task *task, struct answer answer)
 {
-    withdraw(pool, task);
+    if (task->state == TASK_RUNNING) {
+        list_remove(&task->link);
+        pool->counts.running--;
+        set_allowance(task->worker, task->worker->allowance);
+    } else {
+        dequeue(pool, task);
+    }
     if (task->is_cancelled)
         pool->counts.cancelled++;
-    else if (answer.outcome == TASK_RETURNED)
+    else if (answer.kind == ANSWER_RETURNED)
         pool->counts.completed++;
     else
         pool->counts.failed++;
     task->state = TASK_ANSWERED;
     task->answer = answer;
+    ASSERT(task->sender->expected > 0);
+    task->sender->expected--;
     list_append(&task->sender->answered, &task->link);
+    if (is_drained(pool) && is_subtask(task))
+        notifier_notify(&pool->owner.notifier);
+    if (is_drained(pool) && pool->is_closing)
+        notify_workers(pool);
 }
 
-/* Gives the task a copy of `answer`. */
-static void fail(struct pool *pool, struct task *task, struct answer answer)
+static void fail(struct thread_pool *pool, struct task *task, struct answer answer)
 {
-    answer.message = message_copy(answer.message.bytes, answer.message.size);
+    message_retain(answer.message);
     deliver(pool, task, answer);
-    bell_ring(&task->sender->bell);
+    notifier_notify(&task->sender->notifier);
 }
 
-static void fail_all(struct pool *pool, struct list *tasks, struct answer answer)
+static void fail_all(struct thread_pool *pool, struct list *tasks, struct answer answer)
 {
     while (!list_is_empty(tasks))
         fail(pool, task_at(tasks->next), answer);
@@ -146,7 +122,7 @@ static void fail_all(struct pool *pool, struct list *tasks, struct answer answer
 static void *run_thread(void *argument);
 
 /* Returns 0 or an error number. */
-static int start_thread(struct worker *worker)
+static int start_thread(struct pool_end *worker)
 {
     /* The thread inherits the mask, and so never takes a signal, but for its own faults. */
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
@@ -158,8 +134,6 @@ static int start_thread(struct worker *worker)
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
-    worker->has_predecessor = worker->has_thread;
-    worker->predecessor = worker->thread;
     pthread_t thread;
     pthread_sigmask(SIG_SETMASK, &blocked, &earlier);
     int failure = pthread_create(&thread, &attributes, run_thread, worker);
@@ -167,215 +141,198 @@ static int start_thread(struct worker *worker)
     pthread_attr_destroy(&attributes);
     if (failure != 0)
         return failure;
-    worker->thread = thread;
-    worker->has_thread = worker->is_live = true;
-    worker->is_set_up = false;
-    worker->allowance = worker->pool->options.tasks_per_thread;
+    worker->has_thread = true;
+    worker->has_asked_for_task = false;
     worker->pool->counts.threads++;
-    update_freedom(worker);
+    set_allowance(worker, worker->pool->options.tasks_per_thread);
     return 0;
-}
-
-static bool is_short_of_workers(const struct pool *pool)
-{
-    return pool->counts.queued > pool->free_count;
 }
 
 /* Starts a thread for each task that no free worker will take, and calls the helpers for the rest.
  * If the system refuses, those that there are will do; with none, the tasks fail. */
-static void staff(struct pool *pool)
+static void staff(struct thread_pool *pool)
 {
-    struct worker *vacant = pool->workers;
+    struct pool_end *vacant = pool->workers;
     int failure = 0;
     while (is_short_of_workers(pool) && pool->counts.threads < pool->options.size &&
            !pool->is_aborted && failure == 0) {
-        while (vacant->is_live)
+        while (vacant->has_thread)
             vacant++;
         failure = start_thread(vacant);
     }
     /* A helper's own tasks may have gone back to work, so no single one can be relied on. */
     while (is_short_of_workers(pool) && !list_is_empty(&pool->helpers))
-        bell_ring(call_up(&pool->helpers));
-    if (failure == 0 || pool->counts.threads > 0)
-        return;
-    struct answer answer = {.outcome = TASK_UNSTAFFED, .error_number = failure};
-    fail_all(pool, &pool->submitted, answer);
+        notifier_notify(call_up(&pool->helpers));
+    if (failure != 0 && pool->counts.threads == 0)
+        fail_all(pool, &pool->owner.queued, (struct answer){ANSWER_UNSTAFFED, failure, NULL});
 }
 
-/* The oldest task in the next worker's queue that has any. There must be one. */
-static struct task *steal(struct pool *pool, const struct worker *thief)
+/* The oldest subtask of the next worker that has any queued. There must be one. */
+static struct task *steal(struct thread_pool *pool, const struct pool_end *thief)
 {
     size_t victim = (size_t)(thief - pool->workers);
-    while (list_is_empty(&pool->workers[victim].forked))
+    while (list_is_empty(&pool->workers[victim].queued))
         victim = (victim + 1) % pool->options.size;
     pool->counts.stolen++;
-    return task_at(pool->workers[victim].forked.next);
+    return task_at(pool->workers[victim].queued.next);
 }
 
-/* Forked tasks come first, so that what has begun ends before more begins. A helper leaves what it
- * can to the free workers, since a task that blocks would hold up its own. */
-static struct task *take_task(struct pool *pool, struct worker *worker)
+/* Subtasks come first, so that what has begun ends before more begins. A helper leaves what it can
+ * to the free workers, since a task that blocks would hold up its own. */
+static struct task *choose_task(struct thread_pool *pool, struct pool_end *worker)
 {
-    bool is_needed = worker->is_free || is_short_of_workers(pool);
-    struct task *task;
-    if (!list_is_empty(&worker->forked))
-        task = task_at(worker->forked.prev);
-    else if (is_needed && pool->forked_count > 0)
-        task = steal(pool, worker);
-    else if (is_needed && worker->allowance > 0 && !list_is_empty(&pool->submitted))
-        task = task_at(pool->submitted.next);
-    else
+    if (!list_is_empty(&worker->queued))
+        return task_at(worker->queued.prev);
+    if (!worker->is_free && !is_short_of_workers(pool))
         return NULL;
-    list_remove(&task->link);
-    list_append(&worker->running, &task->link);
-    task->state = TASK_RUNNING;
-    task->worker = worker;
-    pool->forked_count -= task->sender != &pool->owner;
-    pool->counts.queued--;
-    pool->counts.running++;
-    worker->allowance -= worker->allowance > 0;
-    update_freedom(worker);
-    return task;
+    if (pool->queued_subtasks > 0)
+        return steal(pool, worker);
+    bool may_take = worker->allowance > 0 && !list_is_empty(&pool->owner.queued);
+    return may_take ? task_at(pool->owner.queued.next) : NULL;
 }
 
-static enum pool_news find_work(struct pool *pool, struct worker *worker, bool has_room,
+static enum pool_news find_work(struct thread_pool *pool, struct pool_end *worker,
                                 struct task **task)
 {
-    bool is_involved = !list_is_empty(&worker->running) || worker->mailbox.expected > 0;
+    bool is_involved = !list_is_empty(&worker->running) || worker->expected > 0;
     bool is_wanted = worker->allowance > 0 && !(pool->is_closing && is_drained(pool));
-    /* One that has no room and no task is still setting itself up. */
-    if (pool->is_aborted || (has_room && !is_involved && !is_wanted)) {
-        retire(worker);
+    if (!is_involved && !is_wanted) {
+        set_allowance(worker, 0);
         return POOL_END;
     }
-    if (!has_room)
+    worker->has_asked_for_task = true;
+    *task = choose_task(pool, worker);
+    if (*task == NULL) {
+        list_prepend(worker->is_free ? &pool->idle : &pool->helpers, &worker->in_waiting);
         return POOL_NOTHING;
-    worker->is_set_up = true;
-    *task = take_task(pool, worker);
-    if (*task != NULL)
-        return POOL_TASK;
-    list_prepend(worker->is_free ? &pool->idle : &pool->helpers, &worker->in_waiting);
-    return POOL_NOTHING;
-}
-
-static void cancel_running(struct task *task)
-{
-    task->is_cancelled = true;
-    task->worker->has_cancellation = true;
-    bell_ring(&task->worker->mailbox.bell);
+    }
+    dequeue(pool, *task);
+    list_append(&worker->running, &(*task)->link);
+    (*task)->state = TASK_RUNNING;
+    (*task)->worker = worker;
+    pool->counts.running++;
+    set_allowance(worker, worker->allowance - (worker->allowance > 0));
+    return POOL_TASK;
 }
 
 /* A thread that breaks down before its first task takes one with it. So the failure is heard of,
  * and a pool whose threads all fail does not start them for ever. */
-static void leave(struct pool *pool, struct worker *worker, struct answer failure)
+static void leave(struct thread_pool *pool, struct pool_end *worker, struct answer failure)
 {
     bool is_unused = worker->allowance == pool->options.tasks_per_thread;
-    retire(worker);
+    set_allowance(worker, 0);
+    stop_waiting(worker);
     fail_all(pool, &worker->running, failure);
-    fail_all(pool, &worker->forked, failure);
-    if (failure.outcome != TASK_RETURNED && is_unused && pool->counts.queued > 0)
-        fail(pool, pool->forked_count > 0 ? steal(pool, worker) : task_at(pool->submitted.next),
-             failure);
-    worker->is_live = false;
+    fail_all(pool, &worker->queued, failure);
+    if (failure.kind != ANSWER_RETURNED && is_unused && pool->counts.queued > 0) {
+        bool has_subtask = pool->queued_subtasks > 0;
+        fail(pool, has_subtask ? steal(pool, worker) : task_at(pool->owner.queued.next), failure);
+    }
+    worker->has_thread = false;
     pool->counts.threads--;
     staff(pool);
-    bell_ring(&pool->owner.bell);
+    notifier_notify(&pool->owner.notifier);
 }
 
-struct pool *pool_new(struct pool_options options)
+/* Unlocks the pool, and then waits the moment until the thread that left it last is quite gone. */
+static void unlock_and_join(struct thread_pool *pool, bool is_leaving)
 {
-    struct pool *pool = calloc(1, sizeof(*pool) + options.size * sizeof(struct worker));
-    if (pool == NULL || options.setup.bytes == NULL) {
-        free(pool);
-        free(options.setup.bytes);
-        return NULL;
-    }
-    pool->options = options;
-    pthread_mutex_init(&pool->lock, NULL);
-    mailbox_create(&pool->owner);
-    list_create(&pool->submitted);
-    list_create(&pool->idle);
-    list_create(&pool->helpers);
-    for (size_t i = 0; i < options.size; i++) {
-        struct worker *worker = &pool->workers[i];
-        worker->pool = pool;
-        mailbox_create(&worker->mailbox);
-        list_create(&worker->forked);
-        list_create(&worker->running);
-        list_create(&worker->in_waiting);
-    }
-    return pool;
+    bool has_last = pool->has_last_thread;
+    pthread_t last = pool->last_thread;
+    pool->has_last_thread = is_leaving;
+    pool->last_thread = pthread_self();
+    pthread_mutex_unlock(&pool->lock);
+    if (has_last)
+        pthread_join(last, NULL);
 }
 
 static void *run_thread(void *argument)
 {
-    struct worker *worker = argument;
-    struct pool *pool = worker->pool;
-    if (worker->has_predecessor)
-        pthread_join(worker->predecessor, NULL);
+    struct pool_end *worker = argument;
+    struct thread_pool *pool = worker->pool;
     struct answer failure = pool->options.serve(worker);
     pthread_mutex_lock(&pool->lock);
     leave(pool, worker, failure);
-    pthread_mutex_unlock(&pool->lock);
-    free(failure.message.bytes);
+    unlock_and_join(pool, true);
+    message_release(failure.message);
     return NULL;
 }
 
-void pool_close(struct pool *pool)
+static void create_end(struct pool_end *end, struct thread_pool *pool)
+{
+    *end = (struct pool_end){.pool = pool, .notifier = NOTIFIER_INITIALIZER};
+    list_create(&end->queued);
+    list_create(&end->answered);
+    list_create(&end->running);
+    list_create(&end->in_waiting);
+}
+
+static void destroy_end(struct pool_end *end)
+{
+    ASSERT(!end->has_thread && list_is_empty(&end->running));
+    notifier_destroy(&end->notifier);
+    list_append_all(&end->answered, &end->queued);
+    while (!list_is_empty(&end->answered))
+        task_delete(task_at(list_shift(&end->answered)));
+}
+
+struct thread_pool *pool_new(struct pool_options options)
+{
+    struct thread_pool *pool = malloc(sizeof(*pool) + options.size * sizeof(struct pool_end));
+    if (pool == NULL || options.setup == NULL) {
+        free(pool);
+        message_release(options.setup);
+        return NULL;
+    }
+    *pool = (struct thread_pool){.options = options, .lock = PTHREAD_MUTEX_INITIALIZER};
+    list_create(&pool->idle);
+    list_create(&pool->helpers);
+    create_end(&pool->owner, pool);
+    each_worker (worker, pool)
+        create_end(worker, pool);
+    return pool;
+}
+
+void pool_close(struct thread_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     pool->is_closing = true;
-    ring_workers(pool);
+    notify_workers(pool);
     pthread_mutex_unlock(&pool->lock);
 }
 
-void pool_join(struct pool *pool)
-{
-    for (size_t i = 0; i < pool->options.size; i++) {
-        struct worker *worker = &pool->workers[i];
-        if (worker->has_thread)
-            pthread_join(worker->thread, NULL);
-        worker->has_thread = false;
-    }
-}
-
-/* Tells the workers to stop, and returns whether they had anything left to do. */
-static bool abort_work(struct pool *pool)
+void pool_delete(struct thread_pool *pool, nanos patience)
 {
     pthread_mutex_lock(&pool->lock);
-    bool had_work = !is_drained(pool);
-    for (size_t i = 0; i < pool->options.size; i++)
-        had_work |= pool->workers[i].is_live && !pool->workers[i].is_set_up;
+    bool has_work = !is_drained(pool);
+    each_worker (worker, pool)
+        has_work |= worker->has_thread && !worker->has_asked_for_task;
     pool->is_aborted = true;
-    ring_workers(pool);
+    notify_workers(pool);
     pthread_mutex_unlock(&pool->lock);
-    return had_work;
-}
 
-void pool_delete(struct pool *pool, nanos patience)
-{
-    bool is_hurried = abort_work(pool) && patience != FOREVER;
-    nanos deadline = is_hurried ? clock_read(CLOCK_REALTIME) + patience : FOREVER;
-    while (pool_count(pool).threads > 0) {
-        if (bell_sleep(&pool->owner.bell, deadline))
-            continue;
-        for (size_t i = 0; i < pool->options.size; i++) {
-            if (pool->workers[i].has_thread)
-                pthread_detach(pool->workers[i].thread);
-        }
-        return;
+    bool is_hurried = has_work && patience != FOREVER;
+    nanos deadline = is_hurried ? clock_now() + patience : FOREVER;
+    size_t threads;
+    while ((threads = pool_count(pool).threads) > 0 && clock_now() < deadline) {
+        if (is_hurried)
+            nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+        else
+            notifier_sleep(&pool->owner.notifier);
     }
-    pool_join(pool);
-    for (size_t i = 0; i < pool->options.size; i++)
-        mailbox_destroy(&pool->workers[i].mailbox);
-    mailbox_destroy(&pool->owner);
-    delete_tasks(&pool->submitted);
+    pthread_mutex_lock(&pool->lock);
+    unlock_and_join(pool, false);
+    if (threads > 0)
+        return;
+    each_worker (worker, pool)
+        destroy_end(worker);
+    destroy_end(&pool->owner);
     pthread_mutex_destroy(&pool->lock);
-    free(pool->options.setup.bytes);
+    message_release(pool->options.setup);
     free(pool);
 }
 
-struct pool_counts pool_count(struct pool *pool)
+struct pool_counts pool_count(struct thread_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     struct pool_counts counts = pool->counts;
@@ -383,112 +340,105 @@ struct pool_counts pool_count(struct pool *pool)
     return counts;
 }
 
-struct ev_loop *pool_open_loop(struct pool *pool, struct loop *loop)
+struct task *pool_submit(struct pool_end *sender, struct message *request)
 {
-    pthread_mutex_lock(&pool->lock);
-    struct ev_loop *ev = loop_open(loop);
-    int failure = errno;
-    pthread_mutex_unlock(&pool->lock);
-    errno = failure;
-    return ev;
-}
-
-struct task *pool_submit(struct pool *pool, struct worker *caller, const char *bytes, size_t size)
-{
-    struct task *task = malloc(sizeof(*task));
-    if (task == NULL)
-        return NULL;
-    *task = (struct task){.sender = pool_mailbox(pool, caller)};
-    task->request = message_copy(bytes, size);
-    if (task->request.bytes == NULL) {
-        task_delete(task);
+    struct thread_pool *pool = sender->pool;
+    struct task *task = request != NULL ? malloc(sizeof(*task)) : NULL;
+    if (task == NULL) {
+        message_release(request);
         return NULL;
     }
-    struct bell *bell = NULL;
+    *task = (struct task){.sender = sender, .request = request};
     pthread_mutex_lock(&pool->lock);
-    list_append(caller != NULL ? &caller->forked : &pool->submitted, &task->link);
-    task->sender->expected++;
-    pool->forked_count += caller != NULL;
+    list_append(&sender->queued, &task->link);
+    sender->expected++;
     pool->counts.queued++;
-    pool->counts.submitted++;
-    if (!list_is_empty(&pool->idle))
-        bell = call_up(&pool->idle);
+    pool->queued_subtasks += is_subtask(task);
+    struct notifier *taker = list_is_empty(&pool->idle) ? NULL : call_up(&pool->idle);
     staff(pool);
     pthread_mutex_unlock(&pool->lock);
     /* Outside the lock, which is the first thing that the woken thread needs. */
-    if (bell != NULL)
-        bell_ring(bell);
+    if (taker != NULL)
+        notifier_notify(taker);
     return task;
 }
 
-bool pool_cancel(struct pool *pool, struct task *task)
+void pool_cancel(struct task *task)
 {
+    struct thread_pool *pool = task->sender->pool;
     pthread_mutex_lock(&pool->lock);
-    bool is_dropped = task->state == TASK_QUEUED;
-    if (is_dropped) {
-        withdraw(pool, task);
-        pool->counts.cancelled++;
-        bell_ring(&task->sender->bell);
-        task_delete(task);
+    task->is_cancelled = true;
+    if (task->state == TASK_QUEUED) {
+        fail(pool, task, (struct answer){.kind = ANSWER_DROPPED});
     } else if (task->state == TASK_RUNNING) {
-        cancel_running(task);
+        list_remove(&task->link);
+        list_prepend(&task->worker->running, &task->link);
+        task->is_newly_cancelled = task->worker->has_cancellation = true;
+        notifier_notify(&task->worker->notifier);
     }
     pthread_mutex_unlock(&pool->lock);
-    return is_dropped;
 }
 
-enum pool_news pool_poll(struct pool *pool, struct worker *caller, bool has_room,
-                         struct task **task)
+void pool_hasten(struct task *task)
 {
-    struct mailbox *mailbox = pool_mailbox(pool, caller);
+    ASSERT(is_subtask(task));
+    pthread_mutex_lock(&task->sender->pool->lock);
+    if (task->state == TASK_QUEUED) {
+        list_remove(&task->link);
+        list_append(&task->sender->queued, &task->link);
+    }
+    pthread_mutex_unlock(&task->sender->pool->lock);
+}
+
+enum pool_news pool_poll(struct pool_end *end, bool has_room, struct task **task)
+{
+    struct thread_pool *pool = end->pool;
     enum pool_news news = POOL_NOTHING;
     pthread_mutex_lock(&pool->lock);
-    if (caller != NULL)
-        stop_waiting(caller);
-    if (!list_is_empty(&mailbox->answered) && !pool->is_aborted) {
-        *task = task_at(list_shift(&mailbox->answered));
+    stop_waiting(end);
+    if (pool->is_aborted) {
+        news = POOL_END;
+    } else if (!list_is_empty(&end->answered)) {
+        *task = task_at(list_shift(&end->answered));
         news = POOL_ANSWER;
-    } else if (caller != NULL) {
-        news = find_work(pool, caller, has_room, task);
-    } else if (is_drained(pool) && !(pool->is_closing && pool->counts.threads > 0)) {
+    } else if (end != &pool->owner) {
+        news = has_room ? find_work(pool, end, task) : POOL_NOTHING;
+    } else if (pool->is_closing && pool->counts.threads == 0) {
+        ASSERT(is_drained(pool));
+        unlock_and_join(pool, false);
+        return POOL_END;
+    } else if (!pool->is_closing && is_drained(pool)) {
         news = POOL_END;
     }
     pthread_mutex_unlock(&pool->lock);
     return news;
 }
 
-void worker_hasten(struct worker *worker, struct task *task)
+bool pool_answer(struct task *task, struct answer answer)
 {
-    pthread_mutex_lock(&worker->pool->lock);
-    if (task->state == TASK_QUEUED) {
-        list_remove(&task->link);
-        list_append(&worker->forked, &task->link);
-    }
-    pthread_mutex_unlock(&worker->pool->lock);
-}
-
-bool worker_answer(struct worker *worker, struct task *task, struct answer answer)
-{
-    struct pool *pool = worker->pool;
-    struct bell *bell = &task->sender->bell;
-    pthread_mutex_lock(&pool->lock);
+    struct pool_end *sender = task->sender;
+    pthread_mutex_lock(&sender->pool->lock);
+    ASSERT(task->state == TASK_RUNNING);
     bool was_cancelled = task->is_cancelled;
-    deliver(pool, task, answer);
-    pthread_mutex_unlock(&pool->lock);
-    if (bell != &worker->mailbox.bell)
-        bell_ring(bell);
+    deliver(sender->pool, task, answer);
+    pthread_mutex_unlock(&sender->pool->lock);
+    notifier_notify(&sender->notifier);
     return was_cancelled;
 }
 
-void worker_visit_cancelled(struct worker *worker, void (*visit)(struct task *))
+struct task *pool_take_cancelled(struct pool_end *worker)
 {
     if (likely(!worker->has_cancellation))
-        return;
+        return NULL;
     pthread_mutex_lock(&worker->pool->lock);
-    worker->has_cancellation = false;
-    list_each (link, &worker->running) {
-        if (task_at(link)->is_cancelled)
-            visit(task_at(link));
+    struct task *task = list_is_empty(&worker->running) ? NULL : task_at(worker->running.next);
+    if (task != NULL && task->is_newly_cancelled) {
+        task->is_newly_cancelled = false;
+        list_append(&worker->running, list_shift(&worker->running));
+    } else {
+        task = NULL;
+        worker->has_cancellation = false;
     }
     pthread_mutex_unlock(&worker->pool->lock);
+    return task;
 }

@@ -1,30 +1,25 @@
 ---@meta
--- core.thread: pools of threads, and the codec. See src/thread/port.c.
+-- core.thread: pools of threads, and the codec. See src/lua/thread/.
 
----@class fiber.core.Port
----@field submit fun(self: fiber.core.Port, message: string): lightuserdata
----@field cancel fun(self: fiber.core.Port, sent: table, task: lightuserdata): boolean
----@field hasten fun(self: fiber.core.Port, task: lightuserdata)
----@field receive fun(self: fiber.core.Port, sent: table, has_room?: boolean): integer, any
----@field nudge fun(self: fiber.core.Port)
----@field read_answer fun(self: fiber.core.Port): boolean, ...
----@field begin fun(self: fiber.core.Port, task: lightuserdata): string, ...
----@field answer fun(self: fiber.core.Port, task: lightuserdata, ok: boolean, m?: string): boolean
----@field close fun(self: fiber.core.Port)
----@field join fun(self: fiber.core.Port)
----@field count fun(self: fiber.core.Port): fiber.ExecutorStats
+---@class fiber.core.PoolEnd
+---@field wait fun(self: fiber.core.PoolEnd, timeout?: number)
+---@field nudge fun(self: fiber.core.PoolEnd)
+---@field poll fun(self: fiber.core.PoolEnd, has_room?: boolean): integer, lightuserdata
+---@field submit fun(self: fiber.core.PoolEnd, bytes: string): lightuserdata
+---@field cancel fun(self: fiber.core.PoolEnd, task: lightuserdata)
+---@field hasten fun(self: fiber.core.PoolEnd, task: lightuserdata)
+---@field read_answer fun(self: fiber.core.PoolEnd): boolean, ...
+---@field read_request fun(self: fiber.core.PoolEnd, task: lightuserdata): string, ...
+---@field answer fun(self: fiber.core.PoolEnd, task: lightuserdata, ok: boolean, m?: string): boolean
+---@field take_cancelled fun(self: fiber.core.PoolEnd): lightuserdata|boolean
+---@field take_patience fun(self: fiber.core.PoolEnd): number?
+---@field close fun(self: fiber.core.PoolEnd)
+---@field count fun(self: fiber.core.PoolEnd): integer, ...
 
 ---@class fiber.core.Thread
----@field new_pool fun(size: integer, tasks_per_thread: integer?, setup: string): fiber.core.Port
----@field encode fun(...: any): string?, 'type'|'levels'|'values'|'bytes'|nil, any
+---@field new_pool fun(size: integer, tasks_per_thread: integer?, setup: string): fiber.core.PoolEnd
+---@field encode fun(...: any): string?, string?, any
 ---@field count_cores fun(): integer
----@field is_daemon fun(): boolean
----@field ANSWER integer
----@field TASK integer
----@field END integer
----@field MOST_LEVELS integer
----@field MOST_VALUES integer
----@field MOST_BYTES integer
 
 ---@class fiber.core
 ---@field thread fiber.core.Thread

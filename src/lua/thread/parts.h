@@ -1,12 +1,15 @@
-/* The parts of fiber.core for threads.
- * Each adds its functions to the table on top of the stack. */
+/* The parts of fiber.core.thread. Each adds its functions to the table on top of the stack. */
 #pragma once
 
 #include "lua/vm/runtime.h"
 
-void port_open(lua_State *L, struct runtime *runtime);
+void pool_end_open(lua_State *L, struct runtime *runtime);
+void values_open(lua_State *L, struct runtime *runtime);
 
 static inline void thread_parts_open(lua_State *L, struct runtime *runtime)
 {
-    port_open(L, runtime);
+    lua_newtable(L);
+    pool_end_open(L, runtime);
+    values_open(L, runtime);
+    lua_setfield(L, -2, "thread");
 }

@@ -5,4 +5,4 @@
 
 /* The `serve` of a pool whose setup has package.path, package.cpath and the arguments of
  * worker.lua. */
-struct answer worker_state_serve(struct worker *worker);
+struct answer worker_state_serve(struct pool_end *worker);

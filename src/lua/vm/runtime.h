@@ -89,7 +89,6 @@ enum kept {
     KEPT_NEXT_MESSAGE,
     KEPT_RINGS,
     KEPT_REASONS,
-    KEPT_PORT_METATABLE,
     KEPT_COUNT,
 };
 

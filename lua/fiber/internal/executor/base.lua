@@ -1,22 +1,24 @@
 -- The interface that all executors have.
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
-local future = require('fiber.internal.future')
+local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
+local lowlevel = require('fiber.lowlevel')
 local shared = require('fiber.internal.shared')
+local tasks = require('fiber.internal.executor.task')
 
----What differs from one kind of executor to another.
+---What differs from one kind to another.
 ---@class fiber.ExecutorKind
 ---@field read_task fun(call: string, name: string, fn: any): any Raises for one that it cannot run.
----@field prepare fun(call: string, task: any, ...: any): any Makes a job's request.
----@field prepare_item fun(call: string, task: any, item: any, position: integer): any For `map`.
----@field is_inside fun(self: any): boolean, fiber.RunningTask? Whether it runs the caller.
----@field start fun(self: any, job: fiber.Job)
+---@field prepare fun(call: string, position: integer?, task: any, ...: any): any Makes a request.
+---@field accept fun(self: any, job: fiber.Job)
 ---@field hasten? fun(self: any, job: fiber.Job) Hears of a wait for an unsettled subtask.
 ---@field cancel fun(self: any, job: fiber.Job)
----@field stop fun(self: any) Opens `_stopped` once all that was accepted has ended.
----@field count fun(self: any): fiber.ExecutorStats
+---@field stop fun(self: any) Resolves `_stopped` once all that was accepted has ended.
+---@field cancel_all? fun(self: any, is_final: boolean) For lowlevel.on_cancel_all.
+---@field drop_daemons? fun(self: any) For lowlevel.on_idle.
+---@field count fun(self: any): integer, ... The figures that `stats` names.
+---@field run_in_caller? fun(self: any, job: fiber.Job)
 
 ---@class fiber.ExecutorStats
 ---@field size number The most tasks that run at once.
@@ -33,10 +35,12 @@ local shared = require('fiber.internal.shared')
 ---@class fiber.Executor
 ---@field _kind fiber.ExecutorKind
 ---@field _size number
----@field _busy integer The places that its tasks hold in this Lua state.
+---@field _running table<fiber.RunningTask, true> Its tasks in this Lua state.
+---@field _busy integer The places that those hold.
 ---@field _tickets? fiber.Channel Has a message for each job that counts towards the bound.
+---@field _is_own? boolean Whether this Lua state is one of its workers.
 ---@field _is_closed boolean
----@field _stopped fiber.Promise
+---@field _stopped fiber.Future
 local Executor = {}
 
 local metatable = shared('executor_metatable', {__index = Executor, __name = 'fiber.executor'})
@@ -47,12 +51,11 @@ local MAP_LEAD = 1024
 ---@param job fiber.Job
 ---@param ok boolean
 local function deliver_to_future(job, ok, ...)
-    job.future = job.future or future.new()
     if ok then
-        return future.resolve(job.future, ...)
+        return lowlevel.resolve(job.future, ...)
     end
     local err, traceback = ...
-    future.reject(job.future, err, traceback, job.is_accounted_for == true)
+    lowlevel.reject(job.future, err, traceback, job.is_accounted_for == true)
 end
 
 ---Has `fn(...)` run. Waits only while the `queue` bound is reached.
@@ -62,14 +65,10 @@ end
 function Executor:submit(fn, ...)
     local call = 'executor:submit'
     check.self(call, self, metatable, 'fiber.executor')
-    local kind = self._kind
-    local request = kind.prepare(call, kind.read_task(call, 'fn', fn), ...)
+    local request = self._kind.prepare(call, nil, self._kind.read_task(call, 'fn', fn), ...)
     local job = jobs.new(self, request, deliver_to_future)
-    jobs.start(call, job)
-    -- Made last, while a thread is at work on the task, unless that has an outcome already.
-    if not job.future then
-        job.future = future.new(jobs.cancel, job, job.is_subtask and jobs.hasten or nil)
-    end
+    job.future = lowlevel.future(jobs.cancel, job, jobs.hasten)
+    jobs.submit(call, job)
     return job.future
 end
 
@@ -81,13 +80,12 @@ function Executor:map(list, fn)
     local call = 'executor:map'
     check.self(call, self, metatable, 'fiber.executor')
     check.type(call, 'list', list, 'table')
-    local kind, window = self._kind, self._size + MAP_LEAD
-    local task = kind.read_task(call, 'fn', fn)
+    local task, window = self._kind.read_task(call, 'fn', fn), self._size + MAP_LEAD
     local results, unsettled, count, failure = {}, {}, 0, nil
     local enough, is_enough = 0, nil
 
     local function deliver(job, ok, value, traceback)
-        unsettled[job], count = nil, count - 1
+        unsettled[job.position], count = nil, count - 1
         if ok then
             results[job.position] = value
         elseif not failure then
@@ -95,23 +93,23 @@ function Executor:map(list, fn)
             jobs.cancel_all(unsettled)
         end
         if is_enough and count <= enough then
-            is_enough:resolve()
+            lowlevel.resolve(is_enough)
         end
     end
 
     local function wait_until_at_most(most)
+        enough, is_enough = most, lowlevel.future()
         if count > most then
-            enough, is_enough = most, future.promise()
             is_enough:await()
         end
     end
 
-    local ok, err, traceback = core.try(function()
+    local ok, err, traceback = lowlevel.try(function()
         for position = 1, #list do
-            local request = kind.prepare_item(call, task, list[position], position)
-            local job = jobs.new(self, request, deliver, position)
-            unsettled[job], count = true, count + 1
-            jobs.start(call, job)
+            local job = jobs.new(self, self._kind.prepare(call, position, task, list[position]),
+                deliver)
+            job.position, unsettled[position], count = position, job, count + 1
+            jobs.submit(call, job)
             jobs.hasten(job)
             if count >= window then
                 wait_until_at_most(window - MAP_LEAD / 2)
@@ -127,7 +125,7 @@ function Executor:map(list, fn)
         jobs.cancel_all(unsettled)
     end
     if failure then
-        core.rethrow(failure[1], failure[2])
+        lowlevel.rethrow(failure[1], failure[2])
     end
     return results
 end
@@ -135,15 +133,16 @@ end
 ---@return fiber.ExecutorStats
 function Executor:stats()
     check.self('executor:stats', self, metatable, 'fiber.executor')
-    return self._kind.count(self)
+    local workers, queued, running, completed, failed, cancelled, stolen = self._kind.count(self)
+    return {
+        size = self._size, workers = workers, queued = queued, running = running, stolen = stolen,
+        completed = completed, failed = failed, cancelled = cancelled,
+        submitted = queued + running + completed + failed + cancelled,
+    }
 end
 
----Refuses new tasks, and waits until those that were accepted have ended.
-function Executor:close()
-    check.self('executor:close', self, metatable, 'fiber.executor')
-    if self._kind.is_inside(self) then
-        errors.misuse('executor:close: a task cannot close the executor that runs it')
-    end
+---@param self fiber.Executor
+local function stop(self)
     if not self._stopped:is_done() then
         self._kind.stop(self)
     end
@@ -151,23 +150,48 @@ function Executor:close()
     if self._tickets then
         self._tickets:close()
     end
+end
+
+---Refuses new tasks, and waits until those that were accepted have ended.
+function Executor:close()
+    check.self('executor:close', self, metatable, 'fiber.executor')
+    if self._is_own or tasks.find(self) then
+        errors.misuse('executor:close: a task cannot close the executor that runs it')
+    end
+    stop(self)
     self._stopped:await()
 end
 
 metatable.__close = Executor.close
 
-local base = {}
+---@type table<fiber.Executor, true>
+local executors = shared('executors', setmetatable({}, {__mode = 'k'}))
+
+local function tell_all(event)
+    return function(detail)
+        for executor in pairs(executors) do
+            if executor._kind[event] then
+                executor._kind[event](executor, detail)
+            end
+        end
+    end
+end
+
+lowlevel.on_idle(tell_all('drop_daemons'))
+lowlevel.on_cancel_all(tell_all('cancel_all'))
 
 ---@param kind fiber.ExecutorKind
 ---@param size number
 ---@param queue integer?
 ---@param fields table Those of the kind.
 ---@return any executor
-function base.new(kind, size, queue, fields)
-    fields._kind, fields._size, fields._busy, fields._is_closed = kind, size, 0, false
-    fields._tickets = queue and size < math.huge and core.channel(size + queue) or nil
-    fields._stopped = future.promise()
+return function(kind, size, queue, fields)
+    fields._kind, fields._size, fields._running, fields._busy = kind, size, {}, 0
+    fields._tickets = queue and size < math.huge and fiber.channel(size + queue) or nil
+    fields._is_closed, fields._stopped = false, lowlevel.future()
+    if fields._tickets then
+        lowlevel.name_waits(fields._tickets, 'executor:submit')
+    end
+    executors[fields] = kind.cancel_all and true
     return setmetatable(fields, metatable)
 end
-
-return base

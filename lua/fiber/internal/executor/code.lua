@@ -13,10 +13,12 @@ local MOST_LOADED = 256
 ---@param call string
 ---@param name string Of the argument.
 ---@param task any
+---@return fiber.Task task
 function code.check(call, name, task)
     if type(task) ~= 'function' and not (type(task) == 'string' and task:find(NAME)) then
         check.fail(call, name, "a function or a name such as 'module.function'", task)
     end
+    return task
 end
 
 ---Loads the module if `task` is a name.

@@ -1,176 +1,239 @@
--- Running and counting tasks in the caller's Lua state, for `inline` and `fibers`.
-local base = require('fiber.internal.executor.base')
+-- The executors whose tasks stay in the caller's Lua state: `inline` and `fibers`.
 local code = require('fiber.internal.executor.code')
-local core = require('fiber.core')
-local family = require('fiber.internal.executor.family')
+local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
+local lowlevel = require('fiber.lowlevel')
+local new_executor = require('fiber.internal.executor.base')
+local tasks = require('fiber.internal.executor.task')
 local vm = require('fiber.internal.vm')
 
+---A job's `handle` is its slot in the line while it is queued, and RUNNING after that.
 ---@class fiber.LocalExecutor: fiber.Executor
 ---@field _counts fiber.ExecutorStats
----@field _is_stopping? boolean
+---@field _line table<integer, fiber.Job> From `_first` to `_last`, with gaps.
+---@field _first integer
+---@field _last integer
+---@field _starting integer Workers that have yet to look at the line.
 
-local in_state = {}
+local RUNNING = true
 
--- A job's handle is this while it is queued, and then its token.
-local QUEUED = true
-
-local function read_task(call, name, fn)
-    code.check(call, name, fn)
-    return fn
-end
-
-local function prepare(_, fn, ...)
-    return vm.pack(fn, ...)
-end
-
-local function prepare_item(call, fn, item)
-    return prepare(call, fn, item)
-end
-
----@param self fiber.LocalExecutor
-local function is_inside(self)
-    local task = family.find(self)
-    return task ~= nil, task
+local function prepare(_, _, fn, ...)
+    return {n = select('#', ...) + 1, fn, ...}
 end
 
 ---@param self fiber.LocalExecutor
 local function count(self)
-    local copy = {}
-    for name, value in pairs(self._counts) do
-        copy[name] = value
-    end
-    return copy
-end
-
----@param self fiber.LocalExecutor
-local function notice_stop(self)
-    if self._is_stopping and self._counts.queued + self._counts.running == 0 then
-        self._stopped:resolve()
-    end
-end
-
----Moves one task from one count to another.
----@param self fiber.LocalExecutor
-local function recount(self, from, to)
     local counts = self._counts
-    counts[from], counts[to] = counts[from] - 1, counts[to] + 1
-    notice_stop(self)
+    return counts.workers, counts.queued, counts.running, counts.completed, counts.failed,
+        counts.cancelled, 0
 end
 
 ---@param self fiber.LocalExecutor
 local function stop(self)
-    self._is_stopping = true
-    notice_stop(self)
-end
-
----@param self fiber.LocalExecutor
----@param job fiber.Job
-function in_state.accept(self, job)
-    local counts = self._counts
-    counts.submitted, counts.queued = counts.submitted + 1, counts.queued + 1
-    job.handle = QUEUED
-end
-
----For a job that will never run.
----@param self fiber.LocalExecutor
----@param job fiber.Job
----@param reason 'cancelled'|'failed'
-function in_state.drop(self, job, reason)
-    job.request = nil
-    jobs.retire(job)
-    recount(self, 'queued', reason)
-end
-
----@param self fiber.LocalExecutor
----@param job fiber.Job
-function in_state.cancel(self, job)
-    if job.handle == QUEUED then
-        in_state.drop(self, job, 'cancelled')
-    else
-        job.handle:cancel()
+    if self._counts.queued + self._counts.running == 0 then
+        lowlevel.resolve(self._stopped)
     end
 end
 
 ---@param self fiber.LocalExecutor
 ---@param job fiber.Job
----@param is_inline boolean
----@param ok boolean
----@return boolean was_interrupted Whether its error is meant to unwind more than the task.
----@return any ... That error, and its traceback.
-local function conclude(self, job, is_inline, ok, ...)
-    local was_interrupted = not ok
-        and (core.is_cancellation((...)) and core.is_cancelled()
-            or is_inline and core.is_interruption((...)))
-    job.is_accounted_for = was_interrupted
-    local was_cancelled = job.is_settled or was_interrupted
-    family.leave(job)
-    if was_cancelled then
+---@param from 'queued'|'running'
+---@param to 'completed'|'failed'|'cancelled'
+local function retire(self, job, from, to)
+    self._counts[from], self._counts[to] = self._counts[from] - 1, self._counts[to] + 1
+    jobs.retire(job)
+    if self._is_closed then
+        stop(self)
+    end
+end
+
+---@param self fiber.LocalExecutor
+---@param job fiber.Job
+local function begin(self, job)
+    job.handle, self._counts.running = RUNNING, self._counts.running + 1
+    tasks.begin(self, job)
+end
+
+---@param self fiber.LocalExecutor
+---@param job fiber.Job
+local function finish(self, job, ending)
+    if job.handle == RUNNING then
+        tasks.finish(self, job)
+        retire(self, job, 'running', ending)
+    end
+    if ending == 'cancelled' then
         jobs.cancel_all(job.subtasks)
     end
+end
+
+---@param job fiber.Job
+---@return boolean must_unwind Whether its error is meant for more than the task.
+---@return any ... That error, and its traceback.
+local function conclude(job, ok, ...)
+    local must_unwind = not ok and (lowlevel.is_interruption((...))
+        or lowlevel.is_cancellation((...)) and lowlevel.is_cancelled())
+    local ending = (job.is_settled or must_unwind) and 'cancelled' or ok and 'completed' or 'failed'
+    job.is_accounted_for = must_unwind
     jobs.settle(job, ok, ...)
-    jobs.retire(job)
-    recount(self, 'running', was_cancelled and 'cancelled' or ok and 'completed' or 'failed')
-    return was_interrupted, ...
+    finish(job.executor, job, ending)
+    return must_unwind, ...
 end
 
----Runs a job, whose place is counted in `_busy`, in the running fiber.
----@param self fiber.LocalExecutor
----@param job fiber.Job
----@param is_inline boolean
-function in_state.run(self, job, is_inline)
-    local request = job.request
-    family.enter(job)
-    job.request, job.handle = nil, job.token
-    recount(self, 'queued', 'running')
-    return conclude(self, job, is_inline, core.try(family.under, function()
-        return code.resolve(request[1])(vm.unpack(request, 2, request.n))
-    end, job.handle))
+local function call(request)
+    return code.resolve(request[1])(vm.unpack(request, 2, request.n))
 end
 
----@param self fiber.LocalExecutor
 ---@param job fiber.Job
-local function start_inline(self, job)
-    in_state.accept(self, job)
-    self._busy = self._busy + 1
-    local was_interrupted, err, traceback = in_state.run(self, job, true)
-    if was_interrupted and core.is_interruption(err) then
-        core.rethrow(err, traceback)
-    elseif was_interrupted then
-        core.testcancel()
+local function run_in_caller(_, job)
+    if job.is_settled then
+        return
+    end
+    job.scope = lowlevel.cancel_scope(job)
+    local must_unwind, err, traceback = conclude(job, tasks.call(job, call, job.request))
+    if must_unwind then
+        lowlevel.rethrow(err, traceback)
     end
 end
 
----@param start fun(self: any, job: fiber.Job)
----@param cancel fun(self: any, job: fiber.Job)
----@param hasten? fun(self: any, job: fiber.Job)
----@return fiber.ExecutorKind
-function in_state.new_kind(start, cancel, hasten)
-    return {
-        read_task = read_task, prepare = prepare, prepare_item = prepare_item,
-        is_inside = is_inside, start = start, hasten = hasten, cancel = cancel,
-        stop = stop, count = count,
-    }
+---@param self fiber.LocalExecutor
+---@return fiber.Job
+local function first_in_line(self)
+    while not self._line[self._first] do
+        self._first = self._first + 1
+    end
+    return self._line[self._first]
 end
 
----@param kind fiber.ExecutorKind
----@param size number
----@param queue integer?
----@param fields table Those of the kind.
+local work
+
+---Starts a worker for each queued job that has a place. If there is no fiber to be had, those at
+---work will do; if none will come free, the job fails.
+---@param self fiber.LocalExecutor
+local function staff(self)
+    local counts = self._counts
+    while self._starting < counts.queued and self._busy + self._starting < self._size do
+        local has_started, err = pcall(fiber.new, work, self)
+        local job = first_in_line(self)
+        if has_started then
+            self._starting, counts.workers = self._starting + 1, counts.workers + 1
+        elseif self._starting > 0 or self._busy > 0 and not job.lenders then
+            return
+        else
+            self._line[job.handle] = nil
+            jobs.settle(job, false, err)
+            retire(self, job, 'queued', 'failed')
+        end
+    end
+end
+
+---The next job for the calling worker, or nil if that is to end.
+---@param self fiber.LocalExecutor
+---@param is_new boolean
+---@return fiber.Job?
+local function take(self, is_new)
+    local counts = self._counts
+    self._starting = self._starting - (is_new and 1 or 0)
+    -- A task that has cancelled its whole fiber must not spoil the next.
+    if counts.queued == 0 or self._busy >= self._size or lowlevel.is_cancelled() then
+        counts.workers = counts.workers - 1
+        return staff(self)
+    end
+    local job = first_in_line(self)
+    job.scope, job.worker = lowlevel.cancel_scope(job), fiber.self()
+    self._line[job.handle], counts.queued = nil, counts.queued - 1
+    begin(self, job)
+    return job
+end
+
+---A fiber runs jobs for as long as there are any, so an idle pool has no fibers.
+---@param self fiber.LocalExecutor
+function work(self)
+    local job = take(self, true)
+    while job do
+        local request = job.request
+        job.worker:set_daemon(job.is_daemon)
+        conclude(job, tasks.call(job, call, request))
+        job = take(self, false)
+    end
+end
+
+---@param self fiber.LocalExecutor
+---@param job fiber.Job
+local function enqueue(self, job)
+    self._line[self._last + 1] = job
+    job.handle, self._last, self._counts.queued = self._last + 1, self._last + 1,
+        self._counts.queued + 1
+    staff(self)
+end
+
+---It goes first, so that what has begun ends before more begins.
+---@param self fiber.LocalExecutor
+---@param job fiber.Job
+local function hasten(self, job)
+    if job.handle ~= RUNNING and job.lenders and job.handle ~= self._first then
+        self._line[self._first - 1], self._line[job.handle] = job, nil
+        job.handle, self._first = self._first - 1, self._first - 1
+    end
+    staff(self)
+end
+
+---@param self fiber.LocalExecutor
+---@param job fiber.Job
+local function cancel(self, job)
+    if job.handle == RUNNING then
+        return job.scope:cancel()
+    end
+    self._line[job.handle] = nil
+    retire(self, job, 'queued', 'cancelled')
+end
+
+---@param self fiber.LocalExecutor
+local function drop_queued(self)
+    jobs.cancel_all(self._line)
+end
+
+---Drops the queued jobs of daemons. If others are queued, the daemons' running jobs make way for
+---them now, as they may still need those daemons.
+---@param self fiber.LocalExecutor
+local function drop_daemons(self)
+    local unwanted, holds_up_others = {}, false
+    for _, job in pairs(self._line) do
+        unwanted[job] = job.is_daemon and job or nil
+        holds_up_others = holds_up_others or not job.is_daemon
+    end
+    for job in pairs(holds_up_others and self._running or {}) do
+        ---@cast job fiber.Job
+        if job.is_daemon and not job.is_settled then
+            unwanted[job] = job
+            job.worker:set_daemon(false)
+        end
+    end
+    jobs.cancel_all(unwanted)
+end
+
 ---@return fiber.Executor
-function in_state.new(kind, size, queue, fields)
-    fields._counts = {
-        size = size, workers = 0, queued = 0, running = 0, submitted = 0, completed = 0,
-        failed = 0, cancelled = 0, stolen = 0,
-    }
-    return base.new(kind, size, queue, fields)
+local function new(kind, size, queue)
+    kind.read_task, kind.prepare, kind.cancel = code.check, prepare, cancel
+    kind.hasten, kind.stop, kind.count = hasten, stop, count
+    return new_executor(kind, size, queue, {
+        _counts = {workers = 0, queued = 0, running = 0, completed = 0, failed = 0, cancelled = 0},
+        _line = {}, _first = 1, _last = 0, _starting = 0,
+    })
 end
 
-local INLINE = in_state.new_kind(start_inline, in_state.cancel)
+local in_state = {}
 
 ---@return fiber.Executor
 function in_state.new_inline()
-    return in_state.new(INLINE, math.huge, nil, {})
+    return new({accept = begin, run_in_caller = run_in_caller}, math.huge)
+end
+
+---@param size integer?
+---@param queue integer?
+---@return fiber.Executor
+function in_state.new_fibers(size, queue)
+    return new({accept = enqueue, drop_daemons = drop_daemons, cancel_all = drop_queued},
+        size or math.huge, queue)
 end
 
 return in_state

@@ -1,21 +1,13 @@
 -- Values on their way to another thread, and what to say of those that cannot go.
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local vm = require('fiber.internal.vm')
 
-local thread = core.thread
-local encode = thread.encode
+local encode = require('fiber.internal.executor.native').encode
 
 local message = {}
 
 local LONGEST_PATH = 12
-
-local EXCESSES = {
-    levels = ('tables are nested more than %d deep'):format(thread.MOST_LEVELS),
-    values = ('there are more than %d'):format(thread.MOST_VALUES - 1),
-    bytes = ('they take more than %d bytes'):format(thread.MOST_BYTES),
-}
 
 local function describe_step(key)
     if type(key) == 'string' and #key <= 40 and key:find('^[%a_][%w_]*$') then
@@ -70,32 +62,23 @@ end
 ---@param header string|boolean
 ---@return string
 local function encode_or_raise(call, noun, offset, header, ...)
-    local bytes, trouble, culprit = encode(header, ...)
-    if trouble == 'type' then
+    local bytes, excess, culprit = encode(header, ...)
+    if excess then
+        errors.misuse('%s: the %ss cannot be copied to another thread: %s', call, noun, excess)
+    elseif not bytes then
         errors.misuse('%s: %s, which cannot be copied to another thread',
             call, describe_culprit(noun, offset, culprit, ...))
-    elseif trouble then
-        errors.misuse('%s: the %ss cannot be copied to another thread: %s',
-            call, noun, EXCESSES[trouble])
     end
     return bytes --[[@as string]]
 end
 
 ---@param call string
----@param dump string Of their function.
+---@param position integer? That of the one argument in its list, if it is an item of one.
+---@param dump string Of the function.
 ---@param ... any
 ---@return string
-function message.encode_arguments(call, dump, ...)
-    return encode_or_raise(call, 'argument', 0, dump, ...)
-end
-
----@param call string
----@param dump string
----@param item any
----@param position integer
----@return string
-function message.encode_item(call, dump, item, position)
-    return encode_or_raise(call, 'item', position - 1, dump, item)
+function message.encode_request(call, position, dump, ...)
+    return encode_or_raise(call, position and 'item' or 'argument', (position or 1) - 1, dump, ...)
 end
 
 ---@param ... any

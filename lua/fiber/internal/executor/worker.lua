@@ -1,99 +1,130 @@
 -- What a worker's main fiber does: it gives each task a fiber, and takes the answers to subtasks.
 local code = require('fiber.internal.executor.code')
-local core = require('fiber.core')
-local family = require('fiber.internal.executor.family')
+local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
+local lowlevel = require('fiber.lowlevel')
 local message = require('fiber.internal.executor.message')
+local shared = require('fiber.internal.shared')
+local tasks = require('fiber.internal.executor.task')
+local thread = require('fiber.internal.executor.native')
 local threads = require('fiber.internal.executor.threads')
-require('fiber')
 
-local thread = core.thread
-local ANSWER, TASK, END = thread.ANSWER, thread.TASK, thread.END
+local NOTHING, ANSWER, TASK, END = thread.NOTHING, thread.ANSWER, thread.TASK, thread.END
+
+---@type fiber.ThreadExecutor, fiber.core.PoolEnd
+local pool, pool_end
+
+---@type table<lightuserdata, fiber.CancelScope> Those of the running tasks.
+local scopes = {}
+
+---@return boolean is_aborted Whether the whole pool is to stop.
+local function apply_cancellations()
+    local handle = pool_end:take_cancelled()
+    while type(handle) ~= 'boolean' do
+        scopes[handle]:cancel()
+        handle = pool_end:take_cancelled()
+    end
+    return handle
+end
+
+local testcancel = fiber.testcancel
+
+---A task that computes never lets the main fiber run, so this is where it hears from other threads.
+local function testcancel_in_worker(...)
+    if apply_cancellations() and not lowlevel.is_main() then
+        fiber.self():cancel()
+    end
+    return testcancel(...)
+end
 
 local function call(dump, ...)
     return code.load(dump)(...)
 end
 
----@param pool fiber.ThreadExecutor
----@param handle lightuserdata
-local function run_task(pool, handle)
-    local port, task = pool._port, {executor = pool, token = nil, loans = 0}
-    family.enter(task)
-    local ok, answer, traceback = core.try(family.under, function()
-        return message.encode_results(call(port:begin(handle)))
-    end, task.token)
+local function call_task(handle)
+    return message.encode_results(call(pool_end:read_request(handle)))
+end
+
+---@param task fiber.RunningTask
+local function answer(task, handle, ok, outcome, traceback)
     if not ok then
-        local is_encoded, bytes = pcall(message.encode_failure, answer, traceback)
-        answer = is_encoded and bytes or nil
+        local is_encoded, bytes = pcall(message.encode_failure, outcome, traceback)
+        outcome = is_encoded and bytes or nil
     end
-    local was_cancelled = port:answer(handle, ok, answer)
-    family.leave(task)
+    local was_cancelled = pool_end:answer(handle, ok, outcome)
+    scopes[handle] = nil
+    tasks.finish(pool, task)
     if was_cancelled then
         jobs.cancel_all(task.subtasks)
     end
 end
 
----@param pool fiber.ThreadExecutor
----@param handle lightuserdata
-local function start_task(pool, handle)
-    pool._busy = pool._busy + 1
-    local has_started, err = pcall(core.create, run_task, pool, handle)
-    if not has_started then
-        pool._busy = pool._busy - 1
-        pool._port:answer(handle, false, message.encode_failure(err))
-    end
+local function run(task, handle)
+    answer(task, handle, tasks.call(task, call_task, handle))
 end
 
----Runs `init` on a fiber, so that the pool can still be heard to stop.
----@param port fiber.core.Port
----@param init string
----@return boolean is_ready
----@return string? failure
-local function set_up(port, init)
-    local has_ended, failure
-    core.create(function()
-        local ok, err, traceback = core.try(call, init)
-        has_ended, failure = true, not ok and message.encode_failure(err, traceback) or nil
-        port:nudge()
-    end)
-    while not has_ended do
-        if port:receive({}, false) == END then
-            return false
-        end
+local function poll()
+    local news, handle = threads.poll(pool, pool._busy == 0)
+    if news ~= TASK then
+        return news
     end
-    return not failure, failure
+    local task = {executor = pool, handle = handle, scope = nil, loans = 0}
+    task.scope = lowlevel.cancel_scope(task)
+    scopes[handle] = task.scope
+    tasks.begin(pool, task)
+    return news, task
 end
 
----@param pool fiber.ThreadExecutor
-local function serve(pool)
-    local port = pool._port
+local function serve()
     repeat
-        local news, subject = port:receive(pool._sent, pool._busy == 0)
+        apply_cancellations()
+        local news, task = poll(pool)
         if news == TASK then
-            start_task(pool, subject)
-        elseif news == ANSWER then
-            threads.take_answer(pool, subject)
-            if pool._busy == 0 then
-                -- The task that was waiting for this goes on before another is taken.
-                core.yield()
+            local has_started, err = pcall(fiber.create, run, task, task.handle)
+            if not has_started then
+                answer(task, task.handle, false, err)
             end
+        elseif news == NOTHING then
+            pool_end:wait()
+        elseif news == ANSWER and pool._busy == 0 then
+            -- The task that was waiting for this goes on before another is taken.
+            fiber.yield()
         end
     until news == END
 end
 
----@param port fiber.core.Port
+---Runs `init` on a fiber, so that the pool can still be heard to stop.
+---@param init string
+---@return boolean is_ready
+---@return string? failure
+local function set_up(init)
+    local has_ended, failure
+    fiber.create(function()
+        local ok, err, traceback = lowlevel.try(call, init)
+        has_ended, failure = true, not ok and message.encode_failure(err, traceback) or nil
+        pool_end:nudge()
+    end)
+    while not has_ended and pool_end:poll(false) ~= END do
+        pool_end:wait()
+    end
+    return has_ended and not failure, failure
+end
+
+---@param own_end fiber.core.PoolEnd
+---@param size integer
 ---@param init string?
 ---@param is_global boolean?
 ---@return string? failure The encoded error of `init`.
-return function(port, init, is_global)
-    local pool, publish = threads.attach(port, is_global)
+return function(own_end, size, init, is_global)
+    pool, pool_end = threads.new(own_end, size), own_end
+    pool._is_own, fiber.testcancel = true, testcancel_in_worker
     if init then
-        local is_ready, failure = set_up(port, init)
+        local is_ready, failure = set_up(init)
         if not is_ready then
             return failure
         end
     end
-    publish()
-    serve(pool)
-    pool._is_closed = true
+    local pools = shared('executor_pools', {})
+    pools.own, pools.global = pool, is_global and pool or nil
+    serve()
 end

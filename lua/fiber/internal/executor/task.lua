@@ -1,0 +1,105 @@
+-- The tasks that run in this Lua state, and their places.
+--
+-- A task is a cancel scope, so the children of its own scopes are in it too. It holds one of its
+-- executor's places, but lends it from when it waits for a subtask until that has an outcome. So
+-- the subtask has somewhere to run, and mere forking adds no place.
+local lowlevel = require('fiber.lowlevel')
+
+---@class fiber.RunningTask
+---@field executor fiber.Executor
+---@field scope? fiber.CancelScope
+---@field outer? fiber.RunningTask The one that it runs within, as an inline task may.
+---@field loans? integer The unfinished subtasks that have its place, and 1 more once it has ended.
+---@field subtasks? table<fiber.Job, fiber.Job> Those that have no outcome yet.
+
+local tasks = {}
+
+---@type fun(): fiber.RunningTask? The innermost task that the caller is in.
+tasks.current = lowlevel.current_label
+
+---The task of `executor` that the caller is in.
+---@param executor fiber.Executor
+---@return fiber.RunningTask?
+function tasks.find(executor)
+    local task = tasks.current()
+    while task and task.executor ~= executor do
+        task = task.outer
+    end
+    return task
+end
+
+---@param task fiber.RunningTask
+local function change_loans(task, change)
+    local had_place = task.loans == 0
+    task.loans = task.loans + change
+    task.executor._busy = task.executor._busy + (had_place and -1 or task.loans == 0 and 1 or 0)
+end
+
+---Gives a task a place.
+---@param executor fiber.Executor
+---@param task fiber.RunningTask
+function tasks.begin(executor, task)
+    task.loans, executor._running[task], executor._busy = 0, true, executor._busy + 1
+end
+
+---@param executor fiber.Executor
+---@param task fiber.RunningTask
+function tasks.finish(executor, task)
+    executor._running[task] = nil
+    change_loans(task, 1)
+end
+
+local function merge_outcomes(has_returned, ...)
+    if has_returned then
+        return ...
+    end
+    return false, ...
+end
+
+---@param task fiber.RunningTask
+---@param fn function
+---@return boolean ok
+---@return any ... The results, or the error and its traceback.
+function tasks.call(task, fn, ...)
+    task.outer = tasks.current()
+    return merge_outcomes(lowlevel.try(task.scope.run, task.scope, fn, ...))
+end
+
+---@param job fiber.Job
+---@param task fiber.RunningTask
+local function lend(job, task)
+    local lenders = job.lenders or {}
+    if not lenders[task] then
+        job.lenders, lenders[task], lenders[#lenders + 1] = lenders, true, task
+        change_loans(task, 1)
+    end
+end
+
+---For a subtask that the running fiber waits for. If that is in no task, and is not the main fiber,
+---it may be waiting on behalf of the parent; or of any task, if there is no parent.
+---@param job fiber.Job
+---@param waiter fiber.RunningTask?
+function tasks.lend(job, waiter)
+    if waiter or lowlevel.is_main() then
+        return waiter and lend(job, waiter)
+    elseif job.parent then
+        return lend(job, job.parent)
+    end
+    for task in pairs(job.executor._running) do
+        lend(job, task)
+    end
+end
+
+---For a subtask that has its outcome: gives back the places that were lent to it.
+---@param job fiber.Job
+function tasks.release(_, job)
+    for _, task in ipairs(job.lenders or {}) do
+        change_loans(task, -1)
+    end
+    job.lenders = nil
+    if job.parent and job.parent.subtasks then
+        job.parent.subtasks[job] = nil
+    end
+end
+
+return tasks

@@ -1,0 +1,27 @@
+/* A Lua state's end of a thread pool: the owner's, or a worker's. The Lua modules under
+ * fiber/internal/executor/ are its only users, and name tasks by light userdata. */
+#pragma once
+
+#include "lua/vm/object.h"
+#include "thread/linger.h"
+#include "thread/pool.h"
+
+struct lua_pool_end {
+    const struct class_tag *tag;
+    /* NULL once it is collected. */
+    struct pool_end *end;
+    /* NULL until a fiber has had to wait for the letter. */
+    struct inbox *inbox;
+    struct letter letter;
+    struct waitq listener;
+    struct linger linger;
+    /* The answered task that `poll` gave last. */
+    struct task *in_hand;
+    /* How long the owner's end waits for tasks that ignore their cancellation. A stand-alone
+     * interpreter's process is about to end, whereas a host's might unload the code they run. */
+    nanos patience;
+    /* The worker has stopped serving, and the pool answers for the tasks that it leaves. */
+    bool has_stopped;
+};
+
+struct lua_pool_end *pool_end_push(lua_State *L, struct pool_end *end);

@@ -1,0 +1,15 @@
+/* Staying awake for a moment before a sleep. To fall asleep and be woken costs both threads more
+ * than a short task does. */
+#pragma once
+
+#include <stdatomic.h>
+
+/* One thread's record of how that has paid. It starts zeroed. */
+struct linger {
+    /* How many turns to sit out: now, and after the next miss. */
+    unsigned turns_off;
+    unsigned penalty;
+};
+
+/* Returns once `is_ready` is set, or after 50 µs; or at once, if that has not paid lately. */
+void linger_for(struct linger *linger, const atomic_bool *is_ready);

@@ -1,0 +1,37 @@
+#include "thread/notifier.h"
+
+void notifier_destroy(struct notifier *notifier)
+{
+    ASSERT(notifier->inbox == NULL);
+    pthread_cond_destroy(&notifier->woken);
+    pthread_mutex_destroy(&notifier->lock);
+}
+
+void notifier_connect(struct notifier *notifier, struct inbox *inbox, struct letter *letter)
+{
+    pthread_mutex_lock(&notifier->lock);
+    notifier->inbox = inbox;
+    notifier->letter = letter;
+    pthread_mutex_unlock(&notifier->lock);
+}
+
+void notifier_notify(struct notifier *notifier)
+{
+    if (atomic_exchange(&notifier->has_news, true))
+        return;
+    pthread_mutex_lock(&notifier->lock);
+    if (notifier->inbox != NULL)
+        inbox_post(notifier->inbox, notifier->letter);
+    pthread_mutex_unlock(&notifier->lock);
+    pthread_cond_signal(&notifier->woken);
+}
+
+void notifier_sleep(struct notifier *notifier)
+{
+    if (atomic_exchange(&notifier->has_news, false))
+        return;
+    pthread_mutex_lock(&notifier->lock);
+    while (!atomic_exchange(&notifier->has_news, false))
+        pthread_cond_wait(&notifier->woken, &notifier->lock);
+    pthread_mutex_unlock(&notifier->lock);
+}

@@ -1,0 +1,33 @@
+/* Tells a thread to look again: through its scheduler's inbox if it has fibers to run meanwhile,
+ * and else by a condition variable, which needs no descriptor. Notices merge, and may be stale. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/inbox.h"
+
+struct notifier {
+    /* The listener clears it before it looks. */
+    atomic_bool has_news;
+    pthread_mutex_t lock;
+    pthread_cond_t woken;
+    /* NULL unless it is connected. */
+    struct inbox *inbox;
+    struct letter *letter;
+};
+
+#define NOTIFIER_INITIALIZER \
+    { \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER \
+    }
+
+void notifier_destroy(struct notifier *notifier);
+
+/* Makes later notices post `letter` too. After a call with NULLs, no thread touches either. */
+void notifier_connect(struct notifier *notifier, struct inbox *inbox, struct letter *letter);
+
+void notifier_notify(struct notifier *notifier);
+
+/* Blocks the thread until there is news, and takes it. */
+void notifier_sleep(struct notifier *notifier);
