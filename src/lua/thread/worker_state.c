@@ -41,7 +41,8 @@ static int serve(lua_State *L)
     lua_setfield(L, -2, "cpath");
     lua_pop(L, 1);
     lua_remove(L, AT_CPATH);
-    lua_remove(L, AT_PATH);
+    lua_pushinteger(L, clock_now() + (intptr_t)life);
+    lua_replace(L, AT_PATH);
 
     lua_getglobal(L, "require");
     lua_pushliteral(L, "fiber.internal.executor.worker");

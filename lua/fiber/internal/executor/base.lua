@@ -1,13 +1,14 @@
 -- The interface that all executors have.
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
+local exclusively = require('fiber.internal.executor.exclusively')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
 local shared = require('fiber.internal.shared')
 local tasks = require('fiber.internal.executor.task')
 
----What differs from one kind to another.
+---What differs from one kind to another. `accept` to `drop_daemons` are called exclusively.
 ---@class fiber.ExecutorKind
 ---@field read_task fun(call: string, name: string, fn: any): any Raises for one that it cannot run.
 ---@field prepare fun(call: string, position: integer?, task: any, ...: any): any Makes a request.
@@ -41,6 +42,8 @@ local tasks = require('fiber.internal.executor.task')
 ---@field _is_own? boolean Whether this Lua state is one of its workers.
 ---@field _is_closed boolean
 ---@field _stopped fiber.Future
+---@field _is_changing boolean
+---@field _put_off table[]
 local Executor = {}
 
 local metatable = shared('executor_metatable', {__index = Executor, __name = 'fiber.executor'})
@@ -158,7 +161,7 @@ function Executor:close()
     if self._is_own or tasks.find(self) then
         errors.misuse('executor:close: a task cannot close the executor that runs it')
     end
-    stop(self)
+    exclusively(self, stop)
     self._stopped:await()
 end
 
@@ -171,7 +174,7 @@ local function tell_all(event)
     return function(detail)
         for executor in pairs(executors) do
             if executor._kind[event] then
-                executor._kind[event](executor, detail)
+                exclusively(executor, executor._kind[event], detail)
             end
         end
     end
@@ -189,6 +192,7 @@ return function(kind, size, queue, fields)
     fields._kind, fields._size, fields._running, fields._busy = kind, size, {}, 0
     fields._tickets = queue and size < math.huge and fiber.channel(size + queue) or nil
     fields._is_closed, fields._stopped = false, lowlevel.future()
+    fields._is_changing, fields._put_off = false, {}
     if fields._tickets then
         lowlevel.name_waits(fields._tickets, 'executor:submit')
     end

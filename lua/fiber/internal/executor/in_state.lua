@@ -1,5 +1,6 @@
 -- The executors whose tasks stay in the caller's Lua state: `inline` and `fibers`.
 local code = require('fiber.internal.executor.code')
+local exclusively = require('fiber.internal.executor.exclusively')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
@@ -18,7 +19,7 @@ local vm = require('fiber.internal.vm')
 local RUNNING = true
 
 local function prepare(_, _, fn, ...)
-    return {n = select('#', ...) + 1, fn, ...}
+    return {context = lowlevel.capture_context(), n = select('#', ...) + 1, fn, ...}
 end
 
 ---@param self fiber.LocalExecutor
@@ -75,7 +76,7 @@ local function conclude(job, ok, ...)
     local ending = (job.is_settled or must_unwind) and 'cancelled' or ok and 'completed' or 'failed'
     job.is_accounted_for = must_unwind
     jobs.settle(job, ok, ...)
-    finish(job.executor, job, ending)
+    exclusively(job.executor, finish, job, ending)
     return must_unwind, ...
 end
 
@@ -148,12 +149,13 @@ end
 ---A fiber runs jobs for as long as there are any, so an idle pool has no fibers.
 ---@param self fiber.LocalExecutor
 function work(self)
-    local job = take(self, true)
+    local job = exclusively(self, take, true)
     while job do
         local request = job.request
         job.worker:set_daemon(job.is_daemon)
-        conclude(job, tasks.call(job, call, request))
-        job = take(self, false)
+        lowlevel.clear_storage()
+        conclude(job, tasks.call(job, lowlevel.with_context, request.context, call, request))
+        job = exclusively(self, take, false)
     end
 end
 

@@ -1,6 +1,7 @@
 -- A task as its submitter sees it: a job. It is settled when it has an outcome, and retired when
 -- its executor is rid of it. Cancelling settles it at once, so those may come in either order.
 local errors = require('fiber.internal.errors')
+local exclusively = require('fiber.internal.executor.exclusively')
 local lowlevel = require('fiber.lowlevel')
 local tasks = require('fiber.internal.executor.task')
 
@@ -58,7 +59,7 @@ function jobs.settle(job, ok, ...)
         job.is_settled = true
         job.deliver(job, ok, ...)
         if job.is_subtask then
-            tasks.release(job.executor, job)
+            exclusively(job.executor, tasks.release, job)
         end
     elseif job.future and not ok and not lowlevel.is_cancellation((...)) then
         -- Its own future has said "cancelled". One that nobody has takes this to `on_error`.
@@ -96,10 +97,10 @@ function jobs.submit(call, job)
         if executor._is_closed then
             errors.misuse('%s: the executor is closed', call)
         elseif job.is_settled then
-            return jobs.retire(job)
+            return exclusively(executor, function() jobs.retire(job) end)
         end
     end
-    accept(executor, job)
+    exclusively(executor, accept, job)
     if executor._kind.run_in_caller then
         executor._kind.run_in_caller(executor, job)
     end
@@ -119,7 +120,7 @@ end
 ---@param job fiber.Job
 function jobs.hasten(job)
     if job.is_subtask and not job.is_settled then
-        make_room(job.executor, job, tasks.find(job.executor))
+        exclusively(job.executor, make_room, job, tasks.find(job.executor))
     end
 end
 
@@ -136,7 +137,7 @@ function jobs.cancel(job)
     if not job.is_settled then
         job.is_accounted_for = true
         jobs.settle(job, false, errors.cancelled())
-        withdraw(job.executor, job)
+        exclusively(job.executor, withdraw, job)
     end
 end
 

@@ -17,7 +17,7 @@ local tasks = {}
 ---@type fun(): fiber.RunningTask? The innermost task that the caller is in.
 tasks.current = lowlevel.current_label
 
----The task of `executor` that the caller is in.
+---The task of `executor` that the caller is in. A finalizer is in none, whichever it interrupts.
 ---@param executor fiber.Executor
 ---@return fiber.RunningTask?
 function tasks.find(executor)
@@ -25,7 +25,7 @@ function tasks.find(executor)
     while task and task.executor ~= executor do
         task = task.outer
     end
-    return task
+    return task and lowlevel.can_wait() and task or nil
 end
 
 ---@param task fiber.RunningTask

@@ -1,5 +1,6 @@
 -- The executor over one end of a thread pool: its owner's, or a worker's, which sends subtasks.
 local code = require('fiber.internal.executor.code')
+local exclusively = require('fiber.internal.executor.exclusively')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
@@ -65,7 +66,7 @@ end
 local function take_answers(self, patience)
     local deadline = patience and fiber.now() + patience
     repeat
-        local news = threads.poll(self)
+        local news = exclusively(self, threads.poll)
         local time_left = deadline and deadline - fiber.now()
         if news == NOTHING then
             self._end:wait(time_left)
@@ -83,7 +84,7 @@ end
 local function collect(self)
     local ok, err = pcall(take_answers, self)
     if not ok and lowlevel.is_cancellation(err) then
-        cancel_sent(self)
+        exclusively(self, cancel_sent)
         ok, err = pcall(fiber.shield, take_answers, self,
             self._is_exiting and self._end:take_patience() or nil)
     end

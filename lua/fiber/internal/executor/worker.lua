@@ -1,5 +1,6 @@
 -- What a worker's main fiber does: it gives each task a fiber, and takes the answers to subtasks.
 local code = require('fiber.internal.executor.code')
+local exclusively = require('fiber.internal.executor.exclusively')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
@@ -53,9 +54,9 @@ local function answer(task, handle, ok, outcome, traceback)
     end
     local was_cancelled = pool_end:answer(handle, ok, outcome)
     scopes[handle] = nil
-    tasks.finish(pool, task)
+    exclusively(pool, tasks.finish, task)
     if was_cancelled then
-        jobs.cancel_all(task.subtasks)
+        exclusively(pool, function() jobs.cancel_all(task.subtasks) end)
     end
 end
 
@@ -78,7 +79,7 @@ end
 local function serve()
     repeat
         apply_cancellations()
-        local news, task = poll(pool)
+        local news, task = exclusively(pool, poll)
         if news == TASK then
             local has_started, err = pcall(fiber.create, run, task, task.handle)
             if not has_started then
@@ -111,13 +112,15 @@ local function set_up(init)
 end
 
 ---@param own_end fiber.core.PoolEnd
+---@param seed integer
 ---@param size integer
 ---@param init string?
 ---@param is_global boolean?
 ---@return string? failure The encoded error of `init`.
-return function(own_end, size, init, is_global)
+return function(own_end, seed, size, init, is_global)
     pool, pool_end = threads.new(own_end, size), own_end
     pool._is_own, fiber.testcancel = true, testcancel_in_worker
+    math.randomseed(seed)
     if init then
         local is_ready, failure = set_up(init)
         if not is_ready then
