@@ -2,85 +2,160 @@
 # make demo       a pipeline on FILE (`-` for standard input); installs what is missing
 # make test       the specs on both VMs, or those named by SPEC; installs what is missing
 # make bench      this project beside its peers
+# make static     build/VM/libfiber.a; `make install` puts it under PREFIX: see docs/embedding.md
+# make dist       the source rocks, in build/dist/; VERSION=1.2.3 names another release
 # make lint, make sanitize, make portability, make soak, make rocks: see docs/contributing.md
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
+VERSION ?= $(shell sed -n "s/^ *_VERSION = '\(.*\)',$$/\1/p" lua/fiber/init.lua)
 
-incdir_lua5.4 = $(patsubst %/lua.h,%,$(firstword $(wildcard \
-	/usr/include/lua5.4/lua.h /usr/local/include/lua5.4/lua.h)))
-incdir_luajit = $(patsubst %/luajit.h,%,$(firstword $(wildcard \
-	/usr/include/luajit-2.1/luajit.h /usr/local/include/luajit-2.1/luajit.h)))
-VMS ?= $(foreach vm,lua5.4 luajit,$(if $(incdir_$(vm)),$(vm)))
+# The directory that holds the header $(1), among those where systems put the VM $(2).
+find_headers = $(patsubst %/$(1),%,$(firstword $(wildcard \
+	/usr/include/$(2)/$(1) /usr/local/include/$(2)/$(1))))
+incdir_lua5.4 = $(call find_headers,lua.h,lua5.4)
+incdir_lua5.5 = $(call find_headers,lua.h,lua5.5)
+incdir_luajit = $(call find_headers,luajit.h,luajit-2.1)
+KNOWN_VMS = lua5.4 lua5.5 luajit
+VMS ?= $(foreach vm,$(KNOWN_VMS),$(if $(incdir_$(vm)),$(vm)))
 
-# The layers are separate files, and link-time optimisation is what makes that free. Threads and
-# signal handlers can outlive lua_close, so the library is never unloaded.
+# The layers are separate files, and link-time optimisation is what makes that free.
 OPTIMISE ?= -flto=auto -fno-plt
-C_OPTIONS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Isrc -Iinclude
-COMPILE = $(CC) $(C_OPTIONS) -fPIC -fvisibility=hidden -pthread $(OPTIMISE) $(CPPFLAGS) $(CFLAGS)
-LINK = $(COMPILE) -shared -Wl,-z,nodelete $(LDFLAGS)
+C_OPTIONS = -std=c11 -D_GNU_SOURCE -D_DARWIN_C_SOURCE -Wall -Wextra -Isrc -Iinclude
+# Errors cross our frames as exceptions under LuaJIT, and under a Lua that is compiled as C++.
+COMPILE = $(CC) $(C_OPTIONS) -fPIC -fvisibility=hidden -fasynchronous-unwind-tables -pthread \
+	$(OPTIMISE) $(CPPFLAGS) $(CFLAGS)
+# Threads and signal handlers can outlive lua_close, so the library is never unloaded.
+SHARED ?= -shared -Wl,-z,nodelete
+LINK = $(COMPILE) $(SHARED) $(LDFLAGS)
 
-CORE_SOURCES = $(wildcard src/os/*.c src/core/*.[cS] src/io/*.c src/thread/*.c src/lua/*.c \
+# Each C module fiber.NAME: its sources, the Lua files that go with it, what it links to, and the
+# header and Debian package of that. All but `core` are optional, and each is a rock of its own.
+OPTIONAL_MODULES = curl
+ALL_LUA_FILES := $(sort $(shell cd lua && find fiber -name '*.lua'))
+
+sources_core = $(wildcard src/os/*.c src/core/*.[cS] src/io/*.c src/thread/*.c src/lua/*.c \
 	src/lua/*/*.c)
-HTTP_SOURCES = $(wildcard src/http/*.c)
-HEADERS = $(wildcard include/*.h src/*/*.h src/lua/*/*.h)
+lua_core = $(filter-out $(foreach name,$(OPTIONAL_MODULES),$(lua_$(name))),$(ALL_LUA_FILES))
+libs_core = -lev -ldl -lm
+needs_core = ev.h libev-dev
 
-has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) -x c /dev/null >/dev/null 2>&1 && echo yes)
-need_header = $(if $(call has_header,$(1)),,$(error $(1) is missing. On Debian: apt-get install $(2)))
-MODULES = core $(if $(call has_header,curl/curl.h),curl)
+sources_curl = $(wildcard src/http/*.c)
+lua_curl = $(filter fiber/internal/http/% fiber/types/curl.lua,$(ALL_LUA_FILES))
+libs_curl = -lcurl
+needs_curl = curl/curl.h libcurl4-openssl-dev
 
-# Each takes the directory of lua.h, and the file to make.
-compile_core = $(call need_header,ev.h,libev-dev) \
-	$(LINK) -I$(1) -o $(2) $(CORE_SOURCES) -lev -ldl -lm
-compile_curl = $(call need_header,curl/curl.h,libcurl4-openssl-dev) \
-	$(LINK) -I$(1) -o $(2) $(HTTP_SOURCES) -lcurl
+has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(firstword $(needs_$(1))) -x c /dev/null \
+	>/dev/null 2>&1 && echo yes)
+need_header = $(if $(call has_header,$(1)),,$(error $(firstword $(needs_$(1))) is missing. \
+	On Debian: apt-get install $(lastword $(needs_$(1)))))
+need_vm = $(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4, 5.5 or LuaJIT. On Debian: \
+	apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
+MODULES := core $(foreach name,$(OPTIONAL_MODULES),$(if $(call has_header,$(name)),$(name)))
 
-.PHONY: all clean demo test bench lint sanitize portability soak rocks
-.PHONY: check-vm install-core install-http
+.PHONY: all clean static install dist demo test bench lint sanitize portability soak rocks
+.PHONY: check-vm install-module
+.DELETE_ON_ERROR:
 
 all: $(foreach vm,$(VMS),$(MODULES:%=$(BUILD)/$(vm)/fiber/%.so))
-	$(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4 or LuaJIT. On Debian: \
-		apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
+	$(need_vm)
 
-# The rules for one VM.
-define build_rules
-$(BUILD)/$(1)/objects/%.o: src/% Makefile
+# For a Lua that is compiled as C++ with C++ names, LUA_LINKAGE=c++ renames our calls to it.
+lua_names = $(if $(filter c++,$(LUA_LINKAGE)),$(BUILD)/$(1)/lua_names.h)
+compile_for = $(COMPILE) -I$(incdir_$(1)) $(addprefix -include ,$(call lua_names,$(1)))
+objects = $(sources_$(2):src/%=$(BUILD)/$(1)/objects/%.o)
+
+# The rules for the VM $(1).
+define vm_rules
+$(BUILD)/$(1)/objects/%.o: src/% Makefile $(call lua_names,$(1))
 	@mkdir -p $$(@D)
-	@$$(COMPILE) -I$$(incdir_$(1)) -MMD -MP -c -o $$@ $$<
+	@$$(call compile_for,$(1)) -MMD -MP -c -o $$@ $$<
 
-$(BUILD)/$(1)/fiber/core.so: $(CORE_SOURCES:src/%=$(BUILD)/$(1)/objects/%.o)
+$(BUILD)/$(1)/objects/static/preload.c.o: src/static/part.h
+$(BUILD)/$(1)/objects/static/preload.c.o: \
+	C_OPTIONS += -D'FIBER_OPTIONAL_PARTS=$(OPTIONAL_MODULES:%=PART(%))'
+
+$(BUILD)/$(1)/lua_names.h: scripts/mangle-lua-names
+	@mkdir -p $$(@D)
+	@$$< $$(CXX) -I$$(incdir_$(1)) $$(CPPFLAGS) >$$@
+
+$(BUILD)/$(1)/libfiber.a: $(MODULES:%=$(BUILD)/$(1)/static/%.o)
+	@echo "ar $$@"
+	@rm -f $$@ && $$(AR) rcs $$@ $$^
+endef
+
+# The rules for the module $(2) on the VM $(1). In the archive it is one object, so that all of its
+# names but the way in can be made local.
+define module_rules
+$(BUILD)/$(1)/fiber/$(2).so: $(call objects,$(1),$(2))
 	@mkdir -p $$(@D)
 	@echo "cc $$@"
-	@$$(LINK) -o $$@.$$$$$$$$ $$^ -lev -ldl -lm && mv $$@.$$$$$$$$ $$@
+	@$$(LINK) -o $$@.$$$$$$$$ $$^ $$(libs_$(2)) && mv $$@.$$$$$$$$ $$@
 
--include $(CORE_SOURCES:src/%=$(BUILD)/$(1)/objects/%.d)
+$(BUILD)/$(1)/static/$(2).lua.o: $(addprefix lua/,$(lua_$(2))) scripts/embed-lua src/static/part.h \
+		$(call lua_names,$(1))
+	@mkdir -p $$(@D)
+	@scripts/embed-lua $(2) $(filter-out fiber/types/%,$(lua_$(2))) >$$(@:.o=.c)
+	@$$(call compile_for,$(1)) -c -o $$@ $$(@:.o=.c)
+
+$(BUILD)/$(1)/static/$(2).o: $(BUILD)/$(1)/static/$(2).lua.o $(call objects,$(1),$(2)) \
+		$(if $(filter core,$(2)),$(BUILD)/$(1)/objects/static/preload.c.o)
+	@$$(COMPILE) $$(MACHINE_CODE) -r -nostdlib -o $$@ $$^
+	@$$(OBJCOPY) --wildcard --keep-global-symbol='fiber_preload*' $$@
+
+-include $(patsubst %.o,%.d,$(call objects,$(1),$(2)))
 endef
-$(foreach vm,lua5.4 luajit,$(eval $(call build_rules,$(vm))))
 
-$(BUILD)/%/fiber/curl.so: $(HTTP_SOURCES) $(HEADERS) Makefile
-	@mkdir -p $(@D)
-	@echo "cc $@"
-	@$(call compile_curl,$(incdir_$*),$@.new) && mv $@.new $@
+$(foreach vm,$(KNOWN_VMS),$(eval $(call vm_rules,$(vm))) \
+	$(foreach name,core $(OPTIONAL_MODULES),$(eval $(call module_rules,$(vm),$(name)))))
 
 clean:
 	rm -rf $(BUILD)
 
-# For the rockspecs. They compile in place, so that no VM can be given another's binary.
-LUA_FILES = $(shell cd lua && find fiber -name '*.lua')
-HTTP_LUA_FILES = $(filter fiber/internal/http/% fiber/types/curl.lua,$(LUA_FILES))
+OBJCOPY ?= objcopy
+# Without it, GCC's partial link stays in its intermediate language.
+MACHINE_CODE = $(shell $(CC) -flinker-output=nolto-rel -E -x c /dev/null >/dev/null 2>&1 && \
+	echo -flinker-output=nolto-rel)
 
+static: $(VMS:%=$(BUILD)/%/libfiber.a)
+	$(need_vm)
+
+PREFIX ?= /usr/local
+# The pkg-config package of the VM. Set it empty if the host brings its own Lua.
+LUA_PACKAGE ?= $*
+installed = $(DESTDIR)$(PREFIX)
+
+install: $(VMS:%=install-archive-%)
+	$(need_vm)
+	@install -d "$(installed)/include"
+	@install -m 644 include/fiber.h "$(installed)/include"
+	@ln -sf fiber-$(firstword $(VMS)).pc "$(installed)/lib/pkgconfig/fiber.pc"
+
+install-archive-%: $(BUILD)/%/libfiber.a
+	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX must be an absolute path))
+	@echo "install $(installed)/lib/libfiber-$*.a"
+	@install -d "$(installed)/lib/pkgconfig"
+	@install -m 644 $< "$(installed)/lib/libfiber-$*.a"
+	@printf '%s\n' 'prefix=$(subst $() ,\ ,$(PREFIX))' 'Name: fiber' \
+		"Description: Tarantool's fibers and channels for $*" 'Version: $(VERSION)' \
+		'Requires: $(LUA_PACKAGE)' 'Cflags: -I$${prefix}/include' \
+		'Libs: $(strip $(addprefix -ufiber_preload_,$(filter-out core,$(MODULES))) \
+		-L$${prefix}/lib -lfiber-$* $(foreach name,$(MODULES),$(libs_$(name)))) -pthread' \
+		>"$(installed)/lib/pkgconfig/fiber-$*.pc"
+
+dist:
+	@scripts/dist "$(VERSION)" $(BUILD)/dist
+
+# For the rockspecs. They compile in place, so that no VM can be given another's binary.
 check-vm:
 	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" -include lua/vm/vm.h -x c /dev/null >/dev/null
 
-install-core:
+install-module:
+	$(call need_header,$(MODULE))
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
-	@$(call compile_core,"$(LUA_INCDIR)","$(LIBDIR)/fiber/core.so")
-	@cd lua && cp --parents $(filter-out $(HTTP_LUA_FILES),$(LUA_FILES)) "$(LUADIR)"
-
-install-http:
-	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
-	@$(call compile_curl,"$(LUA_INCDIR)","$(LIBDIR)/fiber/curl.so")
-	@cd lua && cp --parents $(HTTP_LUA_FILES) "$(LUADIR)"
+	@$(LINK) -I"$(LUA_INCDIR)" -o "$(LIBDIR)/fiber/$(MODULE).so" $(sources_$(MODULE)) \
+		$(libs_$(MODULE))
+	@tar -C lua -cf - $(lua_$(MODULE)) | tar -C "$(LUADIR)" -xof -
 
 FILE ?= README.md
 # A `$` in the name is part of it.

@@ -25,9 +25,10 @@ build = {
     type = 'make',
     build_target = 'check-vm',
     build_variables = {CFLAGS = '$(CFLAGS)', LUA_INCDIR = '$(LUA_INCDIR)'},
-    install_target = 'install-core',
+    install_target = 'install-module',
     install_variables = {
-        CFLAGS = '$(CFLAGS)',
+        MODULE = 'core',
+        CFLAGS = '$(CFLAGS) -g',
         CPPFLAGS = '-I$(LIBEV_INCDIR)',
         LDFLAGS = '-L$(LIBEV_LIBDIR)',
         LUA_INCDIR = '$(LUA_INCDIR)',

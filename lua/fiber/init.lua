@@ -28,6 +28,8 @@ local vm = require('fiber.internal.vm')
 ---@field saga fiber.saga
 ---@field socket fiber.socket
 local fiber = {
+    _VERSION = '0.2.0',
+
     create = core.create,
     new = core.new,
     self = core.self,

@@ -23,9 +23,10 @@ build = {
     type = 'make',
     build_target = 'check-vm',
     build_variables = {CFLAGS = '$(CFLAGS)', LUA_INCDIR = '$(LUA_INCDIR)'},
-    install_target = 'install-http',
+    install_target = 'install-module',
     install_variables = {
-        CFLAGS = '$(CFLAGS)',
+        MODULE = 'curl',
+        CFLAGS = '$(CFLAGS) -g',
         CPPFLAGS = '-I$(CURL_INCDIR)',
         LDFLAGS = '-L$(CURL_LIBDIR)',
         LUA_INCDIR = '$(LUA_INCDIR)',
