@@ -45,7 +45,7 @@ function commands.hold(port, count, pid)
     for _, connection in ipairs(connections) do
         served = served + (is_answered(connection) and 1 or 0)
     end
-    print(('%d %.1f'):format(served, (resident_kilobytes(pid) - before) / count))
+    print(('%d %.2f'):format(served, (resident_kilobytes(pid) - before) / count))
     -- A reset leaves no port in TIME_WAIT for the next run to miss.
     for _, connection in ipairs(connections) do
         connection:linger(true, 0)

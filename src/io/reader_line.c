@@ -1,22 +1,8 @@
 #include "io/reader_line.h"
 
-static uint64_t mix(uint64_t hash, uint64_t value)
-{
-    return (hash ^ value) * 0x100000001b3;
-}
-
 static uint64_t hash_of(const struct request *request)
 {
-    if (request == NULL)
-        return 0;
-    uint64_t hash = mix(mix(0xcbf29ce484222325, request->kind), request->most);
-    for (int i = 0; i < request->delimiter_count; i++) {
-        const struct delimiter *delimiter = &request->delimiters[i];
-        hash = mix(hash, delimiter->size);
-        for (size_t position = 0; position < delimiter->size; position++)
-            hash = mix(hash, (unsigned char)delimiter->bytes[position]);
-    }
-    return hash;
+    return request ? request_hash_delimiters(request) + request->most * 4 + request->kind : 0;
 }
 
 /* Bytes that are too few for the first reader may do for one who asks for something else. */

@@ -45,27 +45,27 @@ enum request_state request_check(struct request *request, const struct buffer *b
     return request->kind == REQUEST_ANY && size > 0 ? REQUEST_MET : REQUEST_UNMET;
 }
 
-void request_remember(const struct request *request, struct search_memo *memo)
+/* FNV-1a. */
+uint64_t request_hash_delimiters(const struct request *request)
 {
-    *memo = (struct search_memo){0};
-    size_t used = 0;
+    const uint64_t prime = 0x100000001b3;
+    uint64_t hash = 0xcbf29ce484222325;
     for (int i = 0; i < request->delimiter_count; i++) {
         const struct delimiter *delimiter = &request->delimiters[i];
-        if (delimiter->size >= sizeof(memo->delimiters) - used) {
-            *memo = (struct search_memo){0};
-            return;
-        }
-        memo->delimiters[used++] = (char)delimiter->size;
-        memcpy(memo->delimiters + used, delimiter->bytes, delimiter->size);
-        used += delimiter->size;
+        hash = (hash ^ delimiter->size) * prime;
+        for (size_t position = 0; position < delimiter->size; position++)
+            hash = (hash ^ (unsigned char)delimiter->bytes[position]) * prime;
     }
-    memo->searched = request->searched;
+    return hash;
+}
+
+void request_remember(const struct request *request, struct search_memo *memo)
+{
+    *memo = (struct search_memo){request->searched, request_hash_delimiters(request)};
 }
 
 void request_recall(struct request *request, const struct search_memo *memo)
 {
-    struct search_memo own;
-    request_remember(request, &own);
-    if (own.delimiters[0] != 0 && !memcmp(own.delimiters, memo->delimiters, sizeof(own.delimiters)))
+    if (memo->delimiters == request_hash_delimiters(request))
         request->searched = memo->searched;
 }

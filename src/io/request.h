@@ -36,11 +36,13 @@ enum request_state { REQUEST_MET, REQUEST_UNMET, REQUEST_TOO_LONG };
 /* Looks only at bytes that it has not seen before. */
 enum request_state request_check(struct request *request, const struct buffer *buffer);
 
+/* The same for requests that seek the same delimiters, and else as good as never. */
+uint64_t request_hash_delimiters(const struct request *request);
+
 /* How far a request that timed out had searched, so that asking again does not start over. */
 struct search_memo {
     uint64_t searched;
-    /* Each delimiter after its size, and then zeros. Longer sets are not remembered. */
-    char delimiters[80];
+    uint64_t delimiters;
 };
 
 void request_remember(const struct request *request, struct search_memo *memo);
