@@ -1,5 +1,6 @@
 -- What a stream costs others: the thread, its readers' turns, and memory.
 local fiber = require('fiber')
+local native = require('spec.support.native')
 local process = require('spec.support.process')
 local sockets = require('spec.support.sockets')
 
@@ -131,6 +132,64 @@ describe('many readers of one stream', function()
         far:write('cde')
         assert.same({true, 'bcde'}, {last:await()})
     end))
+end)
+
+describe('a stream in select', function()
+    it('is ready for input, buffered or not, and when it is closed', test(function()
+        local near, far = pair()
+        local cases = {{get = fiber.channel()}, {wait = near}}
+        assert.is_nil(fiber.select(cases, 0))
+        local waiter = begin(fiber.select, cases)
+        far:write('one\ntwo\nthr')
+        assert.same({true, 2, true}, {waiter:await()})
+        assert.same({'one\n', 2, true}, {near:read('\n', 0), fiber.select(cases)})
+        assert.same({'two\n'}, {near:read('\n', 0), (near:read('\n', 0))})
+        waiter = begin(fiber.select, cases)
+        near:close()
+        assert.same({{true, 2, false}, {2, false}}, {{waiter:await()}, {fiber.select(cases)}})
+        assert.is_false((pcall(fiber.select, {{wait = fiber.io.stdout}})))
+    end))
+end)
+
+describe('a fiber that waits for I/O #native', function()
+    it('holds no C stack, in any call', function()
+        assert.equal('', process.output([[
+            local socket, sockets = fiber.socket, require('spec.support.sockets')
+            -- On Lua 5.4 the first few fibers keep theirs, as a switch is cheaper than a yield.
+            for _ = 1, 300 do fiber.create(fiber.sleep, 60) end
+            local first_id = fiber.create(function() end):id()
+            local near, far = sockets.pair()
+            local cat, udp = fiber.io.spawn({'cat'}), socket.udp()
+            udp:bind('127.0.0.1', 0)
+            local silent = require('socket.core').tcp()
+            assert(silent:bind('127.0.0.1', 0) and silent:listen(0))
+            local port = select(2, silent:getsockname())
+            FILLER = socket.tcp_connect('127.0.0.1', port)
+            sockets.serve({handler = print, max_connections = 1})
+            sockets.connect((sockets.serve(function(peer) peer:write(sockets.FLOOD, 0) end)))
+            for _, call in ipairs({
+                {near.read, near, '\n'}, {near.read, near, {delimiter = {'a', 'b'}}},
+                {near.read_exactly, near, 1}, {near.readable, near}, {near:lines()},
+                {cat.stdin.write, cat.stdin, sockets.FLOOD},
+                {cat.stdin.write, cat.stdin, 'queued'}, {cat.wait, cat}, {udp.recvfrom, udp},
+                {fiber.wait_fd, udp:fd(), 'r'}, {fiber.select, {{wait = near}}},
+                {socket.tcp_connect, '127.0.0.1', port}, {fiber.io.run, {'sleep', 60}},
+                {socket.getaddrinfo, 'gated.test'},
+            }) do
+                fiber.create(fiber.with_timeout, 60, call[1], call[2], call[3])
+            end
+            while not os.remove(os.getenv('GATE') .. '.reached') do fiber.sleep(0.001) end
+            local count = 0
+            for id, info in pairs(fiber.info({backtrace = false})) do
+                count = count + (id > first_id and 1 or 0)
+                assert(id <= first_id or info.memory.used == 0, fiber.dump())
+            end
+            assert(count >= 18)
+            os.remove(os.getenv('GATE'))
+            fiber.shutdown()
+        ]], {prefix = ('GATE=%s %s')
+            :format(process.temporary_file(''), native.preload('gated_resolver'))}))
+    end)
 end)
 
 describe("a stream's error", function()

@@ -123,6 +123,11 @@ describe('fiber.wait_fd', function()
         ]]))
     end)
 
+    it('fails for the descriptor that holds the loop', function()
+        assert.equal('9\n', require('spec.support.process').output(
+            "print(select(2, fiber.wait_fd(fiber.pollfd(), 'w', 60)).errno)"))
+    end)
+
     it('fails when another waiter, for the other mode, gives up and closes it', test(function()
         local fd, close = foreign_descriptor()
         local reader = begin(fiber.wait_fd, fd, 'r')

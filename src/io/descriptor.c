@@ -63,11 +63,15 @@ int descriptor_resume(struct descriptor *descriptor, struct io_call *call)
     return io_call_failure(call);
 }
 
+struct waitq *descriptor_expect(struct descriptor *descriptor, int event)
+{
+    struct fd_watch *watch = &descriptor->watch;
+    return event != 0 ? fd_watch_expect(watch, event) : &watch->queues[FD_BOTH_EVENTS - 1];
+}
+
 int descriptor_wait(struct descriptor *descriptor, struct io_call *call, int event)
 {
-    if (event == 0 || call->timeout == 0)
-        return io_call_wait(call, &descriptor->watch.queues[FD_BOTH_EVENTS - 1]);
-    return io_call_wait(call, fd_watch_expect(&descriptor->watch, event));
+    return io_call_wait(call, descriptor_expect(descriptor, call->timeout != 0 ? event : 0));
 }
 
 int descriptor_pace(struct descriptor *descriptor, struct io_call *call)

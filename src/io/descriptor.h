@@ -45,11 +45,15 @@ int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
 /* Wakes the waiters. */
 void descriptor_close(struct descriptor *descriptor);
 
+/* The queue that wakes when `event` (EV_READ or EV_WRITE) may be possible; for 0, at fd_watch_wake.
+ * A wait in it must hold the loop. */
+struct waitq *descriptor_expect(struct descriptor *descriptor, int event);
+
 /* The next four are parts of a step, and return what one does.
  * Each step begins with this: it fails if the last wait did, or the descriptor has closed since. */
 int descriptor_resume(struct descriptor *descriptor, struct io_call *call);
 
-/* Waits until `event` (EV_READ or EV_WRITE) may be possible; for 0, until fd_watch_wake. */
+/* Waits in that queue. */
 int descriptor_wait(struct descriptor *descriptor, struct io_call *call, int event);
 
 /* Comes before each attempt. When the fiber's turn is long it lets others run, so that a peer who

@@ -207,26 +207,27 @@ static bool has_news(const struct stream *stream)
     return stream->is_input_stopped || (buffer_size(&stream->input) > 0 && !stream->is_short);
 }
 
-static int await_input(struct stream *stream, struct io_call *call)
+bool stream_is_readable(struct stream *stream, int *awaited)
 {
+    *awaited = EV_READ;
     if (has_news(stream))
-        return 0;
-    if (!has_layers(stream)) {
-        bool is_ready = fd_probe(stream->descriptor.fd, EV_READ) != 0;
-        return is_ready ? 0 : stream_wait_to_read(stream, call, NULL, EV_READ);
-    }
+        return true;
+    if (!has_layers(stream))
+        return fd_probe(stream->descriptor.fd, EV_READ) != 0;
     /* What makes the descriptor readable may be the layer's own business, so only a read tells. */
-    bool is_ready = read_more(stream) != -EAGAIN;
-    return is_ready ? 0 : stream_wait_to_read(stream, call, NULL, stream->transport->awaited);
+    bool is_readable = read_more(stream) != -EAGAIN;
+    *awaited = stream->transport->awaited;
+    return is_readable;
 }
 
 int stream_await(struct stream *stream, struct io_call *call, int event)
 {
     struct descriptor *descriptor = &stream->descriptor;
     int result = descriptor_begin(descriptor, call);
-    if (result == 0 && event == EV_READ)
-        result = await_input(stream, call);
-    else if (result == 0 && fd_probe(descriptor->fd, event) == 0)
+    int awaited;
+    if (result == 0 && event == EV_READ && !stream_is_readable(stream, &awaited))
+        result = stream_wait_to_read(stream, call, NULL, awaited);
+    else if (result == 0 && event == EV_WRITE && fd_probe(descriptor->fd, event) == 0)
         result = descriptor_wait(descriptor, call, event);
     return reader_line_leave(&stream->readers, call, result);
 }

@@ -62,6 +62,10 @@ int stream_fill(struct stream *stream, struct io_call *call, struct request *req
 
 int stream_write(struct stream *stream, struct io_call *call, struct stream_write *write);
 
+/* Whether a read of the open stream would get somewhere. If not, `*awaited` is the event for
+ * descriptor_expect. May read ahead. */
+bool stream_is_readable(struct stream *stream, int *awaited);
+
 /* Waits until a read (EV_READ) or a write (EV_WRITE) would get somewhere. */
 int stream_await(struct stream *stream, struct io_call *call, int event);
 

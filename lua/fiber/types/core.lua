@@ -98,7 +98,7 @@ function Cond:broadcast() end
 ---@field get? fiber.Channel
 ---@field put? fiber.Channel
 ---@field value? any The message of a `put`.
----@field wait? fiber.Cond
+---@field wait? fiber.Cond|fiber.Stream
 ---@field await? fiber.Future
 
 ---@class fiber.Cases

@@ -15,7 +15,7 @@ enum {
     /* A case's table, its object, and its message. */
     SLOTS_PER_CASE = 3,
     KNOWN_CASES = 127,
-    MOST_WAITABLES = 8,
+    MOST_WAITABLES = 12,
 };
 
 /* Interned strings are equal if their addresses are. */

@@ -1,4 +1,5 @@
 /* Waiting until a stream is ready, without reading or writing it. */
+#include "lua/fiber/waitable.h"
 #include "lua/io/stream.h"
 
 static int await_step(lua_State *L, struct lua_call *call)
@@ -32,6 +33,48 @@ static int method_writable(lua_State *L)
     return await_event(L, &method);
 }
 
+static void *test(lua_State *L, int index)
+{
+    struct lua_stream *stream = stream_test(L, index);
+    return stream != NULL && (stream->directions & EV_READ) ? stream : NULL;
+}
+
+static bool is_closed(const struct lua_stream *stream)
+{
+    return stream->core.descriptor.watch.loop == NULL;
+}
+
+/* Reading ahead changes nothing that a reader can tell. */
+static bool is_ready(const void *object)
+{
+    struct lua_stream *stream = (struct lua_stream *)object;
+    return is_closed(stream) || stream_is_readable(&stream->core, &(int){0});
+}
+
+static enum attempt try_now(lua_State *L, void *object, int index, int offer)
+{
+    (void)L, (void)index, (void)offer;
+    return is_closed(object) ? ATTEMPT_CLOSED : is_ready(object) ? ATTEMPT_DONE : ATTEMPT_MUST_WAIT;
+}
+
+static void enqueue(void *object, struct fiber *self, struct waiter *waiter)
+{
+    struct stream *stream = &((struct lua_stream *)object)->core;
+    int event = stream->transport->lower != NULL ? stream->transport->awaited : EV_READ;
+    waitq_add(descriptor_expect(&stream->descriptor, event), self, waiter);
+    wait_hold_loop(self);
+}
+
+static const struct waitable input_arriving = {
+    .key = "wait",
+    .noun = "readable stream",
+    .test = test,
+    .is_ready = is_ready,
+    .try_now = try_now,
+    .enqueue = enqueue,
+    .finish = waitable_finish_plainly,
+};
+
 void stream_add_ready_methods(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg methods[] = {
@@ -40,4 +83,5 @@ void stream_add_ready_methods(lua_State *L, struct runtime *runtime)
         {NULL, NULL},
     };
     waiting_set_functions(L, runtime, methods);
+    select_add_waitable(L, runtime, &input_arriving);
 }

@@ -228,6 +228,7 @@ function Server:drain(timeout)
     local call = 'server:drain'
     check.self(call, self, metatable, 'server')
     local time_left, caller = arguments.countdown(call, timeout), fiber.self()
+    lowlevel.check_can_wait()
     fiber.shield(lowlevel.with_context, self._context, close_serving_backlog, self)
     local is_handler = self._stages[caller] == 'handling'
     if is_handler then
