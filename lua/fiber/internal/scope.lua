@@ -70,6 +70,19 @@ function Scope:spawn(fn, ...)
     return future
 end
 
+---Submits a task that is a child: it is cancelled with the scope, and waited for.
+---@param executor fiber.Executor
+---@param fn fiber.Task
+---@param ... any
+---@return fiber.Future
+function Scope:submit(executor, fn, ...)
+    check.self('scope:submit', self, metatable, 'scope')
+    if self._state ~= 'open' then
+        errors.misuse('scope:submit: the scope has ended')
+    end
+    return require('fiber.internal.executor.scoped')(self, executor, fn, ...)
+end
+
 ---Has `fn` called, shielded, after the last child has ended. Last in, first out.
 ---@param fn function
 function Scope:defer(fn)

@@ -5,6 +5,7 @@ local exclusively = require('fiber.internal.executor.exclusively')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
+local mapping = require('fiber.internal.executor.mapping')
 local shared = require('fiber.internal.shared')
 local tasks = require('fiber.internal.executor.task')
 
@@ -48,9 +49,6 @@ local Executor = {}
 
 local metatable = shared('executor_metatable', {__index = Executor, __name = 'fiber.executor'})
 
--- How far `map` runs ahead of the workers. This bounds its memory, however long the list is.
-local MAP_LEAD = 1024
-
 ---@param job fiber.Job
 ---@param ok boolean
 local function deliver_to_future(job, ok, ...)
@@ -61,17 +59,24 @@ local function deliver_to_future(job, ok, ...)
     lowlevel.reject(job.future, err, traceback, job.is_accounted_for == true)
 end
 
+---@param call string
+---@param self fiber.Executor
+---@return fiber.Job
+local function new_job(call, self, fn, ...)
+    local request = self._kind.prepare(call, nil, self._kind.read_task(call, 'fn', fn), ...)
+    local job = jobs.new(self, request, deliver_to_future)
+    job.future = lowlevel.future(jobs.cancel, job, jobs.hasten)
+    return job
+end
+
 ---Has `fn(...)` run. Waits only while the `queue` bound is reached.
 ---@param fn fiber.Task
 ---@param ... any
 ---@return fiber.Future
 function Executor:submit(fn, ...)
-    local call = 'executor:submit'
-    check.self(call, self, metatable, 'fiber.executor')
-    local request = self._kind.prepare(call, nil, self._kind.read_task(call, 'fn', fn), ...)
-    local job = jobs.new(self, request, deliver_to_future)
-    job.future = lowlevel.future(jobs.cancel, job, jobs.hasten)
-    jobs.submit(call, job)
+    check.self('executor:submit', self, metatable, 'fiber.executor')
+    local job = new_job('executor:submit', self, fn, ...)
+    jobs.submit('executor:submit', job)
     return job.future
 end
 
@@ -80,57 +85,19 @@ end
 ---@param fn fiber.Task
 ---@return any[] results The first result for each item, at the item's position.
 function Executor:map(list, fn)
-    local call = 'executor:map'
-    check.self(call, self, metatable, 'fiber.executor')
-    check.type(call, 'list', list, 'table')
-    local task, window = self._kind.read_task(call, 'fn', fn), self._size + MAP_LEAD
-    local results, unsettled, count, failure = {}, {}, 0, nil
-    local enough, is_enough = 0, nil
+    check.self('executor:map', self, metatable, 'fiber.executor')
+    return mapping.map('executor:map', self, list, fn)
+end
 
-    local function deliver(job, ok, value, traceback)
-        unsettled[job.position], count = nil, count - 1
-        if ok then
-            results[job.position] = value
-        elseif not failure then
-            failure = {value, traceback}
-            jobs.cancel_all(unsettled)
-        end
-        if is_enough and count <= enough then
-            lowlevel.resolve(is_enough)
-        end
-    end
-
-    local function wait_until_at_most(most)
-        enough, is_enough = most, lowlevel.future()
-        if count > most then
-            is_enough:await()
-        end
-    end
-
-    local ok, err, traceback = lowlevel.try(function()
-        for position = 1, #list do
-            local job = jobs.new(self, self._kind.prepare(call, position, task, list[position]),
-                deliver)
-            job.position, unsettled[position], count = position, job, count + 1
-            jobs.submit(call, job)
-            jobs.hasten(job)
-            if count >= window then
-                wait_until_at_most(window - MAP_LEAD / 2)
-            end
-            if failure then
-                return
-            end
-        end
-        wait_until_at_most(0)
-    end)
-    if not ok then
-        failure = failure or {err, traceback}
-        jobs.cancel_all(unsettled)
-    end
-    if failure then
-        lowlevel.rethrow(failure[1], failure[2])
-    end
-    return results
+---For `for i, result in ...`: the first result of `fn` for each item, in the order of `source`.
+---The first failure cancels the rest and is raised.
+---@param source fiber.Channel|fun(): any
+---@param fn fiber.Task
+---@param options? {window: integer?} The most items that are taken and not yet given back.
+---@return fun(): integer?, any
+function Executor:imap(source, fn, options)
+    check.self('executor:imap', self, metatable, 'fiber.executor')
+    return mapping.imap('executor:imap', self, source, fn, options)
 end
 
 ---@return fiber.ExecutorStats
@@ -183,12 +150,19 @@ end
 lowlevel.on_idle(tell_all('drop_daemons'))
 lowlevel.on_cancel_all(tell_all('cancel_all'))
 
+local base = {new_job = new_job}
+
+---@return boolean
+function base.is_executor(value)
+    return rawequal(getmetatable(value), metatable)
+end
+
 ---@param kind fiber.ExecutorKind
 ---@param size number
 ---@param queue integer?
 ---@param fields table Those of the kind.
 ---@return any executor
-return function(kind, size, queue, fields)
+function base.new(kind, size, queue, fields)
     fields._kind, fields._size, fields._running, fields._busy = kind, size, {}, 0
     fields._tickets = queue and size < math.huge and fiber.channel(size + queue) or nil
     fields._is_closed, fields._stopped = false, lowlevel.future()
@@ -199,3 +173,5 @@ return function(kind, size, queue, fields)
     executors[fields] = kind.cancel_all and true
     return setmetatable(fields, metatable)
 end
+
+return base

@@ -1,10 +1,10 @@
 -- The executors whose tasks stay in the caller's Lua state: `inline` and `fibers`.
+local base = require('fiber.internal.executor.base')
 local code = require('fiber.internal.executor.code')
 local exclusively = require('fiber.internal.executor.exclusively')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
-local new_executor = require('fiber.internal.executor.base')
 local tasks = require('fiber.internal.executor.task')
 local vm = require('fiber.internal.vm')
 
@@ -217,7 +217,7 @@ end
 local function new(kind, size, queue)
     kind.read_task, kind.prepare, kind.cancel = code.check, prepare, cancel
     kind.hasten, kind.stop, kind.count = hasten, stop, count
-    return new_executor(kind, size, queue, {
+    return base.new(kind, size, queue, {
         _counts = {workers = 0, queued = 0, running = 0, completed = 0, failed = 0, cancelled = 0},
         _line = {}, _first = 1, _last = 0, _starting = 0,
     })

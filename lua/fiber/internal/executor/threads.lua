@@ -1,11 +1,11 @@
 -- The executor over one end of a thread pool: its owner's, or a worker's, which sends subtasks.
+local base = require('fiber.internal.executor.base')
 local code = require('fiber.internal.executor.code')
 local exclusively = require('fiber.internal.executor.exclusively')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
 local message = require('fiber.internal.executor.message')
-local new_executor = require('fiber.internal.executor.base')
 local thread = require('fiber.internal.executor.native')
 
 local NOTHING, ANSWER, END = thread.NOTHING, thread.ANSWER, thread.END
@@ -142,7 +142,7 @@ local THREADS = {
 ---@param queue integer?
 ---@return fiber.ThreadExecutor
 function threads.new(pool_end, size, queue)
-    return new_executor(THREADS, size, queue,
+    return base.new(THREADS, size, queue,
         {_end = pool_end, _sent = {}, _sent_by = {[true] = 0, [false] = 0}})
 end
 
