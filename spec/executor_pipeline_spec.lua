@@ -46,7 +46,7 @@ for _, kind in ipairs({'inline', 'fibers', 'threads'}) do
         end)
 
         for _, new_channel in ipairs({'channel', 'shared_channel'}) do
-            it(('answers each message of a %s before the next comes'):format(new_channel), function()
+            it(('answers each message of a %s before the next'):format(new_channel), function()
                 local source, seen = fiber[new_channel](), fiber.channel()
                 fiber.new(function()
                     for _, message in ipairs({{1}, {}, {false}}) do
@@ -118,7 +118,8 @@ for _, kind in ipairs({'inline', 'fibers', 'threads'}) do
 
         it('names what is wrong with a call, and runs nothing', function()
             local ended = fiber.scope(function(scope)
-                assert_raises('executor must be an executor, got function', scope.submit, scope, next)
+                assert_raises('executor must be an executor, got function',
+                    scope.submit, scope, next)
                 assert_raises('fn must be a function', scope.submit, scope, pool)
                 return scope
             end)
@@ -131,7 +132,9 @@ end
 for _, kind in ipairs({'fibers', 'threads'}) do
     describe('on a pool of ' .. kind .. ',', function()
         local pool, gate
-        before_each(function() pool, gate = executors.new(kind, {size = 2}), executors.new_gate() end)
+        before_each(function()
+            pool, gate = executors.new(kind, {size = 2}), executors.new_gate()
+        end)
         after_each(executors.clear)
 
         it('imap keeps the order when a later task ends first', function()

@@ -48,10 +48,7 @@ local function new_thread_pool(call, options, is_global)
     local setup = message.encode_request(call, nil, package.path, package.cpath, size, init,
         is_global)
     local pool_end = thread.new_pool(size, tasks_per_thread, setup)
-    -- The garbage collector cannot see what threads cost, and would let dropped pools pile up.
-    if collectgarbage('isrunning') then
-        collectgarbage('step', size * KIB_PER_THREAD)
-    end
+    thread.feel_memory(size * KIB_PER_THREAD)
     return threads.new(pool_end, size, queue)
 end
 

@@ -83,6 +83,13 @@ local fiber = {
     signal = signal.subscribe,
 }
 
+---A channel that any threads can share. Its messages are copied.
+---@param capacity? integer
+---@return fiber.Channel
+function fiber.shared_channel(capacity)
+    return require('fiber.internal.shared_channel')(capacity)
+end
+
 ---fiber.time() in microseconds.
 ---@return integer
 function fiber.time64()

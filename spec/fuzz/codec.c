@@ -7,7 +7,15 @@
 
 #include "lua/thread/codec.h"
 
-enum { AT_METATABLE = 1, AT_COMPARE, FIRST_VALUE };
+enum { AT_METATABLE = 1, AT_ATTACHMENTS, AT_COMPARE, FIRST_VALUE };
+
+static bool can_attach(lua_State *L, int index)
+{
+    (void)L, (void)index;
+    return true;
+}
+
+static const struct codec_context context = {AT_METATABLE, AT_ATTACHMENTS, can_attach};
 
 /* Takes two rows of values. Keys that are tables cannot be looked up in the copy, so they are only
  * counted. */
@@ -51,13 +59,16 @@ static lua_State *open_state(void)
     lua_State *L = luaL_newstate();
     luaL_openlibs(L);
     lua_newtable(L);
+    expect(luaL_dostring(L, "return {io.stdin, io.stdout, [io.stdin] = 1, [io.stdout] = 2}") ==
+               LUA_OK,
+           "there are attachments");
     expect(luaL_dostring(L, compare) == LUA_OK, "the comparison compiles");
     return L;
 }
 
 static void check_round_trip(lua_State *L, int count)
 {
-    enum codec_status status = codec_encode(L, FIRST_VALUE, count, AT_METATABLE);
+    enum codec_status status = codec_encode(L, FIRST_VALUE, count, &context);
     if (status == CODEC_TOO_DEEP)
         return;
     expect(status == CODEC_OK, "decoded values can be encoded");
@@ -65,8 +76,8 @@ static void check_round_trip(lua_State *L, int count)
     const char *bytes = lua_tolstring(L, -1, &size);
     lua_setfield(L, LUA_REGISTRYINDEX, "message");
     lua_settop(L, AT_COMPARE + count);
-    expect(codec_decode(L, bytes, size - 1, AT_METATABLE) < 0, "a cut message is refused");
-    expect(codec_decode(L, bytes, size, AT_METATABLE) == count, "a message can be decoded");
+    expect(codec_decode(L, bytes, size - 1, &context) < 0, "a cut message is refused");
+    expect(codec_decode(L, bytes, size, &context) == count, "a message can be decoded");
     lua_pushvalue(L, AT_COMPARE);
     lua_insert(L, FIRST_VALUE);
     lua_call(L, 2 * count, 1);
@@ -78,7 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     static lua_State *L;
     if (L == NULL)
         L = open_state();
-    int count = codec_decode(L, (const char *)bytes, size, AT_METATABLE);
+    int count = codec_decode(L, (const char *)bytes, size, &context);
     expect(lua_gettop(L) == AT_COMPARE + (count < 0 ? 0 : count), "only the values are pushed");
     if (count >= 0)
         check_round_trip(L, count);

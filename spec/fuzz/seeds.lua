@@ -5,16 +5,17 @@ local errors = require('fiber.internal.errors')
 local cycle, shared = {}, {'shared'}
 cycle.self, cycle[cycle] = cycle, true
 
-for number, message in ipairs({
+for number, parcel in ipairs({
     encode(),
     encode(nil, false, true, -7, 0.5, 0 / 0, '', 'text\0'),
     encode({}),
     encode({1, 2.0, 'three', [5] = 5, [1.5] = false, key = {{}}}),
     encode(cycle, {shared, shared}, shared),
     encode(false, errors.timed_out(), 'traceback'),
+    encode({require('fiber').shared_channel()}),
     (encode({('long'):rep(300), {1}})),
 }) do
     local file = assert(io.open(('%s/seed-%d'):format(arg[1], number), 'wb'))
-    assert(file:write(message))
+    assert(file:write(parcel[1]))
     file:close()
 end

@@ -58,6 +58,8 @@ struct transfer channel_put(struct channel *channel)
         return (struct transfer){.kind = TRANSFER_DIRECT, .peer = reader};
     if (channel->is_closed)
         return (struct transfer){.kind = TRANSFER_CLOSED};
+    if (unlikely(channel_can_put_to_ring(channel)))
+        return (struct transfer){.kind = TRANSFER_AGAIN};
     bool has_room = channel->count < channel->capacity;
     return (struct transfer){.kind = has_room ? TRANSFER_MUST_GROW : TRANSFER_MUST_WAIT};
 }
@@ -68,6 +70,9 @@ struct transfer channel_get(struct channel *channel)
     if (slot != NO_SLOT)
         return (struct transfer){.kind = TRANSFER_BUFFERED, .slot = slot};
     struct waiter *writer = waitq_wake_one(&channel->writers, WAIT_DONE);
+    /* Other threads have won the waits of all the writers. */
+    if (unlikely(writer == NULL && channel->count > 0))
+        return (struct transfer){.kind = TRANSFER_BUFFERED, .slot = shift(channel)};
     if (writer == NULL)
         return (struct transfer){.kind = channel->is_closed ? TRANSFER_CLOSED : TRANSFER_MUST_WAIT};
     if (channel->count == 0)

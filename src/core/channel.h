@@ -33,6 +33,8 @@ enum transfer_kind {
     TRANSFER_MUST_WAIT,
     TRANSFER_CLOSED,
     TRANSFER_MUST_GROW,
+    /* Other threads had won the waits of all the readers, which are gone now. */
+    TRANSFER_AGAIN,
 };
 
 struct transfer {

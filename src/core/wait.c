@@ -2,11 +2,20 @@
 
 #include "core/scheduler.h"
 
+static OUT_OF_LINE void revoke_remote(struct wait *wait)
+{
+    struct remote_wait *remote = wait->remote;
+    wait->remote = NULL;
+    wait->status = remote->revoke(remote, wait->status);
+}
+
 static ALWAYS_INLINE void withdraw(struct fiber *fiber)
 {
     struct wait *wait = &fiber->wait;
     for (struct waiter *waiter = wait->waiters; waiter != NULL; waiter = waiter->next_in_wait)
         list_remove(&waiter->in_queue);
+    if (unlikely(wait->remote != NULL))
+        revoke_remote(wait);
     wait->waiters = NULL;
     wait->kind = NULL;
     wait->reason = NULL;
@@ -20,8 +29,8 @@ static ALWAYS_INLINE void withdraw(struct fiber *fiber)
 static ALWAYS_INLINE void decide(struct fiber *fiber, enum wait_status status)
 {
     ASSERT(fiber->wait.kind != NULL);
-    withdraw(fiber);
     fiber->wait.status = status;
+    withdraw(fiber);
     if (unlikely(fiber->wait.queued_by_poll != 0)) {
         if (fiber->wait.queued_by_poll != fiber->scheduler->next_poll)
             return;
@@ -46,12 +55,15 @@ void waitq_add(struct waitq *queue, struct fiber *self, struct waiter *waiter)
 
 struct waiter *waitq_wake_one(struct waitq *queue, enum wait_status status)
 {
-    if (waitq_is_empty(queue))
-        return NULL;
-    struct waiter *winner = container_of(queue->waiters.next, struct waiter, in_queue);
-    winner->fiber->wait.winner = winner;
-    decide(winner->fiber, status);
-    return winner;
+    while (!waitq_is_empty(queue)) {
+        struct waiter *winner = container_of(queue->waiters.next, struct waiter, in_queue);
+        struct fiber *fiber = winner->fiber;
+        fiber->wait.winner = winner;
+        decide(fiber, status);
+        if (likely(fiber->wait.winner == winner))
+            return winner;
+    }
+    return NULL;
 }
 
 void waitq_wake_all(struct waitq *queue, enum wait_status status)
@@ -108,6 +120,10 @@ bool wait_begin(struct fiber *self, const struct wait_kind *kind, nanos timeout)
     ASSERT(self == self->scheduler->current && self->wait.kind == NULL);
     if (unlikely((fiber_cancellation(self) & kind->ended_by) | self->is_abandoned))
         return refuse(self, kind);
+    if (unlikely(self->wait.remote != NULL) && !self->wait.remote->publish(self->wait.remote)) {
+        wait_withdraw(self);
+        return false;
+    }
     arm(self, kind, timeout);
     return true;
 }

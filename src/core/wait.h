@@ -49,10 +49,22 @@ struct waiter {
     int offer;
 };
 
+/* Alternatives of a wait that other threads can make happen. Such a thread cannot decide the wait,
+ * but only win it: whatever comes to decide it next then gets that winner, in place of its own. */
+struct remote_wait {
+    /* Opens them to those threads. Returns false if one has won already. */
+    bool (*publish)(struct remote_wait *);
+    /* Closes them. If one has won, sets the wait's `winner` and returns its status, else `status`.
+     */
+    enum wait_status (*revoke)(struct remote_wait *, enum wait_status status);
+};
+
 struct wait {
     /* NULL unless the fiber is parked and undecided. */
     const struct wait_kind *kind;
     struct waiter *waiters;
+    /* Set before the wait, if it has any, and cleared by its end. */
+    struct remote_wait *remote;
     /* The waiter that decided it; meaningful for WAIT_DONE and WAIT_CLOSED. */
     struct waiter *winner;
     enum wait_status status;
@@ -103,7 +115,8 @@ static inline bool wait_may_retry(enum wait_status status)
 /* Adds one alternative to the coming wait of `self`. Nothing may raise before it begins. */
 void waitq_add(struct waitq *queue, struct fiber *self, struct waiter *waiter);
 
-/* Decides the oldest wait and returns its winner, or NULL if there is none.
+/* Decides the oldest wait and returns its winner, or NULL if there is none. Waits that another
+ * thread has won are passed over, so it may be NULL for a queue that was not empty.
  * Never switches, so the caller can still hand the winner a value. */
 struct waiter *waitq_wake_one(struct waitq *queue, enum wait_status status);
 

@@ -1,15 +1,13 @@
 #include "thread/message.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-struct message *message_new(const char *bytes, size_t size)
+struct message *message_new(size_t size, uint32_t reference_count)
 {
-    struct message *message = malloc(sizeof(*message) + size);
-    if (message == NULL)
-        return NULL;
-    *message = (struct message){.owners = 1, .size = size};
-    memcpy(message->bytes, bytes, size);
+    size_t header = sizeof(struct message) + reference_count * sizeof(struct reference);
+    struct message *message = malloc(header + size);
+    if (message != NULL)
+        *message = (struct message){1, reference_count, size, .bytes = (char *)message + header};
     return message;
 }
 
@@ -22,6 +20,21 @@ struct message *message_retain(struct message *message)
 
 void message_release(struct message *message)
 {
-    if (message != NULL && --message->owners == 0)
+    if (message == NULL || (message->owners > 1 && --message->owners > 0))
+        return;
+    struct list garbage;
+    list_create(&garbage);
+    list_append(&garbage, &message->link);
+    message_free_all(&garbage);
+}
+
+void message_free_all(struct list *messages)
+{
+    /* Channels can nest deeper than a stack goes, so the list grows in place of a recursion. */
+    while (!list_is_empty(messages)) {
+        struct message *message = message_at(list_shift(messages));
+        for (uint32_t i = 0; i < message->reference_count; i++)
+            reference_drop(&message->references[i], messages);
         free(message);
+    }
 }

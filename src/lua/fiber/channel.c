@@ -78,6 +78,8 @@ static ALWAYS_INLINE enum attempt try_put(lua_State *L, void *object, int index,
             return ATTEMPT_MUST_WAIT;
         case TRANSFER_CLOSED:
             return ATTEMPT_CLOSED;
+        case TRANSFER_AGAIN:
+            break;
         case TRANSFER_MUST_GROW:
             replace_ring(L, channel, index, channel_next_ring_size(&channel->core));
         }
@@ -176,7 +178,7 @@ static const struct waitable channel_putting = {
     .finish = waitable_finish_plainly,
 };
 
-static int push_message(lua_State *L, void *object, enum attempt attempt)
+int channel_push_message(lua_State *L, void *object, enum attempt attempt)
 {
     (void)object;
     if (unlikely(attempt != ATTEMPT_DONE))
@@ -184,11 +186,11 @@ static int push_message(lua_State *L, void *object, enum attempt attempt)
     return 1;
 }
 
-static int push_flag_and_message(lua_State *L, void *object, enum attempt attempt)
+int channel_push_flag_and_message(lua_State *L, void *object, enum attempt attempt)
 {
-    const struct lua_channel *channel = object;
+    (void)object;
     if (attempt != ATTEMPT_DONE) {
-        waiting_resync(L, channel->runtime);
+        waiting_resync(L, runtime_find(L));
         lua_pushstring(L, attempt == ATTEMPT_CLOSED ? "closed" : "timeout");
     }
     lua_pushboolean(L, attempt == ATTEMPT_DONE);
@@ -197,7 +199,7 @@ static int push_flag_and_message(lua_State *L, void *object, enum attempt attemp
 }
 
 /* The count so far is at index 2. */
-static int push_count_and_message(lua_State *L, void *object, enum attempt attempt)
+int channel_push_count_and_message(lua_State *L, void *object, enum attempt attempt)
 {
     (void)object;
     if (attempt != ATTEMPT_DONE)
@@ -208,9 +210,11 @@ static int push_count_and_message(lua_State *L, void *object, enum attempt attem
 }
 
 SINGLE_WAIT(put, &channel_putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
-SINGLE_WAIT(get, &channel_getting, push_message, "channel:get", CANCEL_ANY, false);
-SINGLE_WAIT(receive, &channel_getting, push_flag_and_message, "channel:get", CANCEL_ANY, false);
-SINGLE_WAIT(iterate, &channel_getting, push_count_and_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(get, &channel_getting, channel_push_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(receive, &channel_getting, channel_push_flag_and_message, "channel:get", CANCEL_ANY,
+            false);
+SINGLE_WAIT(iterate, &channel_getting, channel_push_count_and_message, "channel:get", CANCEL_ANY,
+            false);
 
 static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
                              struct lua_channel *channel, nanos timeout)

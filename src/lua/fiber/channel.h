@@ -35,3 +35,8 @@ enum attempt channel_try_put(lua_State *L, struct lua_channel *channel, int inde
 
 /* Leaves the message on top of the stack if it is done. */
 enum attempt channel_try_get(lua_State *L, struct lua_channel *channel, int index);
+
+/* The `push_results` of get, recv and the iterator of each, for any kind of channel. */
+int channel_push_message(lua_State *L, void *object, enum attempt attempt);
+int channel_push_flag_and_message(lua_State *L, void *object, enum attempt attempt);
+int channel_push_count_and_message(lua_State *L, void *object, enum attempt attempt);

@@ -162,10 +162,13 @@ static int read_case(lua_State *L, struct runtime *runtime, struct select_case *
         *known = (struct known_case){address, option->object, kind};
     }
     option->waitable = kind->waitable;
-    if (!option->waitable->sends)
-        return top;
-    push_field(L, table, &memory->value);
-    return top + 1;
+    if (option->waitable->sends) {
+        push_field(L, table, &memory->value);
+        top++;
+    }
+    if (unlikely(option->waitable->prepare != NULL))
+        option->waitable->prepare(L, option->object, option->waitable->sends ? top : 0);
+    return top;
 }
 
 /* The cases are `stride` bytes apart. */
@@ -279,10 +282,10 @@ static ALWAYS_INLINE void enqueue_all(lua_State *L, struct runtime *runtime,
         if (options[i].waitable->sends) {
             lua_pushvalue(L, options[i].index + 1);
             waiting->waiter.offer = offer_count > 1 ? ++offer : 0;
-            if (offer_count > 1)
-                lua_rawseti(L, -2, offer);
         }
         options[i].waitable->enqueue(options[i].object, self, &waiting->waiter);
+        if (offer_count > 1 && options[i].waitable->sends)
+            lua_rawseti(L, -2, offer);
     }
     if (offer_count > 0) {
         message_store(L, lua_fiber_of(self));

@@ -24,10 +24,14 @@ struct waitable {
     bool receives;
     /* The object, or NULL for any other value. May raise. */
     void *(*test)(lua_State *L, int index);
+    /* If set, select calls it before it tries any case. It may raise, and may replace the offer,
+     * which is 0 unless it `sends`. */
+    void (*prepare)(lua_State *L, void *object, int offer);
     /* Whether try_now would get somewhere. Changes nothing. */
     bool (*is_ready)(const void *object);
     enum attempt (*try_now)(lua_State *L, void *object, int index, int offer);
-    /* Never raises. The fiber's message is the value to send, or a list with it at `waiter->offer`.
+    /* Never raises. The value to send is on top of the stack. In the wait, the fiber's message is
+     * the value to send, or a list with it at `waiter->offer`.
      */
     void (*enqueue)(void *object, struct fiber *self, struct waiter *waiter);
     /* Its waiter has decided the wait, with WAIT_DONE or WAIT_CLOSED. */
@@ -116,10 +120,11 @@ static ALWAYS_INLINE int single_wait_suspend(lua_State *L, struct runtime *runti
     self->wait.reason = reason;
     if (wait->waitable->sends) {
         lua_pushvalue(L, 2);
-        message_store(L, lua_fiber_of(self));
         self->wait.own_waiter.offer = 0;
     }
     wait->waitable->enqueue(object, self, &self->wait.own_waiter);
+    if (wait->waitable->sends)
+        message_store(L, lua_fiber_of(self));
     return waiting_suspend(L, runtime, &wait->call, timeout);
 }
 

@@ -3,7 +3,16 @@
 #include <math.h>
 #include <string.h>
 
-enum tag { TAG_NIL, TAG_FALSE, TAG_TRUE, TAG_INTEGER, TAG_FLOAT, TAG_STRING, TAG_TABLE };
+enum tag {
+    TAG_NIL,
+    TAG_FALSE,
+    TAG_TRUE,
+    TAG_INTEGER,
+    TAG_FLOAT,
+    TAG_STRING,
+    TAG_TABLE,
+    TAG_ATTACHED
+};
 
 /* Followed by `size` bytes: the values of the keys from 1 up, then the other keys and values. */
 struct block {
@@ -33,7 +42,7 @@ struct encoder {
      * table that maps each table met to its number, and back. */
     int buffer;
     int tables;
-    int metatable;
+    const struct codec_context *context;
     uint32_t table_count;
 };
 
@@ -96,6 +105,25 @@ static uint32_t number_table(struct encoder *encoder, int index)
     return number;
 }
 
+static uint32_t attach(struct encoder *encoder, int index)
+{
+    lua_State *L = encoder->L;
+    int list = encoder->context->attachments;
+    lua_pushvalue(L, index);
+    lua_rawget(L, list);
+    int position = (int)lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    if (position == 0) {
+        position = (int)lua_rawlen(L, list) + 1;
+        lua_pushvalue(L, index);
+        lua_rawseti(L, list, position);
+        lua_pushvalue(L, index);
+        lua_pushinteger(L, position);
+        lua_rawset(L, list);
+    }
+    return (uint32_t)position;
+}
+
 static bool put_value(struct encoder *encoder, int index)
 {
     lua_State *L = encoder->L;
@@ -119,6 +147,9 @@ static bool put_value(struct encoder *encoder, int index)
         put_tag(encoder, lua_toboolean(L, index) ? TAG_TRUE : TAG_FALSE);
     } else if (type == LUA_TNIL) {
         put_tag(encoder, TAG_NIL);
+    } else if (type == LUA_TUSERDATA && encoder->context->can_attach(L, index)) {
+        put_tag(encoder, TAG_ATTACHED);
+        put(encoder, &(uint32_t){attach(encoder, index)}, sizeof(uint32_t));
     } else {
         lua_pushvalue(L, index);
         encoder->status = CODEC_BAD_TYPE;
@@ -150,7 +181,8 @@ static void put_table(struct encoder *encoder, uint32_t number)
     lua_rawgeti(L, encoder->tables, (int)number);
     int table = lua_gettop(L);
     int key = table + 1;
-    block.has_metatable = lua_getmetatable(L, table) && lua_rawequal(L, -1, encoder->metatable);
+    block.has_metatable =
+        lua_getmetatable(L, table) && lua_rawequal(L, -1, encoder->context->metatable);
     lua_settop(L, table);
     for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
         bool is_listed = block.pair_count == 0 && lua_type(L, key) == LUA_TNUMBER &&
@@ -191,7 +223,8 @@ static void put_message(struct encoder *encoder, int first, int count)
     put_tables(encoder);
 }
 
-enum codec_status codec_encode(lua_State *L, int first, int count, int metatable)
+enum codec_status codec_encode(lua_State *L, int first, int count,
+                               const struct codec_context *context)
 {
     if (count > CODEC_MOST_VALUES)
         return CODEC_TOO_MANY;
@@ -204,7 +237,7 @@ enum codec_status codec_encode(lua_State *L, int first, int count, int metatable
         .capacity = sizeof(small),
         .buffer = top + 1,
         .tables = top + 2,
-        .metatable = metatable,
+        .context = context,
     };
     lua_settop(L, encoder.tables);
     put_message(&encoder, first, count);
@@ -231,6 +264,7 @@ struct decoder {
     /* The stack slot of the list of all tables. */
     int tables;
     uint32_t table_count;
+    const struct codec_context *context;
 };
 
 /* Passes over `size` bytes and returns them, or returns NULL if fewer are left. */
@@ -283,12 +317,15 @@ static bool push_value(const struct decoder *decoder, struct reader *reader)
         lua_pushboolean(L, tag == TAG_TRUE);
     else if (tag == TAG_NIL)
         lua_pushnil(L);
+    else if (tag == TAG_ATTACHED && get(reader, &word, sizeof(word)) &&
+             word - 1 < lua_rawlen(L, decoder->context->attachments))
+        lua_rawgeti(L, decoder->context->attachments, (int)word);
     else
         return false;
     return true;
 }
 
-static bool create_tables(struct decoder *decoder, struct reader blocks, int metatable)
+static bool create_tables(struct decoder *decoder, struct reader blocks)
 {
     lua_State *L = decoder->L;
     struct block block;
@@ -302,7 +339,7 @@ static bool create_tables(struct decoder *decoder, struct reader blocks, int met
             return false;
         lua_createtable(L, (int)block.list_count, (int)block.pair_count);
         if (block.has_metatable) {
-            lua_pushvalue(L, metatable);
+            lua_pushvalue(L, decoder->context->metatable);
             lua_setmetatable(L, -2);
         }
         lua_rawseti(L, decoder->tables, (int)++decoder->table_count);
@@ -347,7 +384,7 @@ static bool fill_tables(const struct decoder *decoder, struct reader blocks)
     return true;
 }
 
-int codec_decode(lua_State *L, const char *bytes, size_t size, int metatable)
+int codec_decode(lua_State *L, const char *bytes, size_t size, const struct codec_context *context)
 {
     struct reader blocks = {.at = bytes, .left = size};
     struct block block;
@@ -358,8 +395,8 @@ int codec_decode(lua_State *L, const char *bytes, size_t size, int metatable)
     int count = (int)block.list_count;
     luaL_checkstack(L, count + WORKING_SLOTS, "too many values");
     lua_pushnil(L);
-    struct decoder decoder = {.L = L, .tables = lua_gettop(L)};
-    bool is_sound = create_tables(&decoder, blocks, metatable) && fill_tables(&decoder, blocks);
+    struct decoder decoder = {.L = L, .tables = lua_gettop(L), .context = context};
+    bool is_sound = create_tables(&decoder, blocks) && fill_tables(&decoder, blocks);
     for (int i = 0; i < count && is_sound; i++)
         is_sound = push_value(&decoder, &values);
     if (!is_sound || values.left > 0) {

@@ -17,13 +17,22 @@ enum {
 
 enum codec_status { CODEC_OK, CODEC_BAD_TYPE, CODEC_TOO_DEEP, CODEC_TOO_MANY, CODEC_TOO_LARGE };
 
-/* In both functions, `metatable` is the absolute index of the one metatable that a table keeps:
- * each state has its own copy of it. Both raise only when memory runs out. */
+struct codec_context {
+    /* The absolute index of the one metatable that a table keeps. Each state has its own copy. */
+    int metatable;
+    /* That of a list of values that go beside the message, which names them by their position. The
+     * encoder appends to it each userdata that `can_attach`, and maps that to its position. */
+    int attachments;
+    bool (*can_attach)(lua_State *L, int index);
+};
+
+/* Both functions raise only when memory runs out. */
 
 /* Leaves on top of the stack the message for `count` values from the absolute index `first`; or,
  * for CODEC_BAD_TYPE, the value that cannot be copied. May leave others below it. */
-enum codec_status codec_encode(lua_State *L, int first, int count, int metatable);
+enum codec_status codec_encode(lua_State *L, int first, int count,
+                               const struct codec_context *context);
 
 /* Pushes the values and returns their count, or pushes nothing and returns -1 if the bytes are no
  * message. */
-int codec_decode(lua_State *L, const char *bytes, size_t size, int metatable);
+int codec_decode(lua_State *L, const char *bytes, size_t size, const struct codec_context *context);

@@ -4,12 +4,14 @@
 #include "lua/vm/runtime.h"
 
 void pool_end_open(lua_State *L, struct runtime *runtime);
+void shared_channel_open(lua_State *L, struct runtime *runtime);
 void values_open(lua_State *L, struct runtime *runtime);
 
 static inline void thread_parts_open(lua_State *L, struct runtime *runtime)
 {
     lua_newtable(L);
     pool_end_open(L, runtime);
+    shared_channel_open(L, runtime);
     values_open(L, runtime);
     lua_setfield(L, -2, "thread");
 }

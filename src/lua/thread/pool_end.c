@@ -111,13 +111,13 @@ static int method_poll(lua_State *L)
     return 2;
 }
 
-/* end:submit(bytes) -> task */
+/* end:submit(parcel) -> task */
 static int method_submit(lua_State *L)
 {
     struct pool_end *end = check_end(L);
     if (self_of(L)->has_stopped)
         error_raise_misuse(L, runtime_of(L), "executor: the worker is stopping");
-    struct task *task = pool_submit(end, values_to_message(L, 2));
+    struct task *task = pool_submit(end, values_to_message(L, 2, NULL));
     if (task == NULL)
         raise_out_of_memory(L);
     lua_pushlightuserdata(L, task);
@@ -153,11 +153,11 @@ static int method_read_answer(lua_State *L)
         error_push_system(L, runtime, "executor: cannot start a thread", answer->error_number);
     else if (answer->message == NULL)
         raise_out_of_memory(L);
-    else if (answer->kind == ANSWER_LOST)
+    else if (answer->kind != ANSWER_LOST)
+        return values_push(L, runtime, answer->message);
+    else
         error_push(L, runtime, "FiberError", "executor: a worker failed: %s",
                    answer->message->bytes);
-    else
-        return values_push(L, runtime, answer->message);
     return 2;
 }
 
@@ -170,13 +170,13 @@ static int method_read_request(lua_State *L)
     return values_push(L, runtime_of(L), task->request);
 }
 
-/* end:answer(task, has_returned, bytes) -> whether it was cancelled */
+/* end:answer(task, has_returned, parcel) -> whether it was cancelled */
 static int method_answer(lua_State *L)
 {
     bool was_cancelled = true;
     if (!self_of(L)->has_stopped) {
         struct answer answer = {.kind = lua_toboolean(L, 3) ? ANSWER_RETURNED : ANSWER_RAISED,
-                                .message = values_to_message(L, 4)};
+                                .message = lua_isnil(L, 4) ? NULL : values_to_message(L, 4, NULL)};
         was_cancelled = pool_answer(lua_touserdata(L, 2), answer);
         method_nudge(L);
     }
@@ -263,7 +263,7 @@ static int new_pool(lua_State *L)
     /* What a finalizer makes during lua_close is never collected, so its threads would run on. */
     vm_check_can_switch(L);
     struct lua_pool_end *self = pool_end_push(L, NULL);
-    options.setup = values_to_message(L, 3);
+    options.setup = values_to_message(L, 3, NULL);
     struct thread_pool *pool = pool_new(options);
     if (pool == NULL)
         raise_out_of_memory(L);

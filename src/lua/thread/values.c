@@ -1,34 +1,50 @@
 #include "lua/thread/values.h"
 
-#include "lua/thread/codec.h"
-#include "lua/thread/parts.h"
+#include <string.h>
 
-struct message *values_to_message(lua_State *L, int index)
+#include "lua/fiber/waiting.h"
+#include "lua/thread/parts.h"
+#include "lua/thread/shared_object.h"
+
+/* The first byte of a message. */
+enum kind { KIND_NIL, KIND_BOOLEAN, KIND_INTEGER, KIND_FLOAT, KIND_STRING, KIND_PARCEL };
+
+/* In a parcel. */
+enum { AT_BYTES = 1, FIRST_CHANNEL };
+
+static struct shared_handle *handle_at(lua_State *L, int index)
 {
-    size_t size;
-    const char *bytes = lua_tolstring(L, index, &size);
-    return bytes != NULL ? message_new(bytes, size) : NULL;
+    const struct shared_object *object = object_test(L, index, &shared_object_tag);
+    return object != NULL ? shared_object_handle(object) : NULL;
 }
 
-int values_push(lua_State *L, struct runtime *runtime, const struct message *message)
+static bool is_shared_channel(lua_State *L, int index)
+{
+    return handle_at(L, index) != NULL;
+}
+
+static struct codec_context push_context(lua_State *L, struct runtime *runtime, int channel_count)
 {
     runtime_push(L, runtime, KEPT_ERROR_METATABLE);
-    int metatable = lua_gettop(L);
-    int count = codec_decode(L, message->bytes, message->size, metatable);
-    ASSERT(count >= 0);
-    lua_remove(L, metatable);
-    return count;
+    if (channel_count < 0) {
+        lua_pushvalue(L, -1);
+    } else {
+        lua_createtable(L, 1 + channel_count, 0);
+        lua_pushboolean(L, false);
+        lua_rawseti(L, -2, AT_BYTES);
+    }
+    return (struct codec_context){lua_gettop(L) - 1, lua_gettop(L), is_shared_channel};
 }
 
-/* encode(...) -> bytes; or nil and the limit that they pass; or nil, nil and the value that cannot
- * be copied */
-static int encode(lua_State *L)
+int values_pack(lua_State *L, struct runtime *runtime, int first, int count)
 {
-    int count = lua_gettop(L);
-    runtime_push(L, runtime_of(L), KEPT_ERROR_METATABLE);
-    enum codec_status status = codec_encode(L, 1, count, count + 1);
-    if (status == CODEC_OK)
+    struct codec_context context = push_context(L, runtime, 0);
+    enum codec_status status = codec_encode(L, first, count, &context);
+    if (status == CODEC_OK) {
+        lua_rawseti(L, context.attachments, AT_BYTES);
+        lua_settop(L, context.attachments);
         return 1;
+    }
     lua_pushnil(L);
     if (status == CODEC_TOO_DEEP)
         lua_pushfstring(L, "tables are nested more than %d deep", CODEC_MOST_LEVELS);
@@ -40,6 +56,115 @@ static int encode(lua_State *L)
         lua_pushnil(L);
     lua_pushvalue(L, -3);
     return 3;
+}
+
+static ALWAYS_INLINE struct message *new_message(enum kind kind, const void *bytes, size_t size,
+                                                 uint32_t reference_count)
+{
+    struct message *message = message_new(1 + size, reference_count);
+    if (message != NULL) {
+        message->bytes[0] = (char)kind;
+        memcpy(message->bytes + 1, bytes, size);
+    }
+    return message;
+}
+
+static struct message *parcel_to_message(lua_State *L, int index, struct shared_channel *holder)
+{
+    size_t size;
+    lua_rawgeti(L, index, AT_BYTES);
+    const char *bytes = lua_tolstring(L, -1, &size);
+    lua_pop(L, 1);
+    uint32_t count = (uint32_t)lua_rawlen(L, index) - 1;
+    struct message *message = new_message(KIND_PARCEL, bytes, size, count);
+    for (uint32_t i = 0; i < count && message != NULL; i++) {
+        lua_rawgeti(L, index, FIRST_CHANNEL + (int)i);
+        struct shared_handle *handle = handle_at(L, -1);
+        lua_pop(L, 1);
+        if (handle != NULL) {
+            shared_handle_share(handle, &message->references[i], holder);
+            continue;
+        }
+        /* The collector has taken it since, from under a finalizer. */
+        message->reference_count = i;
+        message_release(message);
+        message = NULL;
+    }
+    return message;
+}
+
+struct message *values_to_message(lua_State *L, int index, struct shared_channel *holder)
+{
+    switch (lua_type(L, index)) {
+    case LUA_TNUMBER:
+        if (lua_isinteger(L, index))
+            return new_message(KIND_INTEGER, &(lua_Integer){lua_tointeger(L, index)},
+                               sizeof(lua_Integer), 0);
+        return new_message(KIND_FLOAT, &(lua_Number){lua_tonumber(L, index)}, sizeof(lua_Number),
+                           0);
+    case LUA_TBOOLEAN:
+        return new_message(KIND_BOOLEAN, &(char){(char)lua_toboolean(L, index)}, 1, 0);
+    case LUA_TSTRING:
+        return new_message(KIND_STRING, lua_tostring(L, index), lua_rawlen(L, index), 0);
+    case LUA_TTABLE:
+        return parcel_to_message(L, index, holder);
+    default:
+        return new_message(KIND_NIL, "", 0, 0);
+    }
+}
+
+static OUT_OF_LINE int push_parcel(lua_State *L, struct runtime *runtime,
+                                   const struct message *message)
+{
+    int channel_count = (int)message->reference_count;
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    struct codec_context context = push_context(L, runtime, channel_count > 0 ? channel_count : -1);
+    for (int i = 0; i < channel_count; i++) {
+        shared_object_push(L, runtime, message->references[i].target, 0);
+        lua_rawseti(L, context.attachments, FIRST_CHANNEL + i);
+    }
+    int count = codec_decode(L, message->bytes + 1, message->size - 1, &context);
+    ASSERT(count >= 0);
+    lua_remove(L, context.attachments);
+    lua_remove(L, context.metatable);
+    return count;
+}
+
+int values_push(lua_State *L, struct runtime *runtime, const struct message *message)
+{
+    const char *bytes = message->bytes + 1;
+    lua_Integer integer;
+    lua_Number number;
+    switch ((enum kind)message->bytes[0]) {
+    case KIND_NIL:
+        lua_pushnil(L);
+        break;
+    case KIND_BOOLEAN:
+        lua_pushboolean(L, *bytes);
+        break;
+    case KIND_INTEGER:
+        memcpy(&integer, bytes, sizeof(integer));
+        lua_pushinteger(L, integer);
+        break;
+    case KIND_FLOAT:
+        memcpy(&number, bytes, sizeof(number));
+        lua_pushnumber(L, number);
+        break;
+    case KIND_STRING:
+        waiting_resync(L, runtime);
+        lua_pushlstring(L, bytes, message->size - 1);
+        break;
+    case KIND_PARCEL:
+        waiting_resync(L, runtime);
+        return push_parcel(L, runtime, message);
+    }
+    return 1;
+}
+
+/* encode(...) -> as values_pack */
+static int encode(lua_State *L)
+{
+    return values_pack(L, runtime_of(L), 1, lua_gettop(L));
 }
 
 void values_open(lua_State *L, struct runtime *runtime)

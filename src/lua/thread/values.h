@@ -1,11 +1,27 @@
-/* Lua values as messages for other threads. */
+/* Lua values as messages for other threads.
+ *
+ * A message is made from a snapshot: a Lua value that later changes cannot affect, and that the
+ * collector frees if it is never sent. Nil, a boolean, a number or a string is its own snapshot. A
+ * parcel is that of any values: a list of the codec's bytes and the shared channels among them. */
 #pragma once
 
+#include "lua/thread/codec.h"
 #include "lua/vm/runtime.h"
 #include "thread/message.h"
 
-/* A message with the string at `index`, or NULL if there is none, or no memory. */
-struct message *values_to_message(lua_State *L, int index);
+static inline bool values_is_own_snapshot(lua_State *L, int index)
+{
+    int type = lua_type(L, index);
+    return type == LUA_TNUMBER || type == LUA_TBOOLEAN || type == LUA_TNIL ||
+           (type == LUA_TSTRING && lua_rawlen(L, index) <= CODEC_MOST_BYTES);
+}
 
-/* Pushes the values in a message of the codec, and returns their count. */
+/* Leaves on top of the stack the parcel of `count` values from the absolute index `first`, and
+ * returns 1. Else returns 3, for: nil; the limit that they pass, or nil; the value at fault. */
+int values_pack(lua_State *L, struct runtime *runtime, int first, int count);
+
+/* A message for `holder` from the snapshot at `index`, or NULL for no memory. Never raises. */
+struct message *values_to_message(lua_State *L, int index, struct shared_channel *holder);
+
+/* Pushes the values in a message, and returns their count. */
 int values_push(lua_State *L, struct runtime *runtime, const struct message *message);

@@ -50,7 +50,8 @@ static int serve(lua_State *L)
     lua_insert(L, 1);
     lua_call(L, lua_gettop(L) - 1, 1);
     if (!lua_isnil(L, -1))
-        life->failure = (struct answer){ANSWER_RAISED, .message = values_to_message(L, -1)};
+        life->failure =
+            (struct answer){ANSWER_RAISED, .message = values_to_message(L, lua_gettop(L), NULL)};
     return 0;
 }
 
@@ -71,7 +72,10 @@ static bool call_protected(lua_State *L, struct life *life, lua_CFunction functi
 
 static struct answer lose(const char *reason)
 {
-    return (struct answer){ANSWER_LOST, .message = message_new(reason, strlen(reason) + 1)};
+    struct message *text = message_new(strlen(reason) + 1, 0);
+    if (text != NULL)
+        memcpy(text->bytes, reason, text->size);
+    return (struct answer){ANSWER_LOST, .message = text};
 }
 
 /* The text of the string or error object on top of the stack. */

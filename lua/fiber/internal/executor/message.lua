@@ -1,9 +1,10 @@
 -- Values on their way to another thread, and what to say of those that cannot go.
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
+local thread = require('fiber.internal.executor.native')
 local vm = require('fiber.internal.vm')
 
-local encode = require('fiber.internal.executor.native').encode
+local encode = thread.encode
 
 local message = {}
 
@@ -40,7 +41,7 @@ local function find_place(values, wanted)
 end
 
 ---Such as "argument 2 holds a function at .handlers[3]".
-local function describe_culprit(noun, offset, culprit, ...)
+local function describe_culprit(name_of, culprit, ...)
     local metatable = debug.getmetatable(culprit)
     local class = metatable and rawget(metatable, '__name')
     local kind = type(culprit) .. (type(class) == 'string' and ' (' .. class .. ')' or '')
@@ -50,39 +51,51 @@ local function describe_culprit(noun, offset, culprit, ...)
         place = place.parent
     end
     if #steps == 0 then
-        return ('%s %d is a %s'):format(noun, offset + place.key, kind)
+        return ('%s is a %s'):format(name_of(place.key), kind)
     end
     local path = table.concat(steps, '', 1, math.min(#steps, LONGEST_PATH))
-    return ('%s %d holds a %s at %s%s'):format(noun, offset + place.key, kind, path,
+    return ('%s holds a %s at %s%s'):format(name_of(place.key), kind, path,
         #steps > LONGEST_PATH and '...' or '')
 end
+
+---@param subject string What all the values are called.
+---@param name_of fun(position: integer): string
+local function refuse(call, subject, name_of, excess, culprit, ...)
+    if excess then
+        errors.misuse('%s: %s cannot be copied to another thread: %s', call, subject, excess)
+    end
+    errors.misuse('%s: %s, which cannot be copied to another thread',
+        call, describe_culprit(name_of, culprit, ...))
+end
+
+thread.on_refusal(function(excess, culprit, call, value)
+    refuse(call, 'the message', function() return 'the message' end, excess, culprit, value)
+end)
 
 ---@param noun string What one of the values is called.
 ---@param offset integer How many of those come before them.
 ---@param header string|boolean
----@return string
+---@return fiber.core.Parcel
 local function encode_or_raise(call, noun, offset, header, ...)
-    local bytes, excess, culprit = encode(header, ...)
-    if excess then
-        errors.misuse('%s: the %ss cannot be copied to another thread: %s', call, noun, excess)
-    elseif not bytes then
-        errors.misuse('%s: %s, which cannot be copied to another thread',
-            call, describe_culprit(noun, offset, culprit, ...))
+    local parcel, excess, culprit = encode(header, ...)
+    if not parcel then
+        local function name_of(position) return ('%s %d'):format(noun, offset + position) end
+        refuse(call, 'the ' .. noun .. 's', name_of, excess, culprit, ...)
     end
-    return bytes --[[@as string]]
+    return parcel --[[@as fiber.core.Parcel]]
 end
 
 ---@param call string
 ---@param position integer? That of the one argument in its list, if it is an item of one.
 ---@param dump string Of the function.
 ---@param ... any
----@return string
+---@return fiber.core.Parcel
 function message.encode_request(call, position, dump, ...)
     return encode_or_raise(call, position and 'item' or 'argument', (position or 1) - 1, dump, ...)
 end
 
 ---@param ... any
----@return string
+---@return fiber.core.Parcel
 function message.encode_results(...)
     return encode_or_raise('executor', 'result', 0, true, ...)
 end
@@ -90,7 +103,7 @@ end
 ---An error that cannot be copied is replaced with one that has its text.
 ---@param err any
 ---@param traceback string?
----@return string
+---@return fiber.core.Parcel
 function message.encode_failure(err, traceback)
     return encode(false, err, traceback) or assert(encode(false, errors.new('FiberError',
         'executor: a task raised a %s that cannot be copied to another thread: %s',

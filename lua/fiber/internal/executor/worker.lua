@@ -49,8 +49,8 @@ end
 ---@param task fiber.RunningTask
 local function answer(task, handle, ok, outcome, traceback)
     if not ok then
-        local is_encoded, bytes = pcall(message.encode_failure, outcome, traceback)
-        outcome = is_encoded and bytes or nil
+        local is_encoded, parcel = pcall(message.encode_failure, outcome, traceback)
+        outcome = is_encoded and parcel or nil
     end
     local was_cancelled = pool_end:answer(handle, ok, outcome)
     scopes[handle] = nil
@@ -97,7 +97,7 @@ end
 ---Runs `init` on a fiber, so that the pool can still be heard to stop.
 ---@param init string
 ---@return boolean is_ready
----@return string? failure
+---@return fiber.core.Parcel? failure
 local function set_up(init)
     local has_ended, failure
     fiber.create(function()
@@ -116,7 +116,7 @@ end
 ---@param size integer
 ---@param init string?
 ---@param is_global boolean?
----@return string? failure The encoded error of `init`.
+---@return fiber.core.Parcel? failure The encoded error of `init`.
 return function(own_end, seed, size, init, is_global)
     pool, pool_end = threads.new(own_end, size), own_end
     pool._is_own, fiber.testcancel = true, testcancel_in_worker

@@ -1,0 +1,327 @@
+#include "thread/shared_handle.h"
+
+#include <stdlib.h>
+
+struct shared_case;
+
+struct shared_wait {
+    struct remote_wait remote;
+    struct shared_case *first;
+    struct shared_case *last;
+    atomic_bool is_claimed;
+    /* Until this is set, the fiber's thread watches `is_claimed` itself and needs no letter. */
+    atomic_bool is_parked;
+    /* Written under the lock of the winner's channel. */
+    struct shared_case *winner;
+    enum shared_result result;
+};
+
+struct shared_case {
+    struct shared_waiter waiter;
+    struct shared_handle *handle;
+    struct list in_handle;
+    /* It stands for the case in the wait. Being in no waitq, its `in_queue` can list the winner. */
+    struct waiter *local;
+    struct shared_case *next;
+    /* The `own_wait` of the first case. */
+    struct shared_wait *wait;
+    struct shared_wait own_wait;
+};
+
+static struct shared_case *case_at(struct list *link)
+{
+    return container_of(link, struct shared_case, waiter.link);
+}
+
+static void set_hold(struct shared_handle *handle, bool holds_loop)
+{
+    if (handle->holds_loop == holds_loop)
+        return;
+    handle->holds_loop = holds_loop;
+    if (holds_loop)
+        handle->scheduler->loop.holds++;
+    else
+        handle->scheduler->loop.holds--;
+}
+
+static void delete_case(struct shared_case *option)
+{
+    list_remove(&option->in_handle);
+    if (list_is_empty(&option->handle->cases))
+        set_hold(option->handle, false);
+    message_release(option->waiter.message);
+    free(option);
+}
+
+struct shared_channel *shared_handle_lock(const struct shared_handle *handle)
+{
+    shared_channel_lock(handle->reference.target);
+    return handle->reference.target;
+}
+
+void shared_handle_unlock(struct shared_handle *handle)
+{
+    while (unlikely(!list_is_empty(&handle->won))) {
+        struct shared_case *winner = case_at(list_shift(&handle->won));
+        list_create(&winner->waiter.link);
+        shared_channel_unlock(handle->reference.target);
+        wait_end(winner->local->fiber, WAIT_DONE);
+        shared_channel_lock(handle->reference.target);
+    }
+    shared_channel_unlock(handle->reference.target);
+}
+
+/* Alone is asked first: whoever won a wait before it let go of the channel is then seen too. */
+static void on_letter(struct letter *letter)
+{
+    struct shared_handle *handle = container_of(letter, struct shared_handle, letter);
+    bool is_alone = handle->reference.target->reference_count == 1;
+    shared_handle_lock(handle);
+    shared_handle_unlock(handle);
+    if (is_alone)
+        set_hold(handle, false);
+}
+
+static void on_alone(struct reference *reference)
+{
+    struct shared_handle *handle = container_of(reference, struct shared_handle, reference);
+    if (handle->holds_loop)
+        inbox_post(handle->inbox, &handle->letter);
+}
+
+/* The hold comes before the look at the count, as on_alone looks at the hold after the count. */
+static void hold_if_shared(struct shared_handle *handle)
+{
+    if (handle->holds_loop)
+        return;
+    set_hold(handle, true);
+    set_hold(handle, handle->reference.target->reference_count > 1);
+}
+
+static void on_won(struct shared_waiter *waiter, enum shared_result result)
+{
+    struct shared_case *option = container_of(waiter, struct shared_case, waiter);
+    struct shared_handle *handle = option->handle;
+    ASSERT(option->wait->winner == NULL);
+    option->wait->winner = option;
+    option->wait->result = result;
+    if (!option->wait->is_parked)
+        return;
+    list_append(&handle->won, &waiter->link);
+    /* With no hold, the only thread that can be here is the handle's own, which now unlocks it. */
+    if (handle->holds_loop)
+        inbox_post(handle->inbox, &handle->letter);
+}
+
+static void unlink_cases(struct shared_wait *wait)
+{
+    for (struct shared_case *option = wait->first; option != NULL; option = option->next) {
+        struct shared_channel *channel = shared_handle_lock(option->handle);
+        list_remove(&option->waiter.link);
+        list_create(&option->waiter.link);
+        shared_channel_unlock(channel);
+    }
+}
+
+/* Returns NULL, or the first case that need not wait and is not queued. */
+static struct shared_case *enqueue_cases(struct shared_wait *wait)
+{
+    for (struct shared_case *option = wait->first; option != NULL; option = option->next) {
+        struct shared_channel *channel = shared_handle_lock(option->handle);
+        bool is_queued = shared_channel_enqueue(channel, &option->waiter);
+        shared_channel_unlock(channel);
+        if (!is_queued)
+            return option;
+    }
+    return NULL;
+}
+
+/* For a wait that its own thread has claimed. Returns whether the case has won it. */
+static bool try_case(struct shared_case *option)
+{
+    struct message **message = &option->waiter.message;
+    bool is_writer = *message != NULL;
+    struct shared_channel *channel = shared_handle_lock(option->handle);
+    enum shared_result result =
+        is_writer ? shared_channel_put(channel, *message) : shared_channel_get(channel, message);
+    shared_handle_unlock(option->handle);
+    if (result == SHARED_DONE && is_writer)
+        *message = NULL;
+    if (result != SHARED_MUST_WAIT)
+        on_won(&option->waiter, result);
+    return result != SHARED_MUST_WAIT;
+}
+
+/* Nobody is kept waiting by it, and timers and I/O are looked at as often as ever. */
+static bool may_linger(struct scheduler *scheduler)
+{
+    return list_is_empty(&scheduler->ready) && list_is_empty(&scheduler->yielders) &&
+           clock_coarse() < scheduler->poll_due_at;
+}
+
+static bool publish_cases(struct remote_wait *remote)
+{
+    struct shared_wait *wait = container_of(remote, struct shared_wait, remote);
+    /* Another thread may have made a case ready since it was tried. */
+    for (struct shared_case *ready; (ready = enqueue_cases(wait)) != NULL;) {
+        if (atomic_exchange(&wait->is_claimed, true))
+            return false;
+        unlink_cases(wait);
+        if (try_case(ready))
+            return false;
+        wait->is_claimed = false;
+    }
+    struct shared_handle *first = wait->first->handle;
+    if (first->reference.target->reference_count > 1 && may_linger(first->scheduler))
+        linger_for(&first->linger, &wait->is_claimed);
+    if (wait->is_claimed)
+        return false;
+    for (struct shared_case *option = wait->first; option != NULL; option = option->next)
+        hold_if_shared(option->handle);
+    wait->is_parked = true;
+    return !wait->is_claimed;
+}
+
+static enum wait_status revoke_cases(struct remote_wait *remote, enum wait_status status)
+{
+    struct shared_wait *wait = container_of(remote, struct shared_wait, remote);
+    wait->is_claimed = true;
+    unlink_cases(wait);
+    struct shared_case *winner = wait->winner;
+    if (winner != NULL) {
+        status = wait->result == SHARED_DONE ? WAIT_DONE : WAIT_CLOSED;
+        winner->local->fiber->wait.winner = winner->local;
+        list_append(&winner->local->in_queue, &winner->waiter.link);
+    }
+    for (struct shared_case *option = wait->first, *next; option != NULL; option = next) {
+        next = option->next;
+        option->wait = NULL;
+        if (option != winner)
+            delete_case(option);
+    }
+    return status;
+}
+
+static bool publish_nothing(struct remote_wait *remote)
+{
+    (void)remote;
+    return false;
+}
+
+static enum wait_status revoke_nothing(struct remote_wait *remote, enum wait_status status)
+{
+    (void)remote, (void)status;
+    return WAIT_DONE;
+}
+
+static void add_case(struct shared_handle *handle, struct fiber *self, struct waiter *waiter,
+                     struct message *offer, bool is_possible)
+{
+    static struct remote_wait out_of_memory = {publish_nothing, revoke_nothing};
+    ASSERT(handle->inbox != NULL && self->wait.kind == NULL);
+    struct remote_wait *remote = self->wait.remote;
+    waiter->fiber = self;
+    list_create(&waiter->in_queue);
+    struct shared_case *option =
+        is_possible && remote != &out_of_memory ? malloc(sizeof(*option)) : NULL;
+    if (option == NULL) {
+        message_release(offer);
+        if (remote != NULL)
+            remote->revoke(remote, WAIT_DONE);
+        self->wait.remote = &out_of_memory;
+        self->wait.winner = waiter;
+        return;
+    }
+    struct shared_wait *wait =
+        remote != NULL ? container_of(remote, struct shared_wait, remote) : &option->own_wait;
+    *option = (struct shared_case){
+        .waiter = {.is_claimed = &wait->is_claimed, .message = offer, .wake = on_won},
+        .handle = handle,
+        .local = waiter,
+        .wait = wait,
+        .own_wait = {.remote = {publish_cases, revoke_cases}, .first = option},
+    };
+    list_create(&option->waiter.link);
+    list_append(&handle->cases, &option->in_handle);
+    if (remote != NULL)
+        wait->last->next = option;
+    wait->last = option;
+    self->wait.remote = &wait->remote;
+}
+
+void shared_handle_add_reader(struct shared_handle *handle, struct fiber *self,
+                              struct waiter *waiter)
+{
+    add_case(handle, self, waiter, NULL, true);
+}
+
+void shared_handle_add_writer(struct shared_handle *handle, struct fiber *self,
+                              struct waiter *waiter, struct message *offer)
+{
+    add_case(handle, self, waiter, offer, offer != NULL);
+}
+
+bool shared_handle_take_result(struct fiber *self, struct message **message)
+{
+    struct list *results = &self->wait.winner->in_queue;
+    if (list_is_empty(results))
+        return false;
+    struct shared_case *winner = case_at(results->next);
+    *message = winner->waiter.message;
+    winner->waiter.message = NULL;
+    delete_case(winner);
+    return true;
+}
+
+bool shared_handle_connect(struct shared_handle *handle)
+{
+    if (handle->inbox == NULL)
+        handle->inbox = inbox_acquire(&handle->scheduler->loop);
+    return handle->inbox != NULL;
+}
+
+void shared_handle_share(struct shared_handle *handle, struct reference *reference,
+                         struct shared_channel *holder)
+{
+    *reference = (struct reference){.target = handle->reference.target, .holder = holder};
+    reference_create(reference);
+    if (!list_is_empty(&handle->cases))
+        set_hold(handle, true);
+}
+
+struct shared_handle *shared_handle_new(struct scheduler *scheduler, struct shared_channel *channel)
+{
+    struct shared_handle *handle = malloc(sizeof(*handle));
+    if (handle == NULL)
+        return NULL;
+    *handle = (struct shared_handle){
+        .reference = {.target = channel, .on_alone = on_alone},
+        .scheduler = scheduler,
+        .letter.deliver = on_letter,
+    };
+    list_create(&handle->cases);
+    list_create(&handle->won);
+    list_create(&handle->in_hand);
+    reference_create(&handle->reference);
+    return handle;
+}
+
+void shared_handle_delete(struct shared_handle *handle)
+{
+    while (!list_is_empty(&handle->cases)) {
+        struct shared_case *option =
+            container_of(handle->cases.next, struct shared_case, in_handle);
+        if (option->wait != NULL)
+            wait_withdraw(option->local->fiber);
+        else
+            delete_case(option);
+    }
+    message_free_all(&handle->in_hand);
+    reference_drop(&handle->reference, &handle->in_hand);
+    message_free_all(&handle->in_hand);
+    if (handle->inbox != NULL) {
+        inbox_recall(handle->inbox, &handle->letter);
+        inbox_release(handle->inbox);
+    }
+    free(handle);
+}
