@@ -6,7 +6,7 @@ version = 'scm-1'
 source = {url = 'git+file:///path/to/fiber'}
 
 description = {
-    summary = "Tarantool's fibers and channels for stock Lua 5.4 and LuaJIT",
+    summary = "Tarantool's fibers and channels for stock Lua 5.4, Lua 5.5 and LuaJIT",
     detailed = [[
         Fibers that can wait anywhere, with channels, conditions, cancellation, select, deadlines,
         scopes, sockets and thread pools. The module is called fiber.
@@ -17,7 +17,7 @@ description = {
 supported_platforms = {'linux'}
 
 -- 5.1 stands for LuaJIT.
-dependencies = {'lua >= 5.1, < 5.5, ~= 5.2, ~= 5.3'}
+dependencies = {'lua >= 5.1, < 5.6, ~= 5.2, ~= 5.3'}
 
 external_dependencies = {LIBEV = {header = 'ev.h', library = 'ev'}}
 
@@ -35,5 +35,5 @@ build = {
         LIBDIR = '$(LIBDIR)',
         LUADIR = '$(LUADIR)',
     },
-    copy_directories = {'docs', 'examples'},
+    copy_directories = {'docs', 'examples', 'gdb'},
 }

@@ -21,7 +21,7 @@ describe('a likely mistake', function()
         ['fiber.new(tostring, 1):join()'] = 'call f:set_joinable(true) first',
         ['fiber.new(fiber.join, fiber.self()) fiber.yield()'] = 'call f:set_joinable(true) first',
         ["_VERSION, package.loaded.jit, package.loaded.fiber = 'Lua 5.3' require('fiber')"] =
-            'fiber needs Lua 5.4 or LuaJIT, and this is Lua 5.3',
+            'fiber needs Lua 5.4, Lua 5.5 or LuaJIT, and this is Lua 5.3',
     }) do
         it('is named: ' .. source, function()
             helpers.assert_contains(process.run(source).stderr, cause)

@@ -16,7 +16,9 @@ describe('stacks #native', function()
         local function use_stack(kibibytes)
             return run(([[
                 fiber.configure({stack_size = 256 * 1024})
-                for _ = 1, 10 do fiber.create(fiber.yield) end
+                -- The first 512 stacks have the old kind of guard on any kernel.
+                fiber.configure({stacks = 'always'})
+                for _ = 1, 523 do fiber.create(fiber.sleep, 1000) end
                 fiber.create(host.use_stack, %d * 1024)
                 io.write('survived')
                 os.exit(0)

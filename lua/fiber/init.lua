@@ -1,6 +1,8 @@
 -- Tarantool's fibers, channels and conditions, with select, deadlines and scopes.
-if _VERSION ~= 'Lua 5.4' and not package.loaded.jit then
-    error('fiber needs Lua 5.4 or LuaJIT, and this is ' .. _VERSION, 0)
+-- A host need not open the jit library, but only LuaJIT's xpcall passes arguments on in Lua 5.1.
+local is_luajit = _VERSION == 'Lua 5.1' and select(2, xpcall(rawequal, tostring, 1, 1)) == true
+if _VERSION ~= 'Lua 5.4' and _VERSION ~= 'Lua 5.5' and not is_luajit then
+    error('fiber needs Lua 5.4, Lua 5.5 or LuaJIT, and this is ' .. _VERSION, 0)
 end
 
 local context = require('fiber.internal.context')

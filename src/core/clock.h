@@ -2,7 +2,8 @@
 #pragma once
 
 #include <stdint.h>
-#include <time.h>
+
+#include "os/clock.h"
 
 typedef int64_t nanos;
 
@@ -27,10 +28,10 @@ static inline nanos clock_now(void)
     return clock_read(CLOCK_MONOTONIC);
 }
 
-/* A fraction of the cost of clock_now, and up to a kernel tick behind it. */
+/* On Linux a fraction of the cost of clock_now, and up to a kernel tick behind it. */
 static inline nanos clock_coarse(void)
 {
-    return clock_read(CLOCK_MONOTONIC_COARSE);
+    return clock_read(OS_COARSE_CLOCK);
 }
 
 static inline nanos nanos_min(nanos a, nanos b)

@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "core/exceptions.h"
+
 #ifdef FIBER_ASAN
 #include <sanitizer/asan_interface.h>
 #endif
@@ -127,6 +129,7 @@ size_t context_depth(const struct context *context, const char *top)
 void context_create(struct context *context, char *bottom, char *top,
                     void (*entry)(struct context *))
 {
+    exceptions_look_for_runtime();
     context->entry = entry;
     context->valgrind_id = VALGRIND_STACK_REGISTER(bottom, top);
 #ifdef FIBER_ASAN
@@ -150,12 +153,31 @@ void context_destroy(struct context *context)
 #endif
 }
 
-void context_switch(struct context *from, struct context *to)
+static ALWAYS_INLINE void switch_stacks(struct context *from, struct context *to)
 {
     void *fake_stack = NULL;
     announce_switch(from, to, &fake_stack);
     jump(from, to);
     announce_arrival(from, fake_stack);
+}
+
+/* Every switch leaves the thread's state empty, which is what a new stack needs to find. */
+static OUT_OF_LINE void switch_with_exceptions(struct context *from, struct context *to)
+{
+    struct exception_state *state = exceptions_getter();
+    struct exception_state own = *state;
+    *state = (struct exception_state){0};
+    switch_stacks(from, to);
+    /* The host may have moved the Lua state to another thread meanwhile. */
+    *exceptions_getter() = own;
+}
+
+void context_switch(struct context *from, struct context *to)
+{
+    if (unlikely(exceptions_are_possible()))
+        switch_with_exceptions(from, to);
+    else
+        switch_stacks(from, to);
 }
 
 void context_leave(struct context *from, struct context *to)

@@ -2,80 +2,133 @@
  * fiber_context_jump(void **from, void *to) pushes the callee-saved registers, stores the stack
  * pointer in *from and pops the same registers from `to`. It ends in a return, not a jump, which
  * keeps the processor's return predictor in step. The layout is `struct first_frame` in context.c.
+ * Both stacks have that layout, so one description for unwinders holds throughout.
  *
+ * fiber_context_parked is where a suspended stack stands, for gdb/fibers.py.
  * fiber_context_boot is where a new stack first returns to. Unwinders stop at it.
  */
-#define FUNCTION(name) .globl name; .hidden name; .type name, %function; .p2align 4; name:
+#ifdef __APPLE__
+.macro label name
+    .globl _\name
+    .private_extern _\name
+_\name:
+.endm
+.macro end_function name
+    .cfi_endproc
+.endm
+#else
+.macro label name
+    .globl \name
+    .hidden \name
+\name:
+.endm
+.macro end_function name
+    .cfi_endproc
+    .type \name, %function
+    .size \name, . - \name
+.endm
+#endif
+
+.macro function name
+    .p2align 4
+    label \name
+    .cfi_startproc
+.endm
 
     .text
 
 #if defined(__x86_64__)
 
-FUNCTION(fiber_context_jump)
-    pushq %rbp
-    pushq %rbx
-    pushq %r15
-    pushq %r14
-    pushq %r13
-    pushq %r12
+.macro save register
+    pushq \register
+    .cfi_adjust_cfa_offset 8
+    .cfi_rel_offset \register, 0
+.endm
+.macro restore register
+    popq \register
+    .cfi_adjust_cfa_offset -8
+    .cfi_restore \register
+.endm
+
+function fiber_context_jump
+    save %rbp
+    save %rbx
+    save %r15
+    save %r14
+    save %r13
+    save %r12
     movq %rsp, (%rdi)
     movq %rsi, %rsp
-    popq %r12
-    popq %r13
-    popq %r14
-    popq %r15
-    popq %rbx
-    popq %rbp
+label fiber_context_parked
+    restore %r12
+    restore %r13
+    restore %r14
+    restore %r15
+    restore %rbx
+    restore %rbp
     ret
-    .size fiber_context_jump, . - fiber_context_jump
+end_function fiber_context_jump
 
-FUNCTION(fiber_context_boot)
-    .cfi_startproc
-    .cfi_undefined rip
+/* Unwinders look up the byte before a return address. */
+function fiber_context_bottom
+    .cfi_undefined %rip
+    nop
+label fiber_context_boot
     movq %r12, %rdi
     callq *%r13
     ud2
-    .cfi_endproc
-    .size fiber_context_boot, . - fiber_context_boot
+end_function fiber_context_bottom
 
 #elif defined(__aarch64__)
 
-FUNCTION(fiber_context_jump)
-    stp x19, x20, [sp, #-160]!
-    stp x21, x22, [sp, #16]
-    stp x23, x24, [sp, #32]
-    stp x25, x26, [sp, #48]
-    stp x27, x28, [sp, #64]
-    stp x29, x30, [sp, #80]
-    stp d8, d9, [sp, #96]
-    stp d10, d11, [sp, #112]
-    stp d12, d13, [sp, #128]
-    stp d14, d15, [sp, #144]
+.macro save first, second, offset
+    stp \first, \second, [sp, #\offset]
+    .cfi_rel_offset \first, \offset
+    .cfi_rel_offset \second, \offset + 8
+.endm
+.macro restore first, second, offset
+    ldp \first, \second, [sp, #\offset]
+    .cfi_restore \first
+    .cfi_restore \second
+.endm
+.macro each_pair operation
+    \operation x19, x20, 0
+    \operation x21, x22, 16
+    \operation x23, x24, 32
+    \operation x25, x26, 48
+    \operation x27, x28, 64
+    \operation x29, x30, 80
+    \operation d8, d9, 96
+    \operation d10, d11, 112
+    \operation d12, d13, 128
+    \operation d14, d15, 144
+.endm
+
+function fiber_context_jump
+    sub sp, sp, #160
+    .cfi_def_cfa_offset 160
+    each_pair save
     mov x2, sp
     str x2, [x0]
     mov sp, x1
-    ldp x21, x22, [sp, #16]
-    ldp x23, x24, [sp, #32]
-    ldp x25, x26, [sp, #48]
-    ldp x27, x28, [sp, #64]
-    ldp x29, x30, [sp, #80]
-    ldp d8, d9, [sp, #96]
-    ldp d10, d11, [sp, #112]
-    ldp d12, d13, [sp, #128]
-    ldp d14, d15, [sp, #144]
-    ldp x19, x20, [sp], #160
+label fiber_context_parked
+    each_pair restore
+    add sp, sp, #160
+    .cfi_def_cfa_offset 0
     ret
-    .size fiber_context_jump, . - fiber_context_jump
+end_function fiber_context_jump
 
-FUNCTION(fiber_context_boot)
-    .cfi_startproc
+function fiber_context_bottom
     .cfi_undefined x30
+    nop
+label fiber_context_boot
     mov x0, x19
     blr x20
     brk #0
-    .cfi_endproc
-    .size fiber_context_boot, . - fiber_context_boot
+end_function fiber_context_bottom
 
 #endif
 
+#ifdef __ELF__
     .section .note.GNU-stack, "", %progbits
+#endif

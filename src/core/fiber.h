@@ -28,7 +28,7 @@ struct fiber {
     /* If so, no wait of it succeeds, shielded or not. */
     bool is_abandoned;
     enum daemon_choice daemon_choice : 8;
-    struct wait wait;
+    struct fiber_wait wait;
     struct cancel_node root;
     /* 0 while the struct stands for no fiber. */
     uint64_t id;

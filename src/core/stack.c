@@ -1,17 +1,12 @@
 #include "core/stack.h"
 
-#include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#ifndef MADV_GUARD_INSTALL
-#define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
-#endif
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
+#include "os/memory.h"
 
 enum {
     STACKS_PER_SLAB = 8,
@@ -20,11 +15,16 @@ enum {
     /* Tops are staggered, or the hot frames of all fibers would compete for the same cache sets.
      * The range is small enough for a parked fiber to fit in one page. */
     STAGGER_COUNT = 24,
+    /* gdb's gcore leaves out a mapping that has a guard region. So this many slabs of the process
+     * have guards that are mappings of their own, which only large numbers run out of. */
+    PLAIN_SLABS = 64,
 };
 
 #define ALL_FREE ((UINT32_C(1) << STACKS_PER_SLAB) - 1)
 #define USUAL_SIZE ((size_t)8 << 20)
 #define LARGEST_SIZE ((size_t)256 << 20)
+
+static atomic_size_t slab_count;
 
 struct stack_slab {
     struct list in_pool;
@@ -34,6 +34,7 @@ struct stack_slab {
     /* One bit for each stack. */
     uint32_t free;
     uint32_t guarded;
+    bool tries_guard_regions;
 };
 
 size_t stack_round_size(size_t size)
@@ -63,14 +64,13 @@ static struct stack_slab *slab_new(struct stack_pool *pool)
     /* The odd page spreads the tops over the sets of the TLB. */
     slab->guard_size = stack_round_size(GUARD_SIZE + 1);
     size_t size = slab_stride(slab) * STACKS_PER_SLAB;
-    slab->memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-    if (slab->memory == MAP_FAILED) {
+    slab->memory = os_map_stacks(size);
+    if (slab->memory == NULL) {
         pool->failure = "out of memory or address space (see ulimit -v and vm.max_map_count)";
         free(slab);
         return NULL;
     }
-    madvise(slab->memory, size, MADV_NOHUGEPAGE);
+    slab->tries_guard_regions = slab_count++ >= PLAIN_SLABS;
     list_prepend(&pool->slabs, &slab->in_pool);
     return slab;
 }
@@ -78,6 +78,7 @@ static struct stack_slab *slab_new(struct stack_pool *pool)
 static void slab_delete(struct stack_slab *slab)
 {
     list_remove(&slab->in_pool);
+    slab_count--;
     munmap(slab->memory, slab_stride(slab) * STACKS_PER_SLAB);
     free(slab);
 }
@@ -91,26 +92,17 @@ static void slab_reorder(struct stack_pool *pool, struct stack_slab *slab)
         list_append(&pool->slabs, &slab->in_pool);
 }
 
-/* A guard region costs no mapping. Older kernels have only mprotect, which costs two. qemu-user
- * claims to install a region and does not, so the first one is put to the test. */
-static bool install_guard(struct stack_pool *pool, char *guard, size_t size)
+static bool install_guard(const struct stack_slab *slab, char *guard)
 {
-    if (pool->has_guard_regions >= 0 && madvise(guard, size, MADV_GUARD_INSTALL) == 0) {
-        if (pool->has_guard_regions == 0) {
-            bool faults = madvise(guard, size, MADV_POPULATE_READ) != 0 && errno == EFAULT;
-            pool->has_guard_regions = faults ? 1 : -1;
-        }
-        if (pool->has_guard_regions > 0)
-            return true;
-    }
-    return mprotect(guard, size, PROT_NONE) == 0;
+    return (slab->tries_guard_regions && os_install_guard_region(guard, slab->guard_size)) ||
+           mprotect(guard, slab->guard_size, PROT_NONE) == 0;
 }
 
 size_t stack_default_size(void)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_STACK, &limit);
-    bool is_raised = limit.rlim_cur > USUAL_SIZE && limit.rlim_cur <= LARGEST_SIZE;
+    bool is_raised = limit.rlim_cur > (rlim_t)USUAL_SIZE && limit.rlim_cur <= (rlim_t)LARGEST_SIZE;
     return stack_round_size(is_raised ? (size_t)limit.rlim_cur : USUAL_SIZE);
 }
 
@@ -146,7 +138,7 @@ bool stack_acquire(struct stack_pool *pool, struct stack *stack)
     size_t index = (size_t)__builtin_ctz(slab->free);
     uint32_t bit = UINT32_C(1) << index;
     char *guard = slab->memory + index * slab_stride(slab);
-    if (!(slab->guarded & bit) && !install_guard(pool, guard, slab->guard_size)) {
+    if (!(slab->guarded & bit) && !install_guard(slab, guard)) {
         pool->failure = "the limit on memory mappings is reached: raise vm.max_map_count, or use "
                         "Linux 6.13 or later";
         return false;
@@ -176,7 +168,7 @@ void stack_release(struct stack_pool *pool, struct stack stack)
 
 void stack_trim(const struct stack *stack, size_t kept)
 {
-    madvise(stack->bottom, stack_size(stack) - stack_round_size(kept), MADV_DONTNEED);
+    os_discard_pages(stack->bottom, stack_size(stack) - stack_round_size(kept));
 }
 
 size_t stack_size(const struct stack *stack)

@@ -17,8 +17,6 @@ struct stack_pool {
     struct list slabs;
     size_t stack_size;
     size_t acquired_count;
-    /* Whether the kernel has guard regions: 0 until that is known, else 1 or -1. */
-    int has_guard_regions;
     /* Why stack_acquire last failed. */
     const char *failure;
 };

@@ -2,7 +2,7 @@
 
 #include "core/scheduler.h"
 
-static OUT_OF_LINE void revoke_remote(struct wait *wait)
+static OUT_OF_LINE void revoke_remote(struct fiber_wait *wait)
 {
     struct remote_wait *remote = wait->remote;
     wait->remote = NULL;
@@ -11,7 +11,7 @@ static OUT_OF_LINE void revoke_remote(struct wait *wait)
 
 static ALWAYS_INLINE void withdraw(struct fiber *fiber)
 {
-    struct wait *wait = &fiber->wait;
+    struct fiber_wait *wait = &fiber->wait;
     for (struct waiter *waiter = wait->waiters; waiter != NULL; waiter = waiter->next_in_wait)
         list_remove(&waiter->in_queue);
     if (unlikely(wait->remote != NULL))
@@ -72,9 +72,9 @@ void waitq_wake_all(struct waitq *queue, enum wait_status status)
         waitq_wake_one(queue, status);
 }
 
-void wait_create(struct wait *wait)
+void wait_create(struct fiber_wait *wait)
 {
-    *wait = (struct wait){.timeout.fire = on_timeout};
+    *wait = (struct fiber_wait){.timeout.fire = on_timeout};
 }
 
 void wait_hold_loop(struct fiber *self)
@@ -130,7 +130,7 @@ bool wait_begin(struct fiber *self, const struct wait_kind *kind, nanos timeout)
 
 enum wait_status wait_conclude(struct fiber *self)
 {
-    struct wait *wait = &self->wait;
+    struct fiber_wait *wait = &self->wait;
     if (wait->queued_by_poll == 0) {
         ASSERT(wait->kind == NULL && wait->waiters == NULL);
         return wait->status;

@@ -59,7 +59,7 @@ struct remote_wait {
     enum wait_status (*revoke)(struct remote_wait *, enum wait_status status);
 };
 
-struct wait {
+struct fiber_wait {
     /* NULL unless the fiber is parked and undecided. */
     const struct wait_kind *kind;
     struct waiter *waiters;
@@ -96,7 +96,7 @@ static inline bool waitq_is_empty(const struct waitq *queue)
 }
 
 /* For reports. NULL unless the fiber is parked. */
-static inline const char *wait_name(const struct wait *wait)
+static inline const char *wait_name(const struct fiber_wait *wait)
 {
     return wait->reason != NULL || wait->kind == NULL ? wait->reason : wait->kind->name;
 }
@@ -122,7 +122,7 @@ struct waiter *waitq_wake_one(struct waitq *queue, enum wait_status status);
 
 void waitq_wake_all(struct waitq *queue, enum wait_status status);
 
-void wait_create(struct wait *wait);
+void wait_create(struct fiber_wait *wait);
 
 /* Has the coming wait hold the loop, as one must whose event libev will report. */
 void wait_hold_loop(struct fiber *self);

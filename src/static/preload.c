@@ -17,8 +17,8 @@ FIBER_OPTIONAL_PARTS
 static int preload(lua_State *L)
 {
     fiber_preload_core(L);
-#define PART(name)                                                                                 \
-    if (fiber_preload_##name != NULL)                                                              \
+#define PART(name) \
+    if (fiber_preload_##name != NULL) \
         fiber_preload_##name(L);
     FIBER_OPTIONAL_PARTS
     /* Thread pools call it in the states of their workers. */

@@ -5,12 +5,19 @@ local vm = {}
 
 local newproxy = rawget(_G, 'newproxy')
 
-vm.is_luajit = package.loaded.jit ~= nil
+vm.is_luajit = _VERSION == 'Lua 5.1'
+
+-- A sandbox may leave these out, or take `require` away later.
+local has_ffi, ffi = false, nil
+local jit = vm.is_luajit and package.loaded.jit
+if vm.is_luajit then
+    has_ffi, ffi = pcall(require, 'ffi')
+end
 
 ---Whether hot code is compiled. If not, a call through the FFI costs more than any other.
 ---@return boolean
 function vm.is_compiling()
-    return vm.is_luajit and (package.loaded.jit.status())
+    return has_ffi and jit and (jit.status()) or false
 end
 
 ---@type fun(list: table, first?: integer, last?: integer): ...
@@ -50,12 +57,12 @@ function vm.on_collect(fn)
     return proxy
 end
 
----A whole number as the VM's 64-bit integer: cdata on LuaJIT, as in Tarantool.
+---A whole number as the VM's 64-bit integer: cdata on LuaJIT with the FFI, as in Tarantool.
 ---@param number integer
 ---@return integer
 function vm.int64(number)
-    if vm.is_luajit then
-        return require('ffi').new('int64_t', number) --[[@as integer]]
+    if has_ffi then
+        return ffi.new('int64_t', number) --[[@as integer]]
     end
     return number
 end

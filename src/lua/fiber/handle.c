@@ -26,6 +26,7 @@ void handle_bind(lua_State *L, struct handle *handle, struct lua_fiber *fiber)
     handle->id = fiber->fiber.id;
     handle->state = HANDLE_LIVE;
     fiber->handle = handle;
+    fiber->name = NULL;
     lua_pushvalue(L, -1);
     lua_rawseti(L, LUA_REGISTRYINDEX, fiber->handle_anchor);
 }
@@ -195,7 +196,10 @@ static void set_name(lua_State *L, struct runtime *runtime, struct handle *handl
     }
     handle_push_record(L, handle, 1);
     lua_pushlstring(L, name, length);
+    name = lua_tostring(L, -1);
     lua_setfield(L, -2, "name");
+    if (handle->fiber != NULL)
+        handle->fiber->name = name;
 }
 
 static int fiber_name(lua_State *L)

@@ -97,8 +97,11 @@ void hooks_notice(struct runtime *runtime)
 void hooks_pass_on(lua_State *creator, struct runtime *runtime, lua_State *thread)
 {
     lua_Hook function = VM_HAS_GLOBAL_HOOK ? NULL : lua_gethook(creator);
-    if (unlikely(function != NULL && function != runtime->followed.ignored))
-        copy_hook(creator, creator, thread, users_hook(runtime, creator));
+    if (likely(function == NULL || function == runtime->followed.ignored))
+        return;
+    copy_hook(creator, creator, thread, users_hook(runtime, creator));
+    /* Or its removal before the next wait would look like no change. */
+    hooks_notice(runtime);
 }
 
 void hooks_open(lua_State *L, struct runtime *runtime)

@@ -1,6 +1,7 @@
 /* For a host with a loop of its own: fiber.step, and the two calls that tell when to make it. */
 #include <errno.h>
 
+#include "core/exceptions.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
 #include "lua/fiber/waiting.h"
@@ -22,6 +23,7 @@ static int fiber_step(lua_State *L)
     nanos timeout = read_seconds(L, runtime, 1);
     nanos budget = read_seconds(L, runtime, 2);
     struct fiber *self = waiting_prepare(L, runtime);
+    exceptions_look_for_runtime();
     if (!scheduler_poll(scheduler, scheduler->fiber_count > 0 ? timeout : 0))
         waiting_fail(L, runtime, &kind, WAIT_INTERRUPTED);
     nanos end = budget > 0 ? clock_now() + budget : 0;

@@ -110,7 +110,7 @@ static ALWAYS_INLINE int single_wait_finish(lua_State *L, struct runtime *runtim
     return wait->push_results(L, object, attempt);
 }
 
-/* Waits without having tried. `reason` is as in `struct wait`. */
+/* Waits without having tried. `reason` is as in `struct fiber_wait`. */
 static ALWAYS_INLINE int single_wait_suspend(lua_State *L, struct runtime *runtime,
                                              const struct single_wait *wait, void *object,
                                              nanos timeout, const char *reason)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/exceptions.h"
 #include "lua/fiber/hooks.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/reentry.h"
@@ -23,12 +24,14 @@ struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime)
     self->can_yield = self->may_yield && L == self->thread && lua_isyieldable(L);
     if (self->can_yield)
         vm_reserve_for_wrapper(L);
+    else if (self->fiber.borrows_stack && !lua_isyieldable(L))
+        exceptions_look_for_runtime();
     return &self->fiber;
 }
 
 OUT_OF_LINE void waiting_recover(struct lua_fiber *self)
 {
-    struct wait *wait = &self->fiber.wait;
+    struct fiber_wait *wait = &self->fiber.wait;
     if (wait->kind == NULL || wait->queued_by_poll != 0)
         list_remove(&self->fiber.in_line);
     wait_withdraw(&self->fiber);

@@ -1,11 +1,11 @@
 /* Recognising the stand-alone interpreters, and the report of an error that nobody catches. */
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "lua/fiber/handle.h"
 #include "lua/standalone/standalone.h"
 #include "lua/vm/protect.h"
+#include "os/program.h"
 
 /* What the C function at the bottom of the interpreter's main thread is called with. */
 #ifdef VM_LUAJIT
@@ -152,7 +152,7 @@ bool interpreter_recognise(lua_State *L, struct standalone *standalone)
     bool has_prompt = has_arg && is_repl(L);
     /* The entry cannot be told from a coroutine on LuaJIT, or once a REPL has cleared its stack. */
     bool may_hide_entry = (main_thread == NULL || has_prompt) &&
-                          strncmp(program_invocation_short_name, "lua", strlen("lua")) == 0;
+                          strncmp(os_program_name(), "lua", strlen("lua")) == 0;
     bool is_present = signs >= 2 && (standalone->entry != NULL || may_hide_entry);
     standalone->runs_script = is_present && !has_prompt;
     if (is_present && has_arg)

@@ -1,4 +1,4 @@
-/* The differences between Lua 5.4 and LuaJIT, apart from how a wait yields. */
+/* The differences between PUC Lua (5.4, 5.5) and LuaJIT, apart from how a wait yields. */
 #pragma once
 
 #include <lauxlib.h>
@@ -9,8 +9,8 @@
 #if LUA_VERSION_NUM == 501 && __has_include(<luajit.h>)
 #define VM_LUAJIT
 #include <luajit.h>
-#elif LUA_VERSION_NUM != 504
-#error "fiber needs Lua 5.4 (luarocks --lua-version 5.4) or LuaJIT (LUA_INCDIR=dir/of/luajit.h)"
+#elif LUA_VERSION_NUM != 504 && LUA_VERSION_NUM != 505
+#error "fiber needs Lua 5.4 or 5.5 (luarocks --lua-version 5.4) or LuaJIT (LUA_INCDIR=its headers)"
 #endif
 
 #ifdef VM_LUAJIT
