@@ -4,6 +4,7 @@ local fiber = require('fiber')
 local MODULES = {
     clock = 'fiber.internal.tarantool.clock',
     compat = 'fiber.internal.tarantool.compat',
+    fio = 'fiber.fio',
     log = 'fiber.internal.tarantool.log',
     socket = 'fiber.socket',
 }

@@ -4,7 +4,8 @@
 
 #define IDLE_TIME (100 * MILLISECOND)
 
-static const size_t widths[BLOCKING_LANES] = {[BLOCKING_GENERAL] = 32, [BLOCKING_LOOKUPS] = 256};
+static const size_t widths[BLOCKING_LANES] = {
+    [BLOCKING_GENERAL] = 32, [BLOCKING_LOOKUPS] = 256, [BLOCKING_PIPES] = 256};
 
 static struct {
     pthread_mutex_t lock;

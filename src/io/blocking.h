@@ -10,6 +10,8 @@ enum blocking_lane {
     BLOCKING_GENERAL,
     /* The resolver, which may hang for minutes after its caller has given up: 256 at once. */
     BLOCKING_LOOKUPS,
+    /* Calls on named pipes and terminals, which wait for another process: 256 at once. */
+    BLOCKING_PIPES,
     BLOCKING_LANES,
 };
 

@@ -1,0 +1,43 @@
+---@meta
+-- The part of the C module that fiber.fio stands on.
+
+---@class fiber.core
+local core = {}
+
+---Numbers by name, in the groups flag, mode, seek, kind and errno.
+---@return table<string, table<string, integer>>
+function core.file_constants() end
+
+---Runs one of src/io/file_operations.c.
+---@param operation string
+---@param file? userdata
+---@param text? string
+---@param other_text? string
+---@param number? number
+---@param other_number? number
+---@return any result
+---@return fiber.Error err If there is no result.
+function core.file_call(operation, file, text, other_text, number, other_number) end
+
+---@return true? ok
+---@return fiber.Error? err
+function core.close_file(file) end
+
+---@return integer fd
+---@return boolean is_pipe
+function core.describe_file(file) end
+
+---@return nil
+---@return fiber.Error err
+function core.file_error(errno) end
+
+---@return string? path
+---@return fiber.Error? err
+function core.get_directory() end
+
+---@return true? ok
+---@return fiber.Error? err
+function core.set_directory(path) end
+
+---@return integer previous
+function core.swap_umask(mask) end

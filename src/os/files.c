@@ -1,0 +1,54 @@
+#include "os/files.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#if defined(__linux__) && !defined(FIBER_POSIX)
+#include <linux/magic.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
+#endif
+
+#if defined(TMPFS_MAGIC) && defined(RWF_NOWAIT)
+
+ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
+{
+    ssize_t count = preadv2(fd, &(struct iovec){bytes, size}, 1, offset, RWF_NOWAIT);
+    if (count >= 0)
+        return count;
+    /* tmpfs refuses the flag, but has no disk. Any other failure is left to the plain call. */
+    struct statfs system;
+    if (errno == EOPNOTSUPP && fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC)
+        return offset < 0 ? read(fd, bytes, size) : pread(fd, bytes, size, offset);
+    errno = EAGAIN;
+    return -1;
+}
+
+#else
+
+ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
+{
+    (void)fd, (void)bytes, (void)size, (void)offset;
+    errno = EAGAIN;
+    return -1;
+}
+
+#endif
+
+int os_sync_data(int fd)
+{
+#ifdef __APPLE__
+    return fsync(fd);
+#else
+    return fdatasync(fd);
+#endif
+}
+
+struct file_times os_file_times(const struct stat *status)
+{
+#ifdef __APPLE__
+    return (struct file_times){status->st_atimespec, status->st_mtimespec, status->st_ctimespec};
+#else
+    return (struct file_times){status->st_atim, status->st_mtim, status->st_ctim};
+#endif
+}
