@@ -5,11 +5,13 @@ if _VERSION ~= 'Lua 5.4' and _VERSION ~= 'Lua 5.5' and not is_luajit then
     error('fiber needs Lua 5.4, Lua 5.5 or LuaJIT, and this is ' .. _VERSION, 0)
 end
 
+local batch = require('fiber.internal.batch')
 local context = require('fiber.internal.context')
 local core = require('fiber.core')
 local fan_out = require('fiber.internal.fan_out')
 local future = require('fiber.internal.future')
 local info = require('fiber.internal.info')
+local limiter = require('fiber.internal.limiter')
 local lowlevel = require('fiber.lowlevel')
 local report = require('fiber.internal.report')
 local scope = require('fiber.internal.scope')
@@ -19,10 +21,12 @@ local shared = require('fiber.internal.shared')
 local shutdown = require('fiber.internal.shutdown')
 local signal = require('fiber.internal.signal')
 local slice = require('fiber.internal.slice')
+local ticker = require('fiber.internal.ticker')
 local vm = require('fiber.internal.vm')
 
 ---@class fiber
 ---@field executor fiber.executor
+---@field fio fiber.fio
 ---@field http fiber.http
 ---@field io fiber.io
 ---@field luasocket fiber.luasocket
@@ -79,6 +83,8 @@ local fiber = {
     gather = fan_out.gather,
     race = fan_out.race,
     semaphore = semaphore,
+    ticker = ticker,
+    limiter = limiter,
     lowlevel = lowlevel,
 
     wait_fd = core.wait_fd,
@@ -113,13 +119,18 @@ function fiber.top_disable()
     core.enable_top(false)
 end
 
+-- A rendezvous and a buffered channel are of different classes.
+getmetatable(core.channel()).__index.batch = batch
+getmetatable(core.channel(1)).__index.batch = batch
+core.thread.shared_channel_methods.batch = batch
+
 if vm.is_compiling() then
     fiber.select = require('fiber.internal.compiled_select')
 end
 
 local SUBMODULES = {
-    executor = true, http = true, io = true, luasocket = true, resumable = true, saga = true,
-    socket = true,
+    executor = true, fio = true, http = true, io = true, luasocket = true, resumable = true,
+    saga = true, socket = true,
 }
 
 setmetatable(fiber, {

@@ -4,6 +4,8 @@ local core = require('fiber.core')
 
 return {
     self = core.self,
+    new = core.new,
+    now = core.now,
     channel = core.channel,
     testcancel = core.testcancel,
     with_timeout = core.with_timeout,

@@ -57,6 +57,13 @@ function Channel:recv(timeout) end
 ---@return fun(): integer, any
 function Channel:each() end
 
+---Waits for one message, and then for up to `seconds` (0) for `n` in all. If it is cancelled
+---midway, it returns what it has.
+---@param n integer
+---@param seconds? number
+---@return fiber.Packed? messages Nil if the channel is closed and empty.
+function Channel:batch(n, seconds) end
+
 ---Wakes all waiters. Buffered messages can still be read.
 function Channel:close() end
 
