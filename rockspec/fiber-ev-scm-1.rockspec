@@ -35,5 +35,5 @@ build = {
         LIBDIR = '$(LIBDIR)',
         LUADIR = '$(LUADIR)',
     },
-    copy_directories = {'docs', 'examples', 'gdb'},
+    copy_directories = {'docs', 'examples', 'gdb', 'include'},
 }

@@ -142,6 +142,11 @@ void fd_watch_destroy(struct fd_watch *watch)
     fd_watch_wake(watch, FD_BOTH_EVENTS, WAIT_CLOSED);
 }
 
+void fd_watch_set(struct fd_watch *watch, int events)
+{
+    watch_events(watch, events);
+}
+
 struct waitq *fd_watch_expect(struct fd_watch *watch, int events)
 {
     ASSERT(watch->loop != NULL && events > 0 && events <= FD_BOTH_EVENTS);

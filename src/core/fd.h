@@ -44,6 +44,9 @@ bool fd_watch_create(struct fd_watch *watch, struct loop *loop, int fd);
 /* Wakes the waiters with WAIT_CLOSED. Call it before closing the descriptor. May be repeated. */
 void fd_watch_destroy(struct fd_watch *watch);
 
+/* For an owner that has given `io` a callback of its own: watches for exactly these `events`. */
+void fd_watch_set(struct fd_watch *watch, int events);
+
 /* Starts watching for `events`, and returns the queue that wakes when one may be possible. All of
  * its waiters wake together, so each must try its call and be ready to wait again. A wait in it
  * must hold the loop. */

@@ -1,4 +1,5 @@
 /* require('fiber.core'): private to the Lua modules of this project. */
+#include "lua/capi/parts.h"
 #include "lua/fiber/life.h"
 #include "lua/fiber/parts.h"
 #include "lua/io/parts.h"
@@ -18,6 +19,7 @@ static void open_module(lua_State *L, struct runtime *runtime)
     fiber_parts_open(L, runtime);
     io_parts_open(L, runtime);
     thread_parts_open(L, runtime);
+    capi_open(L, runtime);
     standalone_open(L, runtime);
 }
 

@@ -1,4 +1,6 @@
 /* A condition variable is a bare queue of waiters. */
+#include "lua/fiber/cond.h"
+
 #include "lua/fiber/parts.h"
 #include "lua/fiber/waitable.h"
 #include "lua/vm/arguments.h"
@@ -13,6 +15,12 @@ static const struct class_tag cond_tag = {sizeof(struct cond)};
 static void *test(lua_State *L, int index)
 {
     return object_test(L, index, &cond_tag);
+}
+
+struct waitq *cond_waiters(lua_State *L, int index)
+{
+    struct cond *cond = test(L, index);
+    return cond != NULL ? &cond->waiters : NULL;
 }
 
 /* A signal that found no waiter is not remembered. */
