@@ -14,7 +14,6 @@ local NO_SLOT = 0
 local access = core.ring_access
 local rings, in_c = access.rings, getmetatable(core.channel()).__index
 local c_put, c_get, c_recv, c_each = in_c.put, in_c.get, in_c.recv, in_c.each
-local c_next = c_each(core.channel())
 
 local function import(name)
     return ffi.cast('int (*)(void *)', access[name])
@@ -44,10 +43,8 @@ local function take(self)
     return nil
 end
 
--- Only `...` tells put(nil) from put().
-function methods.put(self, ...)
-    local message, timeout = ...
-    local ring = not rawequal(message, nil) and is_valid(timeout) and rings[self]
+local function put(self, message, timeout)
+    local ring = is_valid(timeout) and rings[self]
     local slot = ring and claim_free_slot(self) or NO_SLOT
     if slot ~= NO_SLOT and rawequal(ring[slot], nil) and rings[self] == ring then
         ring[slot] = message
@@ -55,7 +52,16 @@ function methods.put(self, ...)
             return true
         end
     end
-    return c_put(self, ...)
+    return c_put(self, message, timeout)
+end
+
+-- Only `...` tells put(nil) from put(), but no trace can begin in such a function.
+function methods.put(self, ...)
+    local message, timeout = ...
+    if rawequal(message, nil) then
+        return c_put(self, ...)
+    end
+    return put(self, message, timeout)
 end
 
 function methods.get(self, timeout)
@@ -78,14 +84,17 @@ function methods.recv(self, timeout)
     return c_recv(self, timeout)
 end
 
-local function next_message(self, count)
-    local message = take(self)
-    if not rawequal(message, nil) then
-        return count + 1, message
+---@param recv function
+local function make_each(recv)
+    local function next_message(self, count)
+        local ok, message = recv(self)
+        if ok then
+            return count + 1, message
+        end
     end
-    return c_next(self, count)
+    return function(self)
+        return next_message, select(2, c_each(self))
+    end
 end
 
-function methods.each(self)
-    return next_message, select(2, c_each(self))
-end
+methods.each, in_c.each = make_each(methods.recv), make_each(c_recv)

@@ -42,5 +42,9 @@ return function(cases, timeout)
             end
         end
     end
-    return select_two_gets(cases, timeout, first, second)
+    local index, ok, message = select_two_gets(cases, timeout, first, second)
+    if not index then
+        return nil
+    end
+    return index, ok, message
 end

@@ -94,7 +94,8 @@ static int method_spawn(lua_State *L)
 static int await_children(lua_State *L, struct runtime *runtime, enum wait_status status);
 
 /* Cancellation reaches the children through the tree, so this wait does not yield to it. */
-static const struct waiting_call joining = {{.name = "fiber.scope"}, await_children};
+static const struct waiting_call joining = {.kind = {.name = "fiber.scope"},
+                                            .finish = await_children};
 
 static int await_children(lua_State *L, struct runtime *runtime, enum wait_status status)
 {

@@ -189,10 +189,8 @@ int channel_push_message(lua_State *L, void *object, enum attempt attempt)
 int channel_push_flag_and_message(lua_State *L, void *object, enum attempt attempt)
 {
     (void)object;
-    if (attempt != ATTEMPT_DONE) {
-        waiting_resync(L, runtime_find(L));
-        lua_pushstring(L, attempt == ATTEMPT_CLOSED ? "closed" : "timeout");
-    }
+    if (attempt != ATTEMPT_DONE)
+        runtime_push(L, runtime_find(L), attempt == ATTEMPT_CLOSED ? KEPT_CLOSED : KEPT_TIMEOUT);
     lua_pushboolean(L, attempt == ATTEMPT_DONE);
     lua_insert(L, -2);
     return 2;
@@ -209,10 +207,10 @@ int channel_push_count_and_message(lua_State *L, void *object, enum attempt atte
     return 2;
 }
 
-SINGLE_WAIT(put, &channel_putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
-SINGLE_WAIT(get, &channel_getting, channel_push_message, "channel:get", CANCEL_ANY, false);
-SINGLE_WAIT(receive, &channel_getting, channel_push_flag_and_message, "channel:get", CANCEL_ANY,
-            false);
+BRISK_SINGLE_WAIT(put, &channel_putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
+BRISK_SINGLE_WAIT(get, &channel_getting, channel_push_message, "channel:get", CANCEL_ANY, false);
+BRISK_SINGLE_WAIT(receive, &channel_getting, channel_push_flag_and_message, "channel:get",
+                  CANCEL_ANY, false);
 SINGLE_WAIT(iterate, &channel_getting, channel_push_count_and_message, "channel:get", CANCEL_ANY,
             false);
 
@@ -232,6 +230,14 @@ static ALWAYS_INLINE struct lua_channel *check_self(lua_State *L, const struct u
 
 #define USAGE(call) (&(const struct usage){"usage: channel:" call, true})
 
+static ALWAYS_INLINE nanos read_timeout(lua_State *L, const struct lua_channel *channel, int index,
+                                        const struct usage *usage)
+{
+    /* On LuaJIT the wrapper always passes a timeout, if only nil. */
+    bool is_absent = VM_HAS_COMPILER ? lua_isnoneornil(L, index) : lua_gettop(L) < index;
+    return is_absent ? FOREVER : argument_timeout(L, channel->runtime, index, usage);
+}
+
 static FLATTENED int method_put(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:put(var [, timeout])", true};
@@ -239,23 +245,23 @@ static FLATTENED int method_put(lua_State *L)
     int count = lua_gettop(L);
     if (unlikely(count < 2))
         argument_fail(L, channel->runtime, &usage, "the message is missing");
-    nanos timeout = count == 2 ? FOREVER : argument_timeout(L, channel->runtime, 3, &usage);
-    return run(L, &put, channel, timeout);
+    nanos timeout = count == 2 ? FOREVER : read_timeout(L, channel, 3, &usage);
+    return waiting_confirm(L, run(L, &put, channel, timeout));
 }
 
 static FLATTENED int method_get(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:get([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
-    nanos timeout = lua_gettop(L) == 1 ? FOREVER : argument_timeout(L, channel->runtime, 2, &usage);
-    return run(L, &get, channel, timeout);
+    nanos timeout = read_timeout(L, channel, 2, &usage);
+    return waiting_confirm(L, run(L, &get, channel, timeout));
 }
 
-static int method_recv(lua_State *L)
+static FLATTENED int method_recv(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:recv([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
-    return run(L, &receive, channel, argument_timeout(L, channel->runtime, 2, &usage));
+    return waiting_confirm(L, run(L, &receive, channel, read_timeout(L, channel, 2, &usage)));
 }
 
 /* The iterator of each(): (channel, count so far) -> count, message */
@@ -411,8 +417,7 @@ void channel_open(lua_State *L, struct runtime *runtime)
         {"has_writers", method_has_writers},
         {NULL, NULL},
     };
-    static const luaL_Reg waits[] = {
-        {"put", method_put}, {"get", method_get}, {"recv", method_recv}, {NULL, NULL}};
+    static const luaL_Reg no_methods[] = {{NULL, NULL}};
     static const luaL_Reg metamethods[] = {
         {"__tostring", channel_to_string},
         {"__close", method_close},
@@ -422,15 +427,28 @@ void channel_open(lua_State *L, struct runtime *runtime)
     /* Buffered ones have a class of their own, whose methods compiled_channel.lua can replace. */
     for (enum kept class = KEPT_CHANNEL_METATABLE; class <= KEPT_BUFFERED_CHANNEL_METATABLE;
          class ++) {
-        runtime_push_class(L, runtime, "fiber.channel", waits, metamethods);
-        waiting_add_methods(L, runtime, waits);
+        runtime_push_class(L, runtime, "fiber.channel", no_methods, metamethods);
         lua_getfield(L, -1, "__index");
+        waiting_push_brisk(
+            L, runtime, method_put,
+            (struct brisk_shape){"self, message, timeout,", "is_sent,", "count < 2"});
+        lua_setfield(L, -2, "put");
+        waiting_push_brisk(L, runtime, method_get,
+                           (struct brisk_shape){"self, timeout,", "message,", NULL});
+        lua_setfield(L, -2, "get");
+        waiting_push_brisk(L, runtime, method_recv,
+                           (struct brisk_shape){"self, timeout,", "ok, message,", NULL});
+        lua_setfield(L, -2, "recv");
         runtime_set_functions(L, runtime, methods);
         lua_pop(L, 1);
         runtime_keep(L, runtime, class);
     }
     waiting_push_function(L, runtime, next_message);
     runtime_keep(L, runtime, KEPT_NEXT_MESSAGE);
+    lua_pushliteral(L, "closed");
+    runtime_keep(L, runtime, KEPT_CLOSED);
+    lua_pushliteral(L, "timeout");
+    runtime_keep(L, runtime, KEPT_TIMEOUT);
     lua_newtable(L);
     runtime_keep(L, runtime, KEPT_REASONS);
     select_add_waitable(L, runtime, &channel_getting);

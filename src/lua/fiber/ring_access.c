@@ -57,11 +57,10 @@ static FLATTENED int select_two_gets(lua_State *L)
     for (int i = 0; i < 2; i++) {
         cases[i] =
             (struct select_case){&channel_getting, object_test(L, 3 + i, &channel_tag), 3 + i};
-        if (unlikely(cases[i].object == NULL))
-            return select_cases(L);
+        luaL_argcheck(L, cases[i].object != NULL, 1, "channels expected");
     }
     struct runtime *runtime = ((struct lua_channel *)cases[0].object)->runtime;
-    return select_run(L, runtime, cases, 2, argument_timeout(L, runtime, 2, &select_usage));
+    return select_run_briskly(L, runtime, cases, 2, argument_timeout(L, runtime, 2, &select_usage));
 }
 
 static void set_address(lua_State *L, const char *name, void *function)
@@ -85,7 +84,9 @@ void ring_access_open(lua_State *L, struct runtime *runtime)
     set_address(L, "claim_oldest_slot", (void *)claim_oldest_slot);
     set_address(L, "commit_get", (void *)commit_get);
     set_address(L, "choose_of_two", (void *)choose_of_two);
-    waiting_push_function(L, runtime, select_two_gets);
+    waiting_push_brisk(
+        L, runtime, select_two_gets,
+        (struct brisk_shape){"cases, timeout, first, second,", "index, ok, message,", NULL});
     lua_setfield(L, -2, "select_two_gets");
     lua_setfield(L, -2, "ring_access");
 }

@@ -217,7 +217,8 @@ static ALWAYS_INLINE int commit(lua_State *L, struct runtime *runtime, struct ca
 
 static int finish(lua_State *L, struct runtime *runtime, enum wait_status status);
 
-static const struct waiting_call selecting = {{"fiber.select", CANCEL_ANY, false}, finish};
+static const struct waiting_call selecting = {.kind = {"fiber.select", CANCEL_ANY, false},
+                                              .finish = finish};
 
 static ALWAYS_INLINE int push_results(lua_State *L, struct runtime *runtime, struct case_list cases,
                                       int chosen, enum attempt attempt, enum wait_status status)
@@ -269,9 +270,10 @@ static ALWAYS_INLINE int count_offers(const struct select_case *options, int cou
 
 /* Queues the waiters. With several offers, the table for them is on top of the stack. */
 static ALWAYS_INLINE void enqueue_all(lua_State *L, struct runtime *runtime,
+                                      const struct waiting_call *call,
                                       const struct select_case *options, int count, int offer_count)
 {
-    struct fiber *self = waiting_prepare(L, runtime);
+    struct fiber *self = waiting_prepare_for(L, runtime, call);
     struct waiting_selection *selection =
         waiting_state(L, runtime, sizeof(*selection) + (size_t)count * sizeof(struct waiting_case));
     selection->count = count;
@@ -293,8 +295,8 @@ static ALWAYS_INLINE void enqueue_all(lua_State *L, struct runtime *runtime,
     }
 }
 
-int select_run(lua_State *L, struct runtime *runtime, struct select_case *options, int count,
-               nanos timeout)
+static ALWAYS_INLINE int run(lua_State *L, struct runtime *runtime, const struct waiting_call *call,
+                             struct select_case *options, int count, nanos timeout)
 {
     struct case_list cases = {(char *)options, sizeof(*options), count};
     enum attempt attempt = ATTEMPT_MUST_WAIT;
@@ -310,8 +312,18 @@ int select_run(lua_State *L, struct runtime *runtime, struct select_case *option
     }
     if (chosen >= 0 || timeout == 0)
         return push_results(L, runtime, cases, chosen, attempt, WAIT_TIMED_OUT);
-    enqueue_all(L, runtime, options, count, offer_count);
-    return waiting_suspend(L, runtime, &selecting, timeout);
+    enqueue_all(L, runtime, call, options, count, offer_count);
+    return waiting_suspend(L, runtime, call, timeout);
+}
+
+int select_run_briskly(lua_State *L, struct runtime *runtime, struct select_case *options,
+                       int count, nanos timeout)
+{
+    static const struct waiting_call call = {{"fiber.select", CANCEL_ANY, false}, finish, true};
+    int result = run(L, runtime, &call, options, count, timeout);
+    for (; result > 0 && result < 3; result++)
+        lua_pushnil(L);
+    return waiting_confirm(L, result);
 }
 
 /* With no case a select is a sleep, but select({get = channel}, 1) is a mistake. */
@@ -326,7 +338,7 @@ static OUT_OF_LINE void check_empty(lua_State *L, struct runtime *runtime, nanos
         argument_fail(L, runtime, &select_usage, "cases is empty, and there is no timeout");
 }
 
-FLATTENED OUT_OF_LINE int select_cases(lua_State *L)
+static FLATTENED int select_cases(lua_State *L)
 {
     const struct usage *usage = &select_usage;
     struct runtime *runtime = runtime_of(L);
@@ -352,7 +364,7 @@ FLATTENED OUT_OF_LINE int select_cases(lua_State *L)
     }
     for (int i = 0; i < (int)count; i++)
         top = read_case(L, runtime, &options[i], i + 1, top);
-    return select_run(L, runtime, options, (int)count, timeout);
+    return run(L, runtime, &selecting, options, (int)count, timeout);
 }
 
 static struct key new_key(lua_State *L, const char *name)

@@ -13,9 +13,7 @@ struct select_case {
 
 extern const struct usage select_usage;
 
-/* The first half of fiber.select(cases [, timeout]). */
-int select_cases(lua_State *L);
-
-/* The same, once the cases are read. Their table must be at index 1. */
-int select_run(lua_State *L, struct runtime *runtime, struct select_case *options, int count,
-               nanos timeout);
+/* The first half of a brisk select, with three results, for cases that are read and that each need
+ * only their object. Their table must be at index 1. */
+int select_run_briskly(lua_State *L, struct runtime *runtime, struct select_case *options,
+                       int count, nanos timeout);

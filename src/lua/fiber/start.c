@@ -8,6 +8,7 @@
 #include "lua/fiber/reentry.h"
 #include "lua/fiber/waiting.h"
 #include "lua/vm/errors.h"
+#include "lua/vm/protect.h"
 
 /* What fits on a thread at rest for sure. */
 enum { FEW_VALUES = 8 };
@@ -64,6 +65,7 @@ static int grow_stack(lua_State *L)
 static OUT_OF_LINE void make_room(lua_State *L, struct runtime *runtime, lua_State *thread,
                                   int count)
 {
+    luaL_checkstack(L, count, "too many arguments");
     runtime_push(thread, runtime, KEPT_GROW_STACK);
     lua_pushinteger(thread, count + FEW_VALUES);
     bool has_room = lua_pcall(thread, 1, 1, 0) == 0 && lua_toboolean(thread, 1);
@@ -90,19 +92,19 @@ static OUT_OF_LINE void inherit_context(lua_State *L, const struct lua_fiber *pa
     lua_rawseti(L, LUA_REGISTRYINDEX, child->context);
 }
 
-/* Lays the call out on the new thread: the body, its handler and function, and the arguments. */
-static ALWAYS_INLINE void move_call(lua_State *L, struct runtime *runtime, lua_State *thread,
-                                    int count)
+/* Lays the call out on the new thread, and returns how many arguments the body gets. */
+static ALWAYS_INLINE int move_call(lua_State *L, struct runtime *runtime, lua_State *thread,
+                                   int count)
 {
     runtime_push(thread, runtime, KEPT_BODY);
-    if (!VM_HAS_COMPILER)
-        runtime_push(thread, runtime, KEPT_BODY_HANDLER);
-    for (int i = 1; i <= count; i++) {
+#ifdef VM_LUAJIT
+    protect_push_caller(thread, runtime, count - 1);
+#endif
+    runtime_push(thread, runtime, KEPT_BODY_HANDLER);
+    for (int i = 1; i <= count; i++)
         lua_pushvalue(L, i);
-        lua_xmove(L, thread, 1);
-        if (VM_HAS_COMPILER && i == 1)
-            runtime_push(thread, runtime, KEPT_BODY_HANDLER);
-    }
+    lua_xmove(L, thread, count);
+    return count + (VM_HAS_COMPILER ? 2 : 1);
 }
 
 struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usage)
@@ -143,8 +145,7 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
     spares_take(&runtime->spare_fibers);
     fiber_begin(&child->fiber, runtime->stacks_on_demand);
     handle_bind(L, handle, child);
-    move_call(L, runtime, child->thread, count);
-    child->start_count = count + 1;
+    child->start_count = move_call(L, runtime, child->thread, count);
     child->may_yield = runtime->stacks_on_demand;
     child->hook_version = parent == &runtime->main ? 0 : parent->hook_version;
     child->suspended_in = child->base = child->thread;
@@ -170,7 +171,8 @@ static FLATTENED int fiber_create_running(lua_State *L)
 {
     /* Only a long chain of fibers that create each other is worth the cost of a yield. */
     enum { MANY_STACKS = 512 };
-    static const struct waiting_call call = {{.name = "fiber.create"}, finish_create};
+    static const struct waiting_call call = {.kind = {.name = "fiber.create"},
+                                             .finish = finish_create};
     struct runtime *runtime = runtime_of(L);
     struct fiber *self = waiting_prepare(L, runtime);
     bool can_yield = lua_fiber_of(self)->can_yield;

@@ -12,7 +12,7 @@ static int finish_sleep(lua_State *L, struct runtime *runtime, enum wait_status 
 static ALWAYS_INLINE int pause_for(lua_State *L, struct runtime *runtime,
                                    const struct waiting_call *call, nanos delay)
 {
-    waiting_prepare(L, runtime);
+    waiting_prepare_for(L, runtime, call);
     return waiting_suspend(L, runtime, call, delay);
 }
 
@@ -26,33 +26,33 @@ static ALWAYS_INLINE int sleep_as(lua_State *L, const struct waiting_call *call,
     return pause_for(L, runtime, call, timeout_from_seconds(delay));
 }
 
-static int fiber_sleep(lua_State *L)
+static FLATTENED int fiber_sleep(lua_State *L)
 {
     static const struct usage usage = {.text = "Usage: fiber.sleep(delay)"};
-    static const struct waiting_call call = {{"fiber.sleep", CANCEL_ANY | WAIT_WAKEUP, true},
-                                             finish_sleep};
-    return sleep_as(L, &call, &usage);
+    static const struct waiting_call call = {
+        {"fiber.sleep", CANCEL_ANY | WAIT_WAKEUP, true}, finish_sleep, true};
+    return waiting_confirm(L, sleep_as(L, &call, &usage));
 }
 
 static int pause_unwakeably(lua_State *L)
 {
     static const struct usage usage = {.text = "lowlevel.pause(delay)"};
-    static const struct waiting_call call = {{"fiber.sleep", CANCEL_ANY, true}, finish_sleep};
-    return sleep_as(L, &call, &usage);
+    static const struct waiting_call call = {{"fiber.sleep", CANCEL_ANY, true}, finish_sleep, true};
+    return waiting_confirm(L, sleep_as(L, &call, &usage));
 }
 
 static FLATTENED int fiber_yield(lua_State *L)
 {
-    static const struct waiting_call call = {{"fiber.yield", CANCEL_ANY | WAIT_WAKEUP, true},
-                                             finish_sleep};
-    return pause_for(L, runtime_of(L), &call, 0);
+    static const struct waiting_call call = {
+        {"fiber.yield", CANCEL_ANY | WAIT_WAKEUP, true}, finish_sleep, true};
+    return waiting_confirm(L, pause_for(L, runtime_of(L), &call, 0));
 }
 
 static int share_thread(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     bool is_due = scheduler_turn_is_long(&runtime->scheduler) && waiting_is_possible(L, runtime);
-    return is_due ? fiber_yield(L) : 0;
+    return is_due ? fiber_yield(L) : waiting_confirm(L, 0);
 }
 
 static const struct scheduler *cached_clocks(lua_State *L)
@@ -122,10 +122,15 @@ void time_open(lua_State *L, struct runtime *runtime)
         {"read_clock", read_clock},
         {NULL, NULL},
     };
-    static const luaL_Reg waits[] = {
-        {"sleep", fiber_sleep},         {"yield", fiber_yield}, {"pause", pause_unwakeably},
-        {"share_thread", share_thread}, {NULL, NULL},
-    };
     runtime_set_functions(L, runtime, functions);
-    waiting_set_functions(L, runtime, waits);
+    static const struct brisk_shape timed = {"delay,", "", "count ~= 1"};
+    static const struct brisk_shape bare = {"", "", NULL};
+    waiting_push_brisk(L, runtime, fiber_sleep, timed);
+    lua_setfield(L, -2, "sleep");
+    waiting_push_brisk(L, runtime, pause_unwakeably, timed);
+    lua_setfield(L, -2, "pause");
+    waiting_push_brisk(L, runtime, fiber_yield, bare);
+    lua_setfield(L, -2, "yield");
+    waiting_push_brisk(L, runtime, share_thread, bare);
+    lua_setfield(L, -2, "share_thread");
 }

@@ -82,15 +82,18 @@ struct single_wait {
     int (*push_results)(lua_State *L, void *object, enum attempt attempt);
 };
 
-/* Its further arguments are those of the `struct wait_kind`. */
-#define SINGLE_WAIT(name, waitable, push_results, ...) \
+/* Their further arguments are those of the `struct wait_kind`. */
+#define SINGLE_WAIT(...) DEFINE_SINGLE_WAIT(false, __VA_ARGS__)
+#define BRISK_SINGLE_WAIT(...) DEFINE_SINGLE_WAIT(true, __VA_ARGS__)
+#define DEFINE_SINGLE_WAIT(is_brisk, name, waitable, push_results, ...) \
     static const struct single_wait name; \
     static FLATTENED int finish_##name(lua_State *L, struct runtime *runtime, \
                                        enum wait_status status) \
     { \
         return single_wait_finish(L, runtime, &(name), status); \
     } \
-    static const struct single_wait name = {{{__VA_ARGS__}, finish_##name}, waitable, push_results}
+    static const struct single_wait name = { \
+        {{__VA_ARGS__}, finish_##name, is_brisk}, waitable, push_results}
 
 static ALWAYS_INLINE int single_wait_finish(lua_State *L, struct runtime *runtime,
                                             const struct single_wait *wait, enum wait_status status)
@@ -115,7 +118,7 @@ static ALWAYS_INLINE int single_wait_suspend(lua_State *L, struct runtime *runti
                                              const struct single_wait *wait, void *object,
                                              nanos timeout, const char *reason)
 {
-    struct fiber *self = waiting_prepare(L, runtime);
+    struct fiber *self = waiting_prepare_for(L, runtime, &wait->call);
     lua_fiber_of(self)->subject = object;
     self->wait.reason = reason;
     if (wait->waitable->sends) {

@@ -18,10 +18,26 @@ struct waiting_call {
     /* Returns as a C function does, or what waiting_begin does in order to wait again. It may
      * raise. It must call waiting_resync before any other use of the Lua API that may raise. */
     int (*finish)(lua_State *L, struct runtime *runtime, enum wait_status status);
+    /* Whether its function is pushed by waiting_push_brisk. */
+    bool is_brisk;
 };
 
 /* Raises if `L` must not switch; else returns the running fiber. */
 struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime);
+
+/* waiting_prepare for a call that ends in waiting_suspend. A thread that can yield is in no
+ * finalizer or hook, which spares the checks; unless a wrapper needs room for the call's values. */
+static ALWAYS_INLINE struct fiber *waiting_prepare_for(lua_State *L, struct runtime *runtime,
+                                                       const struct waiting_call *call)
+{
+    struct lua_fiber *self = runtime_current(runtime);
+    if ((VM_HAS_COMPILER && !call->is_brisk) || !self->may_yield || L != self->thread ||
+        self->is_yielding || self->borrowed != NULL || !lua_isyieldable(L))
+        return waiting_prepare(L, runtime);
+    self->suspended_in = L;
+    self->can_yield = true;
+    return &self->fiber;
+}
 
 /* Whether waiting_prepare would succeed. */
 bool waiting_is_possible(lua_State *L, struct runtime *runtime);
@@ -65,10 +81,15 @@ static ALWAYS_INLINE int waiting_suspend(lua_State *L, struct runtime *runtime,
                                          const struct waiting_call *call, nanos timeout)
 {
     struct lua_fiber *self = runtime_current(runtime);
-    if (waiting_gives_stack_back(runtime, self))
-        return waiting_drive(L, runtime, waiting_begin(runtime, call, timeout));
+    enum wait_status status;
     self->call = call;
-    int result = call->finish(L, runtime, wait_park(&self->fiber, &call->kind, timeout));
+    if (!waiting_gives_stack_back(runtime, self))
+        status = wait_park(&self->fiber, &call->kind, timeout);
+    else if (likely(wait_begin(&self->fiber, &call->kind, timeout)))
+        return waiting_yield(L, self);
+    else
+        status = wait_conclude(&self->fiber);
+    int result = call->finish(L, runtime, status);
     return likely(result != WAITING) ? result : waiting_drive(L, runtime, result);
 }
 
@@ -101,6 +122,33 @@ static inline void waiting_resync(lua_State *L, const struct runtime *runtime)
 /* Replaces the C closure on top of the stack with the function that Lua code must call. Its first
  * upvalue is the runtime. Each VM has its own. */
 void waiting_wrap(lua_State *L, struct runtime *runtime);
+
+/* The hottest calls get wrappers of their own, which LuaJIT can compile. Such a call needs only its
+ * arguments in `finish`, never waits twice, and there neither allocates nor raises unless the wait
+ * has timed out or a cancellation is near. Its function ends in `return waiting_confirm(...)`. */
+struct brisk_shape {
+    /* Lua text: the lists of its parameters and of its results, each followed by a comma. */
+    const char *parameters;
+    const char *results;
+    /* If not NULL, a test of `count`, the number of arguments, by which the call is sure to raise.
+     */
+    const char *is_miscounted;
+};
+
+/* Pushes the function that Lua code must call. Each VM has its own. */
+void waiting_push_brisk(lua_State *L, struct runtime *runtime, lua_CFunction function,
+                        struct brisk_shape shape);
+
+/* Any number will do that no user would pass to coroutine.resume. */
+#define BRISK_DONE 1.0e-307
+
+static ALWAYS_INLINE int waiting_confirm(lua_State *L, int result)
+{
+    if (!VM_HAS_COMPILER || result < 0)
+        return result;
+    lua_pushnumber(L, BRISK_DONE);
+    return result + 1;
+}
 
 /* As runtime_push_function and runtime_set_functions. */
 void waiting_push_function(lua_State *L, struct runtime *runtime, lua_CFunction function);

@@ -20,6 +20,35 @@ static const char wrapper[] =
     "end "
     "return function(wait) return function(...) return go_on(wait(...)) end end";
 
+/* A brisk call yields by itself, and its results are followed by DONE. Anything else in that place
+ * comes from coroutine.resume, or is the mark: the second half is then called as above.
+ * $A and $V are the parameters and the results; $P and $R the same with a comma after them. */
+static const char brisk_wrapper[] =
+    "local MARK, yield, wait, rawequal, DONE, select, first_half = ... "
+    "local function go_on($P token) "
+    "    local $R last "
+    "    while not rawequal(token, MARK) do "
+    "        $R token = yield() "
+    "        if rawequal(token, DONE) then return $V end "
+    "    end "
+    "    $R last = wait(MARK, $P nil) "
+    "    return $V "
+    "end "
+    "local wait = first_half "
+    "local function call($A) "
+    "    local $R token = wait($A) "
+    "    if rawequal(token, DONE) then return $V end "
+    "    return go_on($P token) "
+    "end "
+    "return $C call";
+
+/* Only `...` knows how many arguments there are. */
+static const char counting_wrapper[] =
+    "function(...) local count = select('#', ...) if %s then wait(...) end return call(...) end or";
+
+/* No wrapper expects more values than this. */
+enum { MOST_MARKS = 4 };
+
 static void push_mark(lua_State *L, struct runtime *runtime)
 {
     lua_pushlightuserdata(L, &runtime->coming_timeout);
@@ -28,6 +57,8 @@ static void push_mark(lua_State *L, struct runtime *runtime)
 int waiting_yield(lua_State *L, struct lua_fiber *self)
 {
     self->is_yielding = true;
+    if (self->call->is_brisk)
+        return lua_yield(L, 0);
     push_mark(L, runtime_of_fiber(&self->fiber));
     lua_insert(L, 1);
     return lua_gettop(L);
@@ -47,10 +78,28 @@ static int second_half(lua_State *L)
     return likely(result != WAITING) ? result : waiting_drive(L, runtime, result);
 }
 
+/* Whether the `finish` of a brisk call cannot raise, and so needs no frame on the thread. */
+static bool finishes_quietly(const struct lua_fiber *self, enum wait_status status)
+{
+    bool is_sleep = self->call->kind.always_suspends;
+    if (!is_sleep && status == WAIT_DONE)
+        return true;
+    return status <= (is_sleep ? WAIT_TIMED_OUT : WAIT_CLOSED) &&
+           fiber_cancellation(&self->fiber) == 0 && self->fiber.innermost->due_from == FOREVER;
+}
+
 int waiting_resume(struct runtime *runtime, struct lua_fiber *self)
 {
-    push_mark(self->thread, runtime);
-    return vm_resume(self->thread, 1);
+    lua_State *thread = self->thread;
+    if (likely(self->call->is_brisk)) {
+        enum wait_status status = wait_conclude(&self->fiber);
+        if (likely(finishes_quietly(self, status)))
+            return vm_resume(thread,
+                             waiting_confirm(thread, self->call->finish(thread, runtime, status)));
+    }
+    for (int i = 0; i < MOST_MARKS; i++)
+        push_mark(thread, runtime);
+    return vm_resume(thread, MOST_MARKS);
 }
 
 void waiting_wrap(lua_State *L, struct runtime *runtime)
@@ -58,6 +107,44 @@ void waiting_wrap(lua_State *L, struct runtime *runtime)
     runtime_push(L, runtime, KEPT_WAIT_WRAPPER);
     lua_insert(L, -2);
     lua_call(L, 1, 1);
+}
+
+/* Calls `code` with what a wrapper needs, and leaves its result. */
+static void run_wrapper(lua_State *L, struct runtime *runtime, const char *code,
+                        lua_CFunction first_half)
+{
+    vm_load_wrapper(L, code);
+    push_mark(L, runtime);
+    lua_pushcfunction(L, yield_now);
+    runtime_push_function(L, runtime, second_half);
+    lua_getglobal(L, "rawequal");
+    lua_pushnumber(L, BRISK_DONE);
+    lua_getglobal(L, "select");
+    runtime_push_function(L, runtime, first_half);
+    lua_call(L, 7, 1);
+}
+
+static const char *push_without_comma(lua_State *L, const char *list)
+{
+    lua_pushlstring(L, list, *list != '\0' ? strlen(list) - 1 : 0);
+    return lua_tostring(L, -1);
+}
+
+void waiting_push_brisk(lua_State *L, struct runtime *runtime, lua_CFunction function,
+                        struct brisk_shape shape)
+{
+    int top = lua_gettop(L);
+    const char *counting = shape.is_miscounted != NULL
+                               ? lua_pushfstring(L, counting_wrapper, shape.is_miscounted)
+                               : "";
+    const char *code = luaL_gsub(L, brisk_wrapper, "$C", counting);
+    code = luaL_gsub(L, code, "$P", shape.parameters);
+    code = luaL_gsub(L, code, "$A", push_without_comma(L, shape.parameters));
+    code = luaL_gsub(L, code, "$R", shape.results);
+    code = luaL_gsub(L, code, "$V", push_without_comma(L, shape.results));
+    run_wrapper(L, runtime, code, function);
+    lua_insert(L, top + 1);
+    lua_settop(L, top + 1);
 }
 
 static void raise_for_yield(lua_State *L, lua_Debug *event)
@@ -125,12 +212,7 @@ void yield_open(lua_State *L, struct runtime *runtime)
 {
     lua_pushliteral(L, STRAY_YIELD);
     runtime_keep(L, runtime, KEPT_STRAY_YIELD);
-    vm_load_wrapper(L, wrapper);
-    push_mark(L, runtime);
-    lua_pushcfunction(L, yield_now);
-    runtime_push_function(L, runtime, second_half);
-    lua_getglobal(L, "rawequal");
-    lua_call(L, 4, 1);
+    run_wrapper(L, runtime, wrapper, second_half);
     runtime_keep(L, runtime, KEPT_WAIT_WRAPPER);
 }
 

@@ -52,6 +52,13 @@ void waiting_wrap(lua_State *L, struct runtime *runtime)
     (void)L, (void)runtime;
 }
 
+void waiting_push_brisk(lua_State *L, struct runtime *runtime, lua_CFunction function,
+                        struct brisk_shape shape)
+{
+    (void)shape;
+    runtime_push_function(L, runtime, function);
+}
+
 void yield_open(lua_State *L, struct runtime *runtime)
 {
     (void)L, (void)runtime;

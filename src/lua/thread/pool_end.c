@@ -58,7 +58,8 @@ static void connect_to_inbox(lua_State *L, struct runtime *runtime, struct lua_p
 static int finish_wait(lua_State *L, struct runtime *runtime, enum wait_status status);
 
 /* A stray fiber.cancel must not leave the futures without their collector. */
-static const struct waiting_call listening = {{"executor", CANCEL_DISMISSAL, false}, finish_wait};
+static const struct waiting_call listening = {.kind = {"executor", CANCEL_DISMISSAL, false},
+                                              .finish = finish_wait};
 
 static int finish_wait(lua_State *L, struct runtime *runtime, enum wait_status status)
 {

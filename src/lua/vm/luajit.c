@@ -131,6 +131,42 @@ static const struct guard *guard_of(lua_State *L)
     return lua_touserdata(L, lua_upvalueindex(2));
 }
 
+static int pass_on(lua_State *L)
+{
+    return lua_gettop(L);
+}
+
+/* A trace cannot return into the frame of xpcall, or out of a function with `...`. So xpcall calls
+ * one of these, which ends in a C function, and the user's function can be compiled to its end. */
+static const char callers[] = "local pass = ... return {"
+                              "function(f) return pass(f()) end, "
+                              "function(f, a) return pass(f(a)) end, "
+                              "function(f, a, b) return pass(f(a, b)) end, "
+                              "function(f, a, b, c) return pass(f(a, b, c)) end, "
+                              "function(f, a, b, c, d) return pass(f(a, b, c, d)) end, "
+                              "function(f, ...) return pass(f(...)) end}";
+
+enum { CALLER_COUNT = KEPT_LAST_CALLER - KEPT_FIRST_CALLER + 1 };
+
+void protect_push_caller(lua_State *L, struct runtime *runtime, int argument_count)
+{
+    runtime_push(L, runtime,
+                 argument_count < CALLER_COUNT ? KEPT_FIRST_CALLER + argument_count
+                                               : KEPT_LAST_CALLER);
+}
+
+void protect_open_vm(lua_State *L, struct runtime *runtime)
+{
+    vm_load_wrapper(L, callers);
+    lua_pushcfunction(L, pass_on);
+    lua_call(L, 1, 1);
+    for (int i = 0; i < CALLER_COUNT; i++) {
+        lua_rawgeti(L, -1, i + 1);
+        runtime_keep(L, runtime, KEPT_FIRST_CALLER + i);
+    }
+    lua_pop(L, 1);
+}
+
 static int call_from_c(lua_State *L)
 {
     lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
@@ -142,10 +178,11 @@ static int enter_guard(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     guard_of(L)->enter(L, runtime);
-    if (L != runtime_current(runtime)->thread && lua_isyieldable(L)) {
+    if (L != runtime_current(runtime)->thread && lua_isyieldable(L))
         lua_pushvalue(L, lua_upvalueindex(3));
-        lua_insert(L, 2);
-    }
+    else
+        protect_push_caller(L, runtime, lua_gettop(L) - 2);
+    lua_insert(L, 2);
     return lua_gettop(L);
 }
 

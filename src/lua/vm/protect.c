@@ -96,6 +96,9 @@ static int leave_try(lua_State *L, struct runtime *runtime, bool has_succeeded)
 void protect_open(lua_State *L, struct runtime *runtime)
 {
     static const struct guard try_guard = {enter_try, leave_try};
+#ifdef VM_LUAJIT
+    protect_open_vm(L, runtime);
+#endif
     runtime_push_function(L, runtime, protect_record_traceback);
     runtime_keep(L, runtime, KEPT_TRACEBACK_HANDLER);
     runtime_push_function(L, runtime, rethrow);

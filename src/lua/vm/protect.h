@@ -22,6 +22,12 @@ void protect_push_guarded(lua_State *L, struct runtime *runtime, const struct gu
  * as xpcall, but on Lua 5.4 the handler comes first. */
 void protect_push_body(lua_State *L);
 
+#ifdef VM_LUAJIT
+/* Pushes what xpcall must call in place of a function with that many arguments. It takes both. */
+void protect_push_caller(lua_State *L, struct runtime *runtime, int argument_count);
+void protect_open_vm(lua_State *L, struct runtime *runtime);
+#endif
+
 /* Raises unless the value at `index` is a function and the stacks have room to call it. */
 void protect_check_callable(lua_State *L, struct runtime *runtime, int index, const char *caller);
 
