@@ -2,7 +2,7 @@
 
 enum { SWITCHES_PER_POLL = 256 };
 
-#define LONGEST_BETWEEN_POLLS (20 * MILLISECOND)
+#define LONGEST_BETWEEN_POLLS (10 * MILLISECOND)
 #define LONG_TURN (5 * MILLISECOND)
 #define SWEEP_INTERVAL SECOND
 
@@ -137,7 +137,10 @@ OUT_OF_LINE bool scheduler_poll(struct scheduler *scheduler, nanos patience)
  * that the order of a program without timers never depends on the clock. */
 static OUT_OF_LINE void poll_overdue(struct scheduler *scheduler)
 {
-    look_outside(scheduler, 0);
+    /* One pause of the whole process says nothing about the turns, so it takes two in a row. */
+    if (scheduler->overdue_before_poll == scheduler->next_poll)
+        look_outside(scheduler, 0);
+    scheduler->overdue_before_poll = scheduler->next_poll;
     end_poll(scheduler);
 }
 

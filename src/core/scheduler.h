@@ -36,6 +36,7 @@ struct scheduler {
      * looked at however few the switches were. */
     nanos turn_started_at;
     nanos poll_due_at;
+    uint64_t overdue_before_poll;
     /* If set, picks one of `ready` in place of the first. */
     struct fiber *(*choose_next)(struct scheduler *);
     struct call_stacks stacks;
