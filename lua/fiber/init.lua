@@ -33,6 +33,7 @@ local vm = require('fiber.internal.vm')
 ---@field resumable fiber.resumable
 ---@field saga fiber.saga
 ---@field socket fiber.socket
+---@field test fiber.test
 local fiber = {
     _VERSION = '0.2.0',
 
@@ -130,7 +131,7 @@ end
 
 local SUBMODULES = {
     executor = true, fio = true, http = true, io = true, luasocket = true, resumable = true,
-    saga = true, socket = true,
+    saga = true, socket = true, test = true,
 }
 
 setmetatable(fiber, {

@@ -177,6 +177,27 @@ struct fd_watch *fd_watch_find(const struct loop *loop, int fd, const struct fd_
     return watch;
 }
 
+int fd_watch_limit(const struct loop *loop)
+{
+    return loop->descriptors != NULL ? loop->descriptors->size : 0;
+}
+
+struct fd_watch *fd_watch_next(const struct loop *loop, const struct fd_watch *watch)
+{
+    if (watch != NULL && watch->next_on_number != NULL)
+        return watch->next_on_number;
+    for (int fd = watch != NULL ? watch->io.fd + 1 : 0; fd < fd_watch_limit(loop); fd++) {
+        if (loop->descriptors->watches[fd] != NULL)
+            return loop->descriptors->watches[fd];
+    }
+    return NULL;
+}
+
+bool fd_watch_has_callback(const struct fd_watch *watch)
+{
+    return ev_is_active(&watch->io) && watch->io.cb != on_event;
+}
+
 int fd_probe(int fd, int events)
 {
     struct pollfd query = {

@@ -16,6 +16,8 @@ static void take_identity(struct fiber *fiber)
 {
     struct scheduler *scheduler = fiber->scheduler;
     ASSERT(fiber->id == 0 && waitq_is_empty(&fiber->joiners));
+    fiber->starter_id = scheduler->current->id;
+    fiber->name = NULL;
     fiber->id = scheduler->next_id++;
     fiber->switches = 0;
     fiber->suspended_at = scheduler->turn_started_at;

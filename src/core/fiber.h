@@ -28,10 +28,16 @@ struct fiber {
     /* If so, no wait of it succeeds, shielded or not. */
     bool is_abandoned;
     enum daemon_choice daemon_choice : 8;
+    /* For a test: whether scheduler_enqueue_first has queued it, and its rank in the order. */
+    bool goes_first;
+    uint16_t rank;
     struct fiber_wait wait;
     struct cancel_node root;
     /* 0 while the struct stands for no fiber. */
     uint64_t id;
+    /* For reports. The layer above owns the name, which is NULL until it gives one. */
+    uint64_t starter_id;
+    const char *name;
     struct list in_scheduler;
     struct waitq joiners;
     struct cpu_usage cpu;

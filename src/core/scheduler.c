@@ -1,5 +1,7 @@
 #include "core/scheduler.h"
 
+#include "core/simulation.h"
+
 enum { SWITCHES_PER_POLL = 256 };
 
 #define LONGEST_BETWEEN_POLLS (10 * MILLISECOND)
@@ -102,8 +104,12 @@ static bool look_outside(struct scheduler *scheduler, nanos patience)
         wait_end(scheduler->main, WAIT_DEADLOCK);
         return true;
     }
+    if (unlikely(scheduler->is_observed))
+        scheduler_tell_observers(scheduler, OBSERVED_POLL);
     /* A host that gave a limit expects the whole of it, and calls again anyway. */
     loop_run(&scheduler->loop, patience == FOREVER ? nanos_min(delay, until_sweep) : delay);
+    if (unlikely(scheduler->is_observed))
+        scheduler_tell_observers(scheduler, OBSERVED_POLL_END);
     timers_fire_due(&scheduler->timers);
     if (delay > 0)
         scheduler->host->before_poll(scheduler);
@@ -283,6 +289,8 @@ bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool borrows_stack
 
 bool scheduler_turn_is_long(const struct scheduler *scheduler)
 {
+    if (unlikely(scheduler->simulation != NULL))
+        return simulation_turn_is_long(scheduler->simulation);
     return clock_coarse() - scheduler->turn_started_at >= LONG_TURN;
 }
 
@@ -291,7 +299,7 @@ void scheduler_cache_clocks(struct scheduler *scheduler)
     if (scheduler->cached_monotonic != 0)
         return;
     scheduler->cached_monotonic = scheduler_now(scheduler);
-    scheduler->cached_wall = clock_read(CLOCK_REALTIME);
+    scheduler->cached_wall = timers_wall_now(&scheduler->timers);
 }
 
 /* Xorshift. */
@@ -318,5 +326,14 @@ void scheduler_set_observing(struct scheduler *scheduler, struct observer *obser
     list_each (link, &scheduler->observers) {
         if (container_of(link, struct observer, in_scheduler)->is_active)
             scheduler->is_observed = true;
+    }
+}
+
+OUT_OF_LINE void scheduler_tell_observers(struct scheduler *scheduler, enum observed_event event)
+{
+    list_each (link, &scheduler->observers) {
+        struct observer *observer = container_of(link, struct observer, in_scheduler);
+        if (observer->is_active && observer->on_event != NULL)
+            observer->on_event(observer, event);
     }
 }

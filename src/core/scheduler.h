@@ -39,6 +39,8 @@ struct scheduler {
     uint64_t overdue_before_poll;
     /* If set, picks one of `ready` in place of the first. */
     struct fiber *(*choose_next)(struct scheduler *);
+    /* NULL outside a test. */
+    struct simulation *simulation;
     struct call_stacks stacks;
     struct timers timers;
     struct loop loop;
@@ -101,6 +103,7 @@ static inline void scheduler_enqueue_first(struct fiber *fiber)
 {
     list_prepend(&fiber->scheduler->ready, &fiber->in_line);
     fiber->scheduler->switches_to_poll++;
+    fiber->goes_first = fiber->scheduler->simulation != NULL;
 }
 
 /* These three return false, with `stacks.memory.failure` set, if no stack is to be had. */
@@ -144,3 +147,4 @@ uint64_t scheduler_random_below(struct scheduler *scheduler, uint32_t bound);
 void scheduler_add_observer(struct scheduler *scheduler, struct observer *observer);
 void scheduler_set_observing(struct scheduler *scheduler, struct observer *observer,
                              bool is_active);
+void scheduler_tell_observers(struct scheduler *scheduler, enum observed_event event);

@@ -6,6 +6,8 @@
  * and only if some fiber held the thread for that long. */
 #define COARSE_LAG (100 * MILLISECOND)
 
+#define FIRST_VIRTUAL_START ((1 << 20) * SECOND)
+
 static bool is_earlier(const struct timer *a, const struct timer *b)
 {
     return a->deadline < b->deadline || (a->deadline == b->deadline && a->sequence < b->sequence);
@@ -92,6 +94,53 @@ void timers_create(struct timers *timers)
 {
     *timers = (struct timers){0};
     list_create(&timers->unsettled);
+    list_create(&timers->set_aside);
+}
+
+/* Moves all timers from the heap to the end of `list`, the earliest first. */
+static void set_all_aside(struct timers *timers, struct list *list, nanos shift)
+{
+    for (struct timer *timer; (timer = timers->earliest) != NULL;) {
+        heap_remove(timers, timer);
+        timer->state = TIMER_SET_ASIDE;
+        timer->deadline += shift;
+        list_append(list, &timer->in_list);
+    }
+}
+
+void timers_go_virtual(struct timers *timers, nanos wall)
+{
+    /* How a difference of two times is rounded in Lua hangs on their size, so the start is one of
+     * a few round numbers. It is ahead, so that a time from before the test lies in the past. */
+    nanos start = FIRST_VIRTUAL_START;
+    for (nanos now = settle(timers); start < now + FIRST_VIRTUAL_START / 16;)
+        start *= 2;
+    set_all_aside(timers, &timers->set_aside, 0);
+    timers->virtual_now = start;
+    timers->virtual_wall_offset = wall - start;
+}
+
+nanos timers_fire_real(struct timers *timers)
+{
+    nanos now = clock_now();
+    while (!list_is_empty(&timers->set_aside)) {
+        struct timer *timer = container_of(timers->set_aside.next, struct timer, in_list);
+        if (timer->deadline > now)
+            return timer->deadline - now;
+        timer_stop(timers, timer);
+        timer->fire(timer);
+    }
+    return FOREVER;
+}
+
+void timers_go_real(struct timers *timers)
+{
+    set_all_aside(timers, &timers->set_aside, clock_now() - timers->virtual_now);
+    timers->virtual_now = 0;
+    while (!list_is_empty(&timers->set_aside)) {
+        struct timer *timer = container_of(list_shift(&timers->set_aside), struct timer, in_list);
+        heap_insert(timers, timer, timer->deadline);
+    }
 }
 
 bool timers_may_have_reached(const struct timers *timers, nanos time)
@@ -122,7 +171,11 @@ nanos timers_delay(struct timers *timers)
 void timer_start(struct timers *timers, struct timer *timer, nanos timeout)
 {
     ASSERT(timer->state == TIMER_IDLE && timeout > 0 && timeout != FOREVER);
-    if (timeout >= LONG_TIMEOUT && timers->virtual_now == 0) {
+    if (unlikely(timers->virtual_now != 0)) {
+        /* Without the nanosecond that rounding up has added, two sleeps of 1 s equal one of 2 s. */
+        heap_insert(timers, timer,
+                    timers->virtual_now + timeout - (timeout % 1000 == 1 && timeout > 1));
+    } else if (timeout >= LONG_TIMEOUT) {
         timer->state = TIMER_UNSETTLED;
         timer->timeout = timeout;
         timer->deadline = clock_coarse() + COARSE_LAG + timeout;
@@ -136,7 +189,7 @@ void timer_stop(struct timers *timers, struct timer *timer)
 {
     if (timer->state == TIMER_IDLE)
         return;
-    if (timer->state == TIMER_UNSETTLED)
+    if (timer->state != TIMER_IN_HEAP)
         list_remove(&timer->in_list);
     else
         heap_remove(timers, timer);
@@ -154,6 +207,6 @@ nanos timer_left(struct timers *timers, const struct timer *timer)
 {
     if (timer->state == TIMER_IDLE)
         return FOREVER;
-    nanos now = settle(timers);
+    nanos now = timer->state == TIMER_SET_ASIDE ? clock_now() : settle(timers);
     return timer->deadline > now ? timer->deadline - now : 0;
 }

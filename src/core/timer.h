@@ -5,7 +5,7 @@
 #include "core/clock.h"
 #include "core/list.h"
 
-enum timer_state { TIMER_IDLE, TIMER_UNSETTLED, TIMER_IN_HEAP };
+enum timer_state { TIMER_IDLE, TIMER_UNSETTLED, TIMER_IN_HEAP, TIMER_SET_ASIDE };
 
 struct timer {
     enum timer_state state;
@@ -36,6 +36,9 @@ struct timers {
     uint64_t next_sequence;
     /* If not 0, the time that timers go by. It stands still until its owner moves it. */
     nanos virtual_now;
+    /* While it is: what the time of day is ahead of it, and the timers from before, in order. */
+    nanos virtual_wall_offset;
+    struct list set_aside;
 };
 
 void timers_create(struct timers *timers);
@@ -44,6 +47,23 @@ static inline nanos timers_now(const struct timers *timers)
 {
     return likely(timers->virtual_now == 0) ? clock_now() : timers->virtual_now;
 }
+
+/* The time of day that goes with timers_now. */
+static inline nanos timers_wall_now(const struct timers *timers)
+{
+    return likely(timers->virtual_now == 0) ? clock_read(CLOCK_REALTIME)
+                                            : timers->virtual_now + timers->virtual_wall_offset;
+}
+
+/* Starts the virtual clock, ahead of the real one, with `wall` for the time of day. The timers that
+ * are running stay on real time, and only timers_fire_real fires them. */
+void timers_go_virtual(struct timers *timers, nanos wall);
+
+/* Returns the real time to the next one, or FOREVER. */
+nanos timers_fire_real(struct timers *timers);
+
+/* Each virtual timer keeps the time that it has left. */
+void timers_go_real(struct timers *timers);
 
 /* False if `time` is surely still ahead. Cheaper than timers_now. */
 bool timers_may_have_reached(const struct timers *timers, nanos time);

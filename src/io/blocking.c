@@ -31,6 +31,8 @@ static void reset(void)
     }
 }
 
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+
 static void set_up(void)
 {
     reset();
@@ -96,7 +98,6 @@ static void *work(void *unused)
 
 static int submit(struct blocking_call *call)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up);
     struct lane *lane = &pool.lanes[call->lane];
     int failure = 0;
@@ -140,4 +141,13 @@ void blocking_call_release(struct blocking_call *call)
     if (is_queued)
         completion_finish(&call->completion);
     completion_release(&call->completion);
+}
+
+bool blocking_is_busy(void)
+{
+    pthread_once(&once, set_up);
+    pthread_mutex_lock(&pool.lock);
+    bool is_busy = threads_needed() > 0;
+    pthread_mutex_unlock(&pool.lock);
+    return is_busy;
 }

@@ -30,3 +30,6 @@ int blocking_call_start(struct blocking_call *call, struct loop *loop);
 
 /* In place of completion_release. A call that has not begun never will; one that has runs on. */
 void blocking_call_release(struct blocking_call *call);
+
+/* Whether a call is queued or running, for any scheduler of the process. */
+bool blocking_is_busy(void);

@@ -22,6 +22,8 @@ static void reset(void)
     reaper.is_running = false;
 }
 
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+
 static void set_up(void)
 {
     reset();
@@ -86,7 +88,6 @@ static void *run_reaper(void *unused)
 
 static int adopt(struct child *child)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up);
     pthread_mutex_lock(&reaper.lock);
     int failure = reaper.is_running ? 0 : completion_start_thread(run_reaper);
@@ -144,4 +145,13 @@ int child_signal(struct child *child, int number)
     int failure = send_signal(child, number);
     pthread_mutex_unlock(&reaper.lock);
     return failure;
+}
+
+bool child_is_any_running(void)
+{
+    pthread_once(&once, set_up);
+    pthread_mutex_lock(&reaper.lock);
+    bool has_any = !list_is_empty(&reaper.children);
+    pthread_mutex_unlock(&reaper.lock);
+    return has_any;
 }

@@ -24,3 +24,6 @@ struct child *child_start(struct loop *loop, const struct spawn_plan *plan);
 
 /* Returns 0 or an errno: ESRCH once it has ended, and so has all of its group. */
 int child_signal(struct child *child, int number);
+
+/* Whether a child that any scheduler of the process has started is yet to be reaped. */
+bool child_is_any_running(void);

@@ -72,22 +72,45 @@ function failures.hold(failure)
     failure.number = state.count
     state.unseen[failure] = true
     return vm.on_collect(function()
-        if state.unseen[failure] then
+        if state.unseen[failure] and not state.is_keeping then
             report_from_finalizer(failure)
         end
     end)
 end
 
----Reports all that are held, oldest first.
-function failures.report_unseen()
+---@return fiber.Failure[] unseen Oldest first.
+local function list_unseen()
     -- This also runs in a finalizer, where a compiled pairs() loop can spin for ever on LuaJIT.
     local list, next_one = {}, next(state.unseen)
     while next_one do
         list[#list + 1], next_one = next_one, next(state.unseen, next_one)
     end
     table.sort(list, function(a, b) return a.number < b.number end)
-    for _, failure in ipairs(list) do
+    return list
+end
+
+---Reports all that are held, oldest first.
+function failures.report_unseen()
+    for _, failure in ipairs(list_unseen()) do
         report_if_unseen(failure)
+    end
+end
+
+---For a test, in which nothing may hang on the collector: stops it from reporting failures. The
+---function that is returned ends that, and takes those that have come since and are still unseen.
+---@return fun(): fiber.Failure[]
+function failures.keep_unseen()
+    local count_before = state.count
+    state.is_keeping = true
+    return function()
+        local taken = {}
+        for _, failure in ipairs(list_unseen()) do
+            if failure.number > count_before and failures.mark_seen(failure) then
+                taken[#taken + 1] = failure
+            end
+        end
+        state.is_keeping = false
+        return taken
     end
 end
 

@@ -2,6 +2,7 @@
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
 local fiber = require('fiber.internal.basics')
+local key_order = require('fiber.internal.key_order')
 local lowlevel = require('fiber.lowlevel')
 local run_scope = require('fiber.internal.scope')
 local vm = require('fiber.internal.vm')
@@ -23,7 +24,7 @@ local function read_tasks(call, tasks)
         keys[position], functions[position] = position, fn
     end
     local listed = #keys
-    for key, fn in pairs(tasks) do
+    for key, fn in key_order.pairs(tasks) do
         if not (type(key) == 'number' and key <= listed and keys[key] == key) then
             local position = #keys + 1
             keys[position], functions[position] = key, fn

@@ -30,26 +30,33 @@ function report.list_frames(f)
     return frames
 end
 
----" at file:line" for the innermost frame of the user's own code.
-local function locate(f)
+---"file:line" of the innermost frame of the user's own code.
+---@param f fiber.Fiber
+---@return string?
+function report.locate(f)
     for _, frame in ipairs(core.frames(f)) do
         if frame.line and not is_ours(frame) then
-            return (' at %s:%d'):format(frame.file, frame.line)
+            return ('%s:%d'):format(frame.file, frame.line)
         end
     end
-    return ''
+    return nil
+end
+
+local function locate(f)
+    local place = report.locate(f)
+    return place and ' at ' .. place or ''
 end
 
 local function label(f)
     return ("fiber %d '%s'"):format(f:id(), f:name())
 end
 
----A line for each live fiber of which `describe(facts)` has something to say.
+---A line for each live fiber of which `describe(facts, f)` has something to say.
 local function list_fibers(describe)
     local lines, left_out = {}, 0
     for _, f in ipairs(core.fibers()) do
         local facts = core.inspect(f)
-        local trouble = facts and describe(facts)
+        local trouble = facts and describe(facts, f)
         if trouble and #lines < MOST_LISTED then
             lines[#lines + 1] = label(f) .. trouble .. locate(f)
         elseif trouble then
@@ -68,14 +75,26 @@ local LIKELY_CAUSES = {
     ['semaphore:acquire'] = '\n\tall permits are taken (is a release() missing, or is it nested?)',
 }
 
+report.DEADLOCK = 'deadlock: every fiber waits, and nothing can wake any of them'
+
 ---@param own_wait string What the main fiber, which is the caller, was waiting in.
 ---@return string
 function report.describe_deadlock(own_wait)
     local lines = list_fibers(function(facts)
         return ' waits in ' .. (facts.waits_for or own_wait)
     end)
-    return 'deadlock: every fiber waits, and nothing can wake any of them\n\t'
-        .. table.concat(lines, '\n\t') .. (LIKELY_CAUSES[own_wait] or '')
+    return report.DEADLOCK .. '\n\t' .. table.concat(lines, '\n\t')
+        .. (LIKELY_CAUSES[own_wait] or '')
+end
+
+---The headline, and under it what each fiber that `is_wanted` waits in.
+---@param headline string
+---@param is_wanted fun(f: fiber.Fiber): boolean
+---@return string
+function report.describe_waits(headline, is_wanted)
+    return headline .. '\n\t' .. table.concat(list_fibers(function(facts, f)
+        return is_wanted(f) and (facts.waits_for and ' waits in ' .. facts.waits_for or ' is ready')
+    end), '\n\t')
 end
 
 ---Names on stderr the fibers that lose work as the script ends.

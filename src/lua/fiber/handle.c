@@ -196,10 +196,13 @@ static void set_name(lua_State *L, struct runtime *runtime, struct handle *handl
     }
     handle_push_record(L, handle, 1);
     lua_pushlstring(L, name, length);
-    name = lua_tostring(L, -1);
+    const char *kept = lua_tostring(L, -1);
     lua_setfield(L, -2, "name");
-    if (handle->fiber != NULL)
-        handle->fiber->name = name;
+    if (handle->state == HANDLE_LIVE) {
+        handle->fiber->fiber.name = kept;
+        if (unlikely(runtime->scheduler.is_observed))
+            scheduler_tell_observers(&runtime->scheduler, OBSERVED_RENAMING);
+    }
 }
 
 static int fiber_name(lua_State *L)

@@ -76,6 +76,14 @@ static void set_stack_usage(lua_State *L, const struct fiber *fiber)
     set_integer(L, "stack_used", used);
 }
 
+/* A wait that began in a test goes by the virtual clock, which is ahead of the real one. */
+static nanos time_waited(const struct fiber *fiber)
+{
+    nanos now = clock_coarse();
+    return (fiber->suspended_at > now ? scheduler_now(fiber->scheduler) : now) -
+           fiber->suspended_at;
+}
+
 /* inspect(f|id) -> facts, or nil for a fiber that has finished but is not joined; and the handle */
 static int inspect(lua_State *L)
 {
@@ -98,7 +106,7 @@ static int inspect(lua_State *L)
     lua_setfield(L, -2, "is_dismissed");
     if (fiber->wait.kind != NULL) {
         set_string(L, "waits_for", wait_name(&fiber->wait));
-        set_number(L, "waited", nanos_to_seconds(clock_coarse() - fiber->suspended_at));
+        set_number(L, "waited", nanos_to_seconds(time_waited(fiber)));
     }
     lua_insert(L, 1);
     return 2;

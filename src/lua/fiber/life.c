@@ -12,10 +12,16 @@
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
 
-/* A joiner gets the error alone, so nobody could read the traceback of a joinable fiber. */
+/* A joiner gets the error alone, so nobody could read the traceback of a joinable fiber. But a test
+ * fails if no joiner comes. */
+static bool is_failure_reported(const struct runtime *runtime)
+{
+    return !runtime_current(runtime)->handle->is_joinable || runtime->scheduler.simulation != NULL;
+}
+
 static int record_last_traceback(lua_State *L)
 {
-    return runtime_current(runtime_of(L))->handle->is_joinable ? 1 : protect_record_traceback(L);
+    return is_failure_reported(runtime_of(L)) ? protect_record_traceback(L) : 1;
 }
 
 /* Drops the storage, and moves the `count` values above index 1 to the record if they are wanted.
@@ -47,8 +53,9 @@ static int conclude(lua_State *L)
     if (!has_succeeded &&
         !(fiber_cancellation(&self->fiber) != 0 && error_is_cancellation(L, runtime, 2))) {
         region_lose_child(&self->fiber);
-        if (!self->handle->is_joinable) {
-            runtime_push_callback(L, runtime, "report_failure");
+        if (is_failure_reported(runtime)) {
+            runtime_push_callback(L, runtime,
+                                  self->handle->is_joinable ? "note_unjoined" : "report_failure");
             lua_pushvalue(L, 2);
             handle_push(L, self);
             protect_take_traceback(L, self);

@@ -28,6 +28,7 @@ void step_open(lua_State *L, struct runtime *runtime);
 void run_open(lua_State *L, struct runtime *runtime);
 void inspect_open(lua_State *L, struct runtime *runtime);
 void settings_open(lua_State *L, struct runtime *runtime);
+void simulation_open(lua_State *L, struct runtime *runtime);
 
 /* Makes the coroutine library fit for stacks on demand, once. */
 void coroutines_wrap(lua_State *L, struct runtime *runtime);
@@ -61,4 +62,5 @@ static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
     run_open(L, runtime);
     inspect_open(L, runtime);
     settings_open(L, runtime);
+    simulation_open(L, runtime);
 }

@@ -254,6 +254,7 @@ static FLATTENED int finish(lua_State *L, struct runtime *runtime, enum wait_sta
         attempt = option->waitable->finish(L, runtime, option->object, option->index, status);
     } else if (wait_may_retry(status)) {
         chosen = commit(L, runtime, cases, &attempt);
+        waitable_note_retry(&self->fiber, chosen >= 0 ? attempt : ATTEMPT_MUST_WAIT);
     }
     if (selection->has_offers)
         message_drop(L, self);

@@ -105,7 +105,11 @@ static int read_clock(lua_State *L)
     static const char *const names[] = {"realtime", "monotonic", "proc", "thread", NULL};
     static const clockid_t clocks[] = {CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_PROCESS_CPUTIME_ID,
                                        CLOCK_THREAD_CPUTIME_ID};
-    nanos time = clock_read(clocks[luaL_checkoption(L, 1, NULL, names)]);
+    const struct timers *timers = &runtime_of(L)->scheduler.timers;
+    clockid_t clock = clocks[luaL_checkoption(L, 1, NULL, names)];
+    nanos time = clock == CLOCK_REALTIME    ? timers_wall_now(timers)
+                 : clock == CLOCK_MONOTONIC ? timers_now(timers)
+                                            : clock_read(clock);
     lua_pushinteger(L, time / SECOND);
     lua_pushinteger(L, time % SECOND);
     return 2;

@@ -73,6 +73,14 @@ static ALWAYS_INLINE void message_take_offer(lua_State *L, const struct waiter *
     }
 }
 
+/* If a last attempt succeeds, the fiber has not been told of its dismissal after all. Its next wait
+ * must then not pass for that of a fiber which ignores it. */
+static inline enum attempt waitable_note_retry(struct fiber *self, enum attempt attempt)
+{
+    self->knows_dismissal &= attempt >= ATTEMPT_CLOSED;
+    return attempt;
+}
+
 /* A call that waits for one waitable, whose object is its first argument and whose offer the
  * second. Define it with SINGLE_WAIT. */
 struct single_wait {
@@ -107,7 +115,7 @@ static ALWAYS_INLINE int single_wait_finish(lua_State *L, struct runtime *runtim
     if (likely(status == WAIT_DONE || status == WAIT_CLOSED))
         attempt = waitable->finish(L, runtime, object, 1, status);
     else if (wait_may_retry(status))
-        attempt = waitable->try_now(L, object, 1, 2);
+        attempt = waitable_note_retry(&self->fiber, waitable->try_now(L, object, 1, 2));
     if (unlikely(attempt >= ATTEMPT_CLOSED))
         waiting_check(L, runtime, &wait->call.kind, status);
     return wait->push_results(L, object, attempt);

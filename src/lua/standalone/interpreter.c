@@ -133,7 +133,9 @@ static void name_main_fiber(lua_State *L, struct runtime *runtime)
     handle_push(L, &runtime->main);
     handle_push_record(L, runtime->main.handle, lua_gettop(L));
     lua_pushstring(L, slash != NULL ? slash + 1 : script);
+    const char *name = lua_tostring(L, -1);
     lua_setfield(L, -2, "name");
+    runtime->main.fiber.name = name;
     lua_pop(L, 2);
 }
 

@@ -131,6 +131,8 @@ struct runtime {
     bool close_discards_buffer;
     /* Set once lua_close has dropped the fibers; later finalizers can still call the module. */
     bool is_closed;
+    /* Set once the setting fail_fast has cancelled everything. */
+    bool has_failed_fast;
     /* Things besides fibers that shutdown has to see to, and the calls of fiber.run in progress. */
     int shutdown_holds;
     int run_depth;

@@ -1,0 +1,23 @@
+---@meta
+-- fiber.core's part for fiber.test. src/lua/fiber/simulation.c describes each.
+
+---@class fiber.core.Simulation
+---@field SEED_SCALES integer
+---@field begin fun(seed: integer, wall: integer): integer
+---@field finish fun(): integer
+---@field await_idle fun(budget: number): 'idle'|'busy'|fiber.Fiber
+---@field summon fun()
+---@field trap fun(f: fiber.Fiber, n: integer)
+---@field next_timer fun(): number?
+---@field advance fun(seconds?: number): boolean?
+---@field listen fun(seconds: number): boolean, number
+---@field survey fun(): boolean, number, boolean, ('in flight'|'held back')?
+---@field is_listening fun(): boolean
+---@field count_fibers fun(): integer, integer
+---@field is_stuck_since fun(time: number): boolean
+---@field dismiss fun(by_force: boolean)
+---@field order fun(): ('usual'|'seeded')?
+---@field random fun(n: integer): integer
+
+---@class fiber.core
+---@field simulation fiber.core.Simulation
