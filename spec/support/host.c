@@ -21,6 +21,63 @@ static int host_open(lua_State *L)
     return 1;
 }
 
+static void open_library(lua_State *state, const char *name, lua_CFunction open)
+{
+#if LUA_VERSION_NUM == 501
+    lua_pushcfunction(state, open);
+    lua_pushstring(state, name);
+    lua_call(state, 1, 1);
+#else
+    luaL_requiref(state, name, open, 1);
+#endif
+}
+
+/* open_confined(path, cpath) -> a state with the fewest libraries that the module needs */
+static int host_open_confined(lua_State *L)
+{
+    lua_State *state = luaL_newstate();
+    open_library(state, "_G", luaopen_base);
+    open_library(state, "string", luaopen_string);
+    open_library(state, "table", luaopen_table);
+    open_library(state, "math", luaopen_math);
+    open_library(state, "package", luaopen_package);
+    lua_pushstring(state, luaL_checkstring(L, 1));
+    lua_setfield(state, -2, "path");
+    lua_pushstring(state, luaL_checkstring(L, 2));
+    lua_setfield(state, -2, "cpath");
+    lua_settop(state, 0);
+    lua_pushlightuserdata(L, state);
+    return 1;
+}
+
+static void raise_limit(lua_State *L, lua_Debug *event)
+{
+    (void)event;
+    luaL_error(L, "the limit is reached");
+}
+
+/* limit(state, instructions): 0 removes it */
+static int host_limit(lua_State *L)
+{
+    int count = (int)luaL_checknumber(L, 2);
+    lua_sethook(lua_touserdata(L, 1), count > 0 ? raise_limit : NULL, LUA_MASKCOUNT, count);
+    return 0;
+}
+
+/* call(fn): under a C frame that a debugger can name */
+static int host_call(lua_State *L)
+{
+    lua_call(L, 0, 0);
+    return 0;
+}
+
+/* For a debugger's breakpoint. */
+static int host_stop_here(lua_State *L)
+{
+    (void)L;
+    return 0;
+}
+
 /* run(state, source) -> its first result, as a string */
 static int host_run(lua_State *L)
 {
@@ -80,7 +137,9 @@ int luaopen_host(lua_State *L)
     static const luaL_Reg functions[] = {
         {"open", host_open},           {"run", host_run},
         {"close", host_close},         {"run_on_threads", host_run_on_threads},
-        {"use_stack", host_use_stack}, {NULL, NULL},
+        {"use_stack", host_use_stack}, {"open_confined", host_open_confined},
+        {"limit", host_limit},         {"call", host_call},
+        {"stop_here", host_stop_here}, {NULL, NULL},
     };
     luaL_newlib(L, functions);
     return 1;

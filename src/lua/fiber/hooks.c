@@ -1,6 +1,7 @@
 #include "lua/fiber/hooks.h"
 
 #include "lua/fiber/parts.h"
+#include "lua/fiber/reentry.h"
 
 /* Where the debug library keeps the Lua function of each thread's hook. */
 #define HOOK_FUNCTIONS "_HOOKKEY"
@@ -53,6 +54,16 @@ static void take_over(lua_State *L, lua_Debug *event)
         hook.function(L, event);
 }
 
+/* Sets the hook of `thread`, and of the coroutines that lead from it to `last`. */
+static void set_along_chain(lua_State *thread, lua_State *last, struct hook hook)
+{
+    for (int length = 0; thread != NULL && thread != last && length < LONGEST_CHAIN; length++) {
+        vm_set_hook(thread, hook);
+        thread = reentry_find_entered(thread, last);
+    }
+    vm_set_hook(last, hook);
+}
+
 static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
 {
     (void)from;
@@ -62,9 +73,8 @@ static void on_switch(struct observer *observer, struct fiber *from, struct fibe
         return;
     next->hook_version = followed->version;
     struct hook first = {take_over, followed->hook.mask, followed->hook.count};
-    vm_set_hook(next->thread, first);
-    vm_set_hook(next->base, first);
-    vm_set_hook(next->suspended_in, first);
+    set_along_chain(next->thread, next->base, first);
+    set_along_chain(next->base, next->suspended_in, first);
 }
 
 static OUT_OF_LINE void compare(struct runtime *runtime, struct hook hook)

@@ -8,8 +8,6 @@
  * it. Its address stands for that thread. */
 static const char UNKNOWN;
 
-enum { LONGEST_CHAIN = 250 };
-
 struct loan {
     /* NULL if the fiber has only coroutines of its own. */
     const void *thread;
@@ -26,9 +24,7 @@ static lua_State *pop_active_thread(lua_State *holder)
     return is_active && thread != holder ? thread : NULL;
 }
 
-/* The thread that the innermost function of `thread` has entered, if it holds that in an argument
- * or an upvalue, as coroutine.resume and coroutine.wrap do. `likeliest` is preferred. */
-static lua_State *find_entered(lua_State *thread, lua_State *likeliest)
+lua_State *reentry_find_entered(lua_State *thread, lua_State *likeliest)
 {
     lua_Debug frame;
     lua_State *found = NULL;
@@ -54,7 +50,7 @@ static struct loan find_loan(lua_State *L, struct runtime *runtime, const struct
     struct loan loan = {0};
     lua_State *thread = self->base;
     for (int length = 0; thread != L; length++) {
-        thread = thread != NULL && length < LONGEST_CHAIN ? find_entered(thread, L) : NULL;
+        thread = thread != NULL && length < LONGEST_CHAIN ? reentry_find_entered(thread, L) : NULL;
         if (thread == NULL) {
             /* A host may enter the main fiber on any thread. */
             bool is_known = !lua_isyieldable(L) || self == &runtime->main;

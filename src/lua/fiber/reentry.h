@@ -6,6 +6,13 @@
 
 #include "lua/vm/runtime.h"
 
+/* More threads than can be entered one from another. */
+enum { LONGEST_CHAIN = 250 };
+
+/* The thread that the innermost function of `thread` has entered, if it holds that in an argument
+ * or an upvalue, as coroutine.resume and coroutine.wrap do. `likeliest` is preferred. */
+lua_State *reentry_find_entered(lua_State *thread, lua_State *likeliest);
+
 /* For a fiber that is about to wait in `L`: raises, or notes what it borrows. */
 void reentry_check(lua_State *L, struct runtime *runtime, struct lua_fiber *self);
 
