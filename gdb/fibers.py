@@ -50,7 +50,7 @@ class Fiber:
         self.is_running = core == self.scheduler['current']
 
     def name(self):
-        name = self.lua['name']
+        name = self.core['name']
         return name.string(errors='replace') if name else 'main' if self.is_main else 'lua'
 
     def status(self):

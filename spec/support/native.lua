@@ -3,8 +3,11 @@ local process = require('spec.support.process')
 
 local native = {}
 
+-- For a Lua other than Debian's, the variables name a compiler that finds its headers, and its
+-- library.
 native.include = '-I/usr/include/' .. (process.is_luajit and 'luajit-2.1' or 'lua5.4')
-native.link_vm = process.is_luajit and '-lluajit-5.1' or '-llua5.4'
+native.link_vm = os.getenv('SPEC_LINK_VM') or process.is_luajit and '-lluajit-5.1' or '-llua5.4'
+local COMPILER = os.getenv('SPEC_CC') or 'cc ' .. native.include
 
 local directory, built = ('%s/%s/spec'):format(process.build, process.vm), {}
 
@@ -14,8 +17,9 @@ function native.compile(source, output, flags)
     if not built[path] then
         -- Another run of the specs may be using the file, so it is replaced in one step.
         local result = process.shell(('mkdir -p %s && unset LD_PRELOAD && out=%s && '
-            .. 'cc -std=c11 -D_GNU_SOURCE -g %s -o "$out.$$" %s %s && mv "$out.$$" "$out"')
-            :format(process.quote(directory), process.quote(path), native.include, source, flags))
+            .. '%s %s -D_GNU_SOURCE -g -o "$out.$$" %s %s && mv "$out.$$" "$out"')
+            :format(process.quote(directory), process.quote(path), COMPILER,
+                source:find('%.cpp$') and '' or '-std=c11', source, flags))
         assert(result.status == 0, result.stderr)
         built[path] = true
     end

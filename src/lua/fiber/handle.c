@@ -26,7 +26,6 @@ void handle_bind(lua_State *L, struct handle *handle, struct lua_fiber *fiber)
     handle->id = fiber->fiber.id;
     handle->state = HANDLE_LIVE;
     fiber->handle = handle;
-    fiber->name = NULL;
     lua_pushvalue(L, -1);
     lua_rawseti(L, LUA_REGISTRYINDEX, fiber->handle_anchor);
 }

@@ -43,8 +43,6 @@ struct lua_fiber {
     /* See waiting_state. */
     void *state;
     size_t state_size;
-    /* For debuggers, which cannot read the record that keeps it alive. May be NULL. */
-    const char *name;
 };
 
 /* What a program around the module may want to know. In a host there is none. Each may be called
