@@ -53,17 +53,21 @@ need_vm = $(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4, 5.5 or LuaJ
 	apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
 MODULES := core $(foreach name,$(OPTIONAL_MODULES),$(if $(call has_header,$(name)),$(name)))
 
+objects = $(sources_$(2):src/%=$(BUILD)/$(1)/objects/%.o)
+
 .PHONY: all clean static install dist demo test bench lint sanitize portability soak rocks
-.PHONY: check-vm install-module
+.PHONY: objects check-vm install-module
 .DELETE_ON_ERROR:
 
 all: $(foreach vm,$(VMS),$(MODULES:%=$(BUILD)/$(vm)/fiber/%.so))
 	$(need_vm)
 
+# Compiles without linking, for a system whose libraries are not at hand.
+objects: $(foreach vm,$(VMS),$(foreach name,$(MODULES),$(call objects,$(vm),$(name))))
+
 # For a Lua that is compiled as C++ with C++ names, LUA_LINKAGE=c++ renames our calls to it.
 lua_names = $(if $(filter c++,$(LUA_LINKAGE)),$(BUILD)/$(1)/lua_names.h)
 compile_for = $(COMPILE) -I$(incdir_$(1)) $(addprefix -include ,$(call lua_names,$(1)))
-objects = $(sources_$(2):src/%=$(BUILD)/$(1)/objects/%.o)
 
 # The rules for the VM $(1).
 define vm_rules

@@ -7,9 +7,10 @@ local SEGMENTATION_FAULT = 128 + 11
 describe('stacks #native', function()
     for kernel, set_up in pairs({new = '', old = 'faults.act_old_kernel() '}) do
         local function run(source)
+            local preload = kernel == 'old' and native.preload('faults') or ''
             return process.run(
                 native.require('faults') .. native.require('host') .. set_up .. source,
-                {prefix = 'ulimit -c 0; ' .. native.preload('faults')})
+                {prefix = 'ulimit -c 0; ' .. preload})
         end
 
         -- The neighbours are mapped, so only a guard can stop the overflow.

@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #if defined(__linux__) && !defined(FIBER_POSIX)
-#include <linux/magic.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #endif
 
-#if defined(TMPFS_MAGIC) && defined(RWF_NOWAIT)
+#if defined(__linux__) && !defined(FIBER_POSIX) && defined(RWF_NOWAIT)
+
+/* From linux/magic.h, which musl does not bring. */
+enum { TMPFS_MAGIC = 0x01021994 };
 
 ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
 {
