@@ -45,6 +45,8 @@ struct fiber_watch;
 
 typedef void fiber_callback(void *data);
 typedef void fiber_watch_callback(void *data, int fd, int events);
+typedef lua_State *fiber_state_opener(void *data);
+typedef void fiber_state_closer(lua_State *state, void *data);
 
 struct fiber_api {
     int version;
@@ -123,6 +125,16 @@ struct fiber_api {
     /* The callback is called once, after that time; FIBER_FOREVER stops the timer. */
     void (*timer_set)(struct fiber_timer *timer, double seconds);
     void (*timer_free)(struct fiber_timer *timer);
+
+    /* ---- Thread pools ---- */
+
+    /* Has the pools that this state makes from now on, and those that their tasks make, get each
+     * thread's state from `open(data)`. That is called on the new thread, and returns a state with
+     * its libraries opened, or NULL to fail the task. The same thread ends it with `close`, or with
+     * lua_close if that is NULL. `data` must last until `L` has closed. NULL for `open` restores
+     * the standard states. */
+    int (*set_worker_states)(lua_State *L, fiber_state_opener *open, fiber_state_closer *close,
+                             void *data);
 };
 
 /* The table, which is the same for every state and valid for the life of the process. It requires

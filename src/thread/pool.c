@@ -279,8 +279,9 @@ static void destroy_end(struct pool_end *end)
 struct thread_pool *pool_new(struct pool_options options)
 {
     struct thread_pool *pool = malloc(sizeof(*pool) + options.size * sizeof(struct pool_end));
-    if (pool == NULL || options.setup == NULL) {
+    if (pool == NULL || options.origin == NULL || options.setup == NULL) {
         free(pool);
+        message_release(options.origin);
         message_release(options.setup);
         return NULL;
     }
@@ -328,6 +329,7 @@ void pool_delete(struct thread_pool *pool, nanos patience)
         destroy_end(worker);
     destroy_end(&pool->owner);
     pthread_mutex_destroy(&pool->lock);
+    message_release(pool->options.origin);
     message_release(pool->options.setup);
     free(pool);
 }

@@ -75,7 +75,8 @@ struct pool_options {
     /* The body of a thread. It polls until POOL_END and returns ANSWER_RETURNED; or gives up, and
      * returns the answer for the tasks that this costs. */
     struct answer (*serve)(struct pool_end *worker);
-    /* For `serve` to read. The pool takes it over. */
+    /* For `serve` to read. The pool takes them over. */
+    struct message *origin;
     struct message *setup;
 };
 
@@ -109,7 +110,7 @@ enum pool_news {
     POOL_END,
 };
 
-/* Starts no thread. Returns NULL, having released the setup, if there is no memory. */
+/* Starts no thread. Returns NULL, having released the messages, if there is no memory. */
 struct thread_pool *pool_new(struct pool_options options);
 
 /* Lets the workers end once every task is answered. */

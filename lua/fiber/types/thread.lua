@@ -24,6 +24,8 @@
 ---@field new_shared_channel fun(capacity: integer): fiber.Channel, integer
 ---@field shared_channel_methods table<string, function>
 ---@field count_shared_channels fun(): integer
+---@field dump fun(fn: function): string?, string?
+---@field load fun(bytecode: string): function, string
 ---@field count_cores fun(): integer
 
 ---@class fiber.core

@@ -61,3 +61,7 @@ void capi_watch_free(struct fiber_watch *watch);
 struct fiber_timer *capi_timer_new(struct fiber_loop *loop, fiber_callback *callback, void *data);
 void capi_timer_set(struct fiber_timer *timer, double seconds);
 void capi_timer_free(struct fiber_timer *timer);
+
+/* worker_states.c */
+int capi_set_worker_states(lua_State *L, fiber_state_opener *open, fiber_state_closer *close,
+                           void *data);

@@ -115,6 +115,7 @@ static const struct fiber_api table = {
     .timer_new = capi_timer_new,
     .timer_set = capi_timer_set,
     .timer_free = capi_timer_free,
+    .set_worker_states = capi_set_worker_states,
 };
 
 static const struct fiber_api *open_table(lua_State *L, int version)

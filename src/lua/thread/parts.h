@@ -3,6 +3,7 @@
 
 #include "lua/vm/runtime.h"
 
+void bytecode_open(lua_State *L);
 void pool_end_open(lua_State *L, struct runtime *runtime);
 void shared_channel_open(lua_State *L, struct runtime *runtime);
 void values_open(lua_State *L, struct runtime *runtime);
@@ -10,6 +11,7 @@ void values_open(lua_State *L, struct runtime *runtime);
 static inline void thread_parts_open(lua_State *L, struct runtime *runtime)
 {
     lua_newtable(L);
+    bytecode_open(L);
     pool_end_open(L, runtime);
     shared_channel_open(L, runtime);
     values_open(L, runtime);

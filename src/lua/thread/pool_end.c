@@ -264,6 +264,7 @@ static int new_pool(lua_State *L)
     /* What a finalizer makes during lua_close is never collected, so its threads would run on. */
     vm_check_can_switch(L);
     struct lua_pool_end *self = pool_end_push(L, NULL);
+    options.origin = worker_state_new_origin(L);
     options.setup = values_to_message(L, 3, NULL);
     struct thread_pool *pool = pool_new(options);
     if (pool == NULL)

@@ -106,7 +106,7 @@ static enum attempt try_get(lua_State *L, void *object, int index, int offer)
 {
     (void)index, (void)offer;
     const struct shared_object *self = object;
-    struct message *message;
+    struct message *message = NULL;
     enum shared_result result = shared_channel_get(shared_handle_lock(self->handle), &message);
     shared_handle_unlock(self->handle);
     if (result == SHARED_DONE)

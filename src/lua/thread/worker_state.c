@@ -8,39 +8,88 @@
 #include "lua/thread/pool_end.h"
 #include "lua/thread/values.h"
 
+#define SOURCE_KEY "fiber.worker_states"
+
 int luaopen_fiber_core(lua_State *L);
 
-/* Reaches the functions below as an upvalue. As an argument, it would make the bottom frame look
- * like a stand-alone interpreter's. */
+struct origin {
+    struct state_source source;
+    /* Fills package.preload, if the library is linked statically. */
+    lua_CFunction preload;
+};
+
 struct life {
     struct pool_end *worker;
+    struct origin origin;
     struct lua_pool_end *end;
     struct answer failure;
 };
 
-static int serve(lua_State *L)
+static struct message *copy_to_message(const void *bytes, size_t size)
 {
-    enum { AT_END = 1, AT_PATH, AT_CPATH };
-    struct life *life = lua_touserdata(L, lua_upvalueindex(1));
-    luaL_openlibs(L);
-    /* This very library, whatever package.cpath would find. */
+    struct message *message = message_new(size, 0);
+    if (message != NULL)
+        memcpy(message->bytes, bytes, size);
+    return message;
+}
+
+void worker_state_set_source(lua_State *L, struct state_source source)
+{
+    *(struct state_source *)vm_new_userdata(L, sizeof(source)) = source;
+    lua_setfield(L, LUA_REGISTRYINDEX, SOURCE_KEY);
+}
+
+struct message *worker_state_new_origin(lua_State *L)
+{
+    lua_getfield(L, LUA_REGISTRYINDEX, SOURCE_KEY);
+    lua_getfield(L, LUA_REGISTRYINDEX, "fiber.preload");
+    struct origin origin = {.preload = lua_tocfunction(L, -1)};
+    if (lua_isuserdata(L, -2))
+        origin.source = *(const struct state_source *)lua_touserdata(L, -2);
+    lua_pop(L, 2);
+    return copy_to_message(&origin, sizeof(origin));
+}
+
+/* Loads this very library, whatever package.cpath would find. */
+static struct runtime *open_library(lua_State *L, const struct origin *origin)
+{
+    if (origin->source.open == NULL)
+        luaL_openlibs(L);
+    worker_state_set_source(L, origin->source);
+    if (origin->preload != NULL)
+        origin->preload(L);
     lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
     lua_pushcfunction(L, luaopen_fiber_core);
     lua_call(L, 0, 1);
     lua_setfield(L, -2, "fiber.core");
-    settings_prefer_stacks_on_demand(L, runtime_find(L));
     lua_settop(L, 0);
-    life->end = pool_end_push(L, life->worker);
+    return runtime_find(L);
+}
+
+static int serve(lua_State *L)
+{
+    enum { AT_END = 1, AT_PATH, AT_CPATH };
+    struct life *life = lua_touserdata(L, 1);
+    /* With its argument, this frame would look like a stand-alone interpreter's. */
+    lua_settop(L, 0);
+    struct runtime *runtime = open_library(L, &life->origin);
+    struct lua_pool_end *end = pool_end_push(L, life->worker);
     lua_pushvalue(L, AT_END);
     luaL_ref(L, LUA_REGISTRYINDEX);
-    values_push(L, runtime_find(L), life->worker->pool->options.setup);
-    lua_getglobal(L, "package");
-    lua_pushvalue(L, AT_PATH);
-    lua_setfield(L, -2, "path");
-    lua_pushvalue(L, AT_CPATH);
-    lua_setfield(L, -2, "cpath");
-    lua_pop(L, 1);
+    life->end = end;
+    values_push(L, runtime, life->worker->pool->options.setup);
+    /* A host's state stays as the host has made it. */
+    if (life->origin.source.open == NULL) {
+        settings_prefer_stacks_on_demand(L, runtime);
+        lua_getglobal(L, "package");
+        lua_pushvalue(L, AT_PATH);
+        lua_setfield(L, -2, "path");
+        lua_pushvalue(L, AT_CPATH);
+        lua_setfield(L, -2, "cpath");
+        lua_pop(L, 1);
+    }
     lua_remove(L, AT_CPATH);
+    /* The seed. Threads that live at once differ in the address, and others in the time. */
     lua_pushinteger(L, clock_now() + (intptr_t)life);
     lua_replace(L, AT_PATH);
 
@@ -49,9 +98,8 @@ static int serve(lua_State *L)
     lua_call(L, 1, 1);
     lua_insert(L, 1);
     lua_call(L, lua_gettop(L) - 1, 1);
-    if (!lua_isnil(L, -1))
-        life->failure =
-            (struct answer){ANSWER_RAISED, .message = values_to_message(L, lua_gettop(L), NULL)};
+    if (!lua_isnil(L, 1))
+        life->failure = (struct answer){ANSWER_RAISED, .message = values_to_message(L, 1, NULL)};
     return 0;
 }
 
@@ -62,20 +110,22 @@ static int wind_down(lua_State *L)
     return 0;
 }
 
+/* Allocates nothing outside the protection, as the host's allocator may refuse. */
 static bool call_protected(lua_State *L, struct life *life, lua_CFunction function)
 {
     lua_settop(L, 0);
+#ifdef VM_LUAJIT
+    return lua_cpcall(L, function, life) == 0;
+#else
+    lua_pushcfunction(L, function);
     lua_pushlightuserdata(L, life);
-    lua_pushcclosure(L, function, 1);
-    return lua_pcall(L, 0, 0, 0) == 0;
+    return lua_pcall(L, 1, 0, 0) == 0;
+#endif
 }
 
 static struct answer lose(const char *reason)
 {
-    struct message *text = message_new(strlen(reason) + 1, 0);
-    if (text != NULL)
-        memcpy(text->bytes, reason, text->size);
-    return (struct answer){ANSWER_LOST, .message = text};
+    return (struct answer){ANSWER_LOST, .message = copy_to_message(reason, strlen(reason) + 1)};
 }
 
 /* The text of the string or error object on top of the stack. */
@@ -90,16 +140,21 @@ static const char *describe_error(lua_State *L)
 
 struct answer worker_state_serve(struct pool_end *worker)
 {
-    lua_State *L = luaL_newstate();
-    if (L == NULL)
-        return lose("not enough memory");
     struct life life = {.worker = worker};
+    memcpy(&life.origin, worker->pool->options.origin->bytes, sizeof(life.origin));
+    const struct state_source *source = &life.origin.source;
+    lua_State *L = source->open != NULL ? source->open(source->data) : luaL_newstate();
+    if (L == NULL)
+        return lose(source->open != NULL ? "the host gave no Lua state" : "not enough memory");
     if (!call_protected(L, &life, serve))
         life.failure = lose(describe_error(L));
     if (life.end != NULL) {
         life.end->has_stopped = true;
         call_protected(L, &life, wind_down);
     }
-    lua_close(L);
+    if (source->open != NULL && source->close != NULL)
+        source->close(L, source->data);
+    else
+        lua_close(L);
     return life.failure;
 }

@@ -1,6 +1,7 @@
 -- What a task calls: a function or the name of one, and its way to another Lua state.
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
+local thread = require('fiber.internal.executor.native')
 
 ---@alias fiber.Task function|string A function, or 'module.function'.
 
@@ -37,25 +38,6 @@ function code.resolve(task)
     return fn --[[@as function]]
 end
 
-local function check_portable(call, name, fn)
-    if debug.getinfo(fn, 'S').what == 'C' then
-        errors.misuse("%s: %s is a C function, which cannot be copied to another thread; "
-            .. "give its name instead, as in 'os.time'", call, name)
-    end
-    for position = 1, math.huge do
-        local upvalue, value = debug.getupvalue(fn, position)
-        if not upvalue then
-            return
-        end
-        -- Lua 5.4 reaches the globals through an upvalue, which stripped code leaves unnamed.
-        local is_globals = upvalue == '_ENV' or upvalue:find('^%(') and rawequal(value, _G)
-        if not is_globals then
-            errors.misuse("%s: %s uses the upvalue '%s', which another thread cannot see; "
-                .. 'pass it as an argument, or require it inside the function', call, name, upvalue)
-        end
-    end
-end
-
 local dumps = setmetatable({}, {__mode = 'k'})
 
 ---A string from which code.load makes the function again in any Lua state.
@@ -72,8 +54,15 @@ function code.dump(call, name, task)
     if type(task) == 'string' then
         return task
     end
-    check_portable(call, name, task)
-    dumps[task] = string.dump(task)
+    local bytecode, upvalue = thread.dump(task)
+    if upvalue then
+        errors.misuse("%s: %s uses the upvalue '%s', which another thread cannot see; "
+            .. 'pass it as an argument, or require it inside the function', call, name, upvalue)
+    elseif not bytecode then
+        errors.misuse("%s: %s is a C function, which cannot be copied to another thread; "
+            .. "give its name instead, as in 'os.time'", call, name)
+    end
+    dumps[task] = bytecode
     return dumps[task]
 end
 
@@ -91,7 +80,7 @@ function code.load(dump)
     elseif loaded_count == MOST_LOADED then
         loaded, loaded_count = {}, 0
     end
-    fn = assert(load(dump, '=task', 'b'))
+    fn = thread.load(dump)
     loaded[dump], loaded_count = fn, loaded_count + 1
     return fn
 end

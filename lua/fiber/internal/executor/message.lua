@@ -42,8 +42,8 @@ end
 
 ---Such as "argument 2 holds a function at .handlers[3]".
 local function describe_culprit(name_of, culprit, ...)
-    local metatable = debug.getmetatable(culprit)
-    local class = metatable and rawget(metatable, '__name')
+    local metatable = getmetatable(culprit)
+    local class = type(metatable) == 'table' and rawget(metatable, '__name')
     local kind = type(culprit) .. (type(class) == 'string' and ' (' .. class .. ')' or '')
     local place, steps = find_place(vm.pack(...), culprit), {}
     while place.parent do

@@ -17,7 +17,7 @@ end
 ---owners pile up.
 ---@param kibibytes integer
 function thread.feel_memory(kibibytes)
-    if kibibytes > 0 and collectgarbage('isrunning') then
+    if kibibytes > 0 and collectgarbage and collectgarbage('isrunning') then
         collectgarbage('step', kibibytes)
     end
 end
