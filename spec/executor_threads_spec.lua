@@ -160,6 +160,28 @@ describe('executor.threads', function()
         end)
     end)
 
+    it('tells reports which tasks run, and whether any does', function()
+        local activity, pool = require('fiber.internal.executor.activity'), new_pool({size = 2})
+        tasks.wait_until(function() return not activity.is_busy() end)
+        local line = debug.getinfo(1, 'l').currentline + 1
+        local future = pool:submit(function(at)
+            require('fiber.executor').current():submit('spec.support.tasks.wait_at', at):await()
+        end, gate)
+        assert.is_true(activity.is_busy())
+        gate:await_arrivals(1)
+        local names = {}
+        for i, running in ipairs(activity.list_running()) do
+            names[i] = running.name:match('[^/]*$')
+            assert.is_true(running.seconds >= 0 and running.thread <= 2)
+        end
+        table.sort(names)
+        assert.same({'executor_threads_spec.lua:' .. line, task('wait_at')}, names)
+        gate:open()
+        future:await()
+        pool:close()
+        assert.same({false, {}}, {activity.is_busy(), activity.list_running()})
+    end)
+
     describe('size', function()
         it('is the cores by default, or a multiple of them', function()
             local cores = tonumber(process.shell('nproc').stdout)

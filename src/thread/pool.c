@@ -210,6 +210,7 @@ static enum pool_news find_work(struct thread_pool *pool, struct pool_end *worke
     list_append(&worker->running, &(*task)->link);
     (*task)->state = TASK_RUNNING;
     (*task)->worker = worker;
+    (*task)->started_at = clock_coarse();
     pool->counts.running++;
     set_allowance(worker, worker->allowance - (worker->allowance > 0));
     return POOL_TASK;
@@ -340,6 +341,22 @@ struct pool_counts pool_count(struct thread_pool *pool)
     struct pool_counts counts = pool->counts;
     pthread_mutex_unlock(&pool->lock);
     return counts;
+}
+
+size_t pool_list_running(struct thread_pool *pool, struct running_task *tasks, size_t most)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&pool->lock);
+    each_worker (worker, pool) {
+        list_each (link, &worker->running) {
+            if (count < most)
+                tasks[count++] = (struct running_task){message_retain(task_at(link)->request),
+                                                       (size_t)(worker - pool->workers),
+                                                       clock_coarse() - task_at(link)->started_at};
+        }
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return count;
 }
 
 struct task *pool_submit(struct pool_end *sender, struct message *request)

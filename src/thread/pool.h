@@ -36,6 +36,7 @@ struct task {
     bool is_newly_cancelled;
     struct pool_end *sender;
     struct pool_end *worker;
+    nanos started_at;
     struct message *request;
     struct answer answer;
 };
@@ -122,6 +123,15 @@ void pool_close(struct thread_pool *pool);
 void pool_delete(struct thread_pool *pool, nanos patience);
 
 struct pool_counts pool_count(struct thread_pool *pool);
+
+struct running_task {
+    struct message *request;
+    size_t worker;
+    nanos age;
+};
+
+/* Describes up to `most` of them, and returns how many. The caller releases each request. */
+size_t pool_list_running(struct thread_pool *pool, struct running_task *tasks, size_t most);
 
 /* Takes the request over. Returns NULL if there is no memory. */
 struct task *pool_submit(struct pool_end *sender, struct message *request);

@@ -15,6 +15,7 @@
 ---@field answer fun(self: fiber.core.PoolEnd, task: lightuserdata, ok: boolean, p: any): boolean
 ---@field take_cancelled fun(self: fiber.core.PoolEnd): lightuserdata|boolean
 ---@field take_patience fun(self: fiber.core.PoolEnd): number?
+---@field list_running fun(self: fiber.core.PoolEnd): [string, integer, number][]
 ---@field close fun(self: fiber.core.PoolEnd)
 ---@field count fun(self: fiber.core.PoolEnd): integer, ...
 

@@ -406,3 +406,10 @@ int codec_decode(lua_State *L, const char *bytes, size_t size, const struct code
     lua_remove(L, decoder.tables);
     return count;
 }
+
+void codec_decode_first_string(lua_State *L, const char *bytes)
+{
+    struct reader value = {.at = bytes + sizeof(struct block), .left = CODEC_MOST_BYTES};
+    ASSERT(*value.at == TAG_STRING);
+    push_value(&(struct decoder){.L = L}, &value);
+}

@@ -36,3 +36,6 @@ enum codec_status codec_encode(lua_State *L, int first, int count,
 /* Pushes the values and returns their count, or pushes nothing and returns -1 if the bytes are no
  * message. */
 int codec_decode(lua_State *L, const char *bytes, size_t size, const struct codec_context *context);
+
+/* Pushes the first value of a sound message that begins with a string, whatever the rest costs. */
+void codec_decode_first_string(lua_State *L, const char *bytes);

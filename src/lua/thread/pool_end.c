@@ -226,6 +226,28 @@ static int method_count(lua_State *L)
     return length_of(values);
 }
 
+/* end:list_running() -> a list of {dump, number of the thread, seconds} */
+static int method_list_running(lua_State *L)
+{
+    struct thread_pool *pool = check_end(L)->pool;
+    size_t most = pool_count(pool).running;
+    struct running_task *tasks = vm_new_userdata(L, most * sizeof(*tasks));
+    lua_createtable(L, (int)most, 0);
+    size_t count = pool_list_running(pool, tasks, most);
+    for (size_t i = 0; i < count; i++) {
+        lua_createtable(L, 3, 0);
+        values_push_first_string(L, tasks[i].request);
+        message_release(tasks[i].request);
+        lua_rawseti(L, -2, 1);
+        lua_pushinteger(L, (lua_Integer)tasks[i].worker + 1);
+        lua_rawseti(L, -2, 2);
+        lua_pushnumber(L, nanos_to_seconds(tasks[i].age));
+        lua_rawseti(L, -2, 3);
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    return 1;
+}
+
 static int collect(lua_State *L)
 {
     struct lua_pool_end *self = self_of(L);
@@ -298,6 +320,7 @@ void pool_end_open(lua_State *L, struct runtime *runtime)
         {"take_patience", method_take_patience},
         {"close", method_close},
         {"count", method_count},
+        {"list_running", method_list_running},
         {NULL, NULL},
     };
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};

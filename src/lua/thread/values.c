@@ -161,6 +161,12 @@ int values_push(lua_State *L, struct runtime *runtime, const struct message *mes
     return 1;
 }
 
+void values_push_first_string(lua_State *L, const struct message *message)
+{
+    ASSERT(message->bytes[0] == KIND_PARCEL);
+    codec_decode_first_string(L, message->bytes + 1);
+}
+
 /* encode(...) -> as values_pack */
 static int encode(lua_State *L)
 {

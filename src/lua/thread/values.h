@@ -25,3 +25,6 @@ struct message *values_to_message(lua_State *L, int index, struct shared_channel
 
 /* Pushes the values in a message, and returns their count. */
 int values_push(lua_State *L, struct runtime *runtime, const struct message *message);
+
+/* Pushes the first value of a parcel's message, which must be a string. */
+void values_push_first_string(lua_State *L, const struct message *message);

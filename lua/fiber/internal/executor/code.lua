@@ -85,4 +85,10 @@ function code.load(dump)
     return fn
 end
 
+---@param dump string
+---@return string
+function code.name_of(dump)
+    return dump:byte() == BYTECODE_MARK and select(2, thread.load(dump)) or dump
+end
+
 return code

@@ -1,4 +1,5 @@
 -- The executor over one end of a thread pool: its owner's, or a worker's, which sends subtasks.
+local activity = require('fiber.internal.executor.activity')
 local base = require('fiber.internal.executor.base')
 local code = require('fiber.internal.executor.code')
 local exclusively = require('fiber.internal.executor.exclusively')
@@ -53,7 +54,7 @@ function threads.poll(self, has_room)
         jobs.retire(job)
         settle(job, pcall(self._end.read_answer, self._end))
     elseif news == END and self._collector then
-        self._collector = nil
+        self._collector, activity.busy[self] = nil, nil
         if self._is_closed then
             lowlevel.resolve(self._stopped)
         end
@@ -89,7 +90,7 @@ local function collect(self)
             self._is_exiting and self._end:take_patience() or nil)
     end
     if self._collector == fiber.self() then
-        self._collector = nil
+        self._collector, activity.busy[self] = nil, nil
     end
     if not ok then
         error(err, 0)
@@ -101,6 +102,7 @@ local function start_collector(self)
     if not self._collector and not self._is_own then
         self._collector = fiber.new(collect, self)
         self._collector:name('executor')
+        activity.busy[self] = true
     end
 end
 
