@@ -44,9 +44,10 @@ void descriptor_close(struct descriptor *descriptor)
     struct loop *loop = descriptor->watch.loop;
     fd_watch_destroy(&descriptor->watch);
     if (descriptor->lingers && loop != NULL)
-        linger_close(&descriptor->lingering, loop, descriptor->fd);
+        linger_close(&descriptor->lingering, loop, descriptor->fd, &descriptor->last_output);
     else if (!descriptor->is_borrowed)
         close(descriptor->fd);
+    buffer_take(&descriptor->last_output, buffer_size(&descriptor->last_output));
     descriptor->fd = -1;
 }
 

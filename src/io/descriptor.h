@@ -30,6 +30,8 @@ struct descriptor {
     uint8_t grace_used;
     struct fd_watch watch;
     struct lingering *lingering;
+    /* What a layer had yet to send when it was closed. Lingering sends it. */
+    struct buffer last_output;
 };
 
 /* Sets up zeroed memory as a closed descriptor. */

@@ -21,6 +21,7 @@ struct lingering {
     struct waitq waiters;
     /* Keeps the loop running while nobody waits. */
     struct loop_feed feed;
+    struct buffer unsent;
     int unacknowledged;
     nanos started_at;
     nanos progressed_at;
@@ -51,18 +52,38 @@ static void finish(struct fd_watch *watch)
     close(watch->io.fd);
     *linger->owner = NULL;
     waitq_wake_all(&linger->waiters, WAIT_DONE);
+    free(linger->unsent.memory);
     free(linger);
+}
+
+/* Returns whether some is left. */
+static bool send_unsent(struct lingering *linger)
+{
+    struct buffer *unsent = &linger->unsent;
+    int fd = linger->watch.io.fd;
+    if (buffer_size(unsent) == 0)
+        return false;
+    ssize_t sent = send(fd, buffer_bytes(unsent), buffer_size(unsent), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent >= 0 || errno != EAGAIN)
+        buffer_take(unsent, sent >= 0 ? (size_t)sent : buffer_size(unsent));
+    if (buffer_size(unsent) == 0)
+        shutdown(fd, SHUT_WR);
+    return buffer_size(unsent) > 0;
 }
 
 static bool is_over(struct lingering *linger)
 {
     enum input input = discard_input(linger->watch.io.fd);
+    bool is_sending = send_unsent(linger);
+    /* An input that has ended is always readable, so only the checks go on. */
+    if (input == INPUT_ENDED)
+        ev_io_stop(linger->checks.data, &linger->watch.io);
     int unacknowledged = os_output_left(linger->watch.io.fd, true);
     nanos now = clock_now();
     if (input == INPUT_SOME || unacknowledged != linger->unacknowledged)
         linger->progressed_at = now;
     linger->unacknowledged = unacknowledged;
-    return input == INPUT_ENDED || unacknowledged == 0 ||
+    return (!is_sending && (input == INPUT_ENDED || unacknowledged == 0)) ||
            now - linger->progressed_at > LONGEST_STALL ||
            now - linger->started_at > (unacknowledged < 0 ? BLIND_LINGER : LONGEST_LINGER);
 }
@@ -119,8 +140,14 @@ static bool has_own_linger(int fd)
     return option.l_onoff;
 }
 
-void linger_close(struct lingering **linger, struct loop *loop, int fd)
+void linger_close(struct lingering **linger, struct loop *loop, int fd, struct buffer *unsent)
 {
+    if (buffer_size(unsent) > 0 && !has_own_linger(fd) && start(linger, loop, fd)) {
+        (*linger)->unsent = *unsent;
+        (*linger)->progressed_at = (*linger)->started_at;
+        *unsent = (struct buffer){0};
+        return;
+    }
     enum input input = discard_input(fd);
     if (input != INPUT_ENDED && !has_own_linger(fd)) {
         /* Every reply is unacknowledged for a moment. That is worth a wait only with a peer that

@@ -5,12 +5,14 @@
  * thrown away, until the peer has acknowledged the output or has closed, or a limit is met. */
 #pragma once
 
+#include "io/buffer.h"
 #include "io/call.h"
 
 struct lingering;
 
-/* Takes `fd`. `*linger` is set for as long as that stays open, so it must not move. */
-void linger_close(struct lingering **linger, struct loop *loop, int fd);
+/* Takes `fd`. `*linger` is set for as long as that stays open, so it must not move.
+ * `unsent` goes out first, and is left empty if it has been taken. */
+void linger_close(struct lingering **linger, struct loop *loop, int fd, struct buffer *unsent);
 
 /* A step, which ends when the socket is closed. If it fails, it closes the socket itself. */
 int linger_await(struct lingering **linger, struct io_call *call);

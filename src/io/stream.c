@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "io/outbox.h"
 #include "os/descriptors.h"
 
 /* Room for one read: after a short one, and after one that got all it asked for. */
@@ -37,6 +38,17 @@ void stream_add_layer(struct stream *stream, struct transport *layer)
     stream->transport = layer;
     stream->is_drained = false;
     wake_all(layer);
+}
+
+bool stream_add_outbox(struct stream *stream)
+{
+    struct transport *outbox = outbox_new(&stream->descriptor);
+    if (outbox == NULL)
+        return false;
+    stream_add_layer(stream, outbox);
+    /* Such a layer has input of its own, which may be unread when its user is done. */
+    stream->descriptor.lingers = !stream->descriptor.is_borrowed;
+    return true;
 }
 
 const char *stream_share(struct stream *stream, int direction)

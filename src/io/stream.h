@@ -42,6 +42,9 @@ void stream_create(struct stream *stream);
 /* Puts `layer` on top of an open stream, which owns it from now on. */
 void stream_add_layer(struct stream *stream, struct transport *layer);
 
+/* Puts an outbox (io/outbox.h) on top of an open socket. Returns false if there is no memory. */
+bool stream_add_outbox(struct stream *stream);
+
 /* Readies the descriptor for another process to read (EV_READ) or write it. Returns NULL, or why
  * it cannot be. */
 const char *stream_share(struct stream *stream, int direction);

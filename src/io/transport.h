@@ -42,6 +42,9 @@ struct transport {
     bool has_input;
     /* A stream's write does not return until `flush` has succeeded. */
     bool must_flush;
+    /* Set before it is added, on a socket: `lower` is to take every write whole, and send in the
+     * background what there is no room for. Its `flush` tells when all has gone. */
+    bool needs_outbox;
 
     /* The stream sets the rest when the layer is added. */
     struct transport *lower;

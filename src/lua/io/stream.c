@@ -201,7 +201,11 @@ static int add_transport(lua_State *L)
     struct lua_stream *stream = stream_check_open(L, &method);
     size_t size = buffer_size(&stream->core.input);
     stream_push_input(L, stream, size, size);
-    stream_add_layer(&stream_check_open(L, &method)->core, lua_touserdata(L, 2));
+    struct transport *layer = lua_touserdata(L, 2);
+    stream_check_open(L, &method);
+    if (layer->needs_outbox && !stream_add_outbox(&stream->core))
+        error_raise(L, stream->runtime, "OutOfMemory", "not enough memory");
+    stream_add_layer(&stream->core, layer);
     return 1;
 }
 
