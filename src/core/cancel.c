@@ -83,10 +83,17 @@ void cancel_node_cancel(struct cancel_node *node, enum cancel_cause cause)
     cancel_node_refresh(node);
 }
 
+static void leave_parent(struct cancel_node *node)
+{
+    if (unlikely(node->causes != 0 || node->has_cancelled_part))
+        node->parent->has_cancelled_part = true;
+    list_remove(&node->in_parent);
+}
+
 void cancel_node_move(struct cancel_node *node, struct cancel_node *parent)
 {
     if (node->parent != NULL)
-        list_remove(&node->in_parent);
+        leave_parent(node);
     node->parent = parent;
     if (parent != NULL)
         list_append(&parent->children, &node->in_parent);
@@ -120,7 +127,7 @@ void cancel_leave(struct fiber *self, struct cancel_node *node)
         cancel_node_move(orphan, NULL);
     }
     cancel_run_under(self, node->parent);
-    list_remove(&node->in_parent);
+    leave_parent(node);
 }
 
 static void on_deadline(struct timer *timer)

@@ -36,6 +36,8 @@ struct cancel_node {
     bool is_daemon;
     /* The layer above may give a node a label other than 0. The rest have their parent's. */
     bool has_own_label;
+    /* A node that has left from under this one was cancelled, or had such a part. */
+    bool has_cancelled_part;
     int label;
     enum cancel_node_kind kind;
     /* No running deadline at or above the node is due before this, which is never later than its

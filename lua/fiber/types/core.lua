@@ -391,6 +391,10 @@ function CancelScope:cancel() end
 ---@return boolean
 function CancelScope:is_cancelled() end
 
+---While it runs: whether a deadline, a scope or a fiber that has ended under it was cancelled.
+---@return boolean
+function CancelScope:has_cancelled_part() end
+
 ---Queues a fiber under the scope, which must be running.
 ---@param fn function
 ---@param ... any

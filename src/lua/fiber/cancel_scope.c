@@ -76,6 +76,13 @@ static int method_is_cancelled(lua_State *L)
     return 1;
 }
 
+static int method_has_cancelled_part(lua_State *L)
+{
+    const struct region *region = check_self(L, "cancel_scope:has_cancelled_part()")->region;
+    lua_pushboolean(L, region != NULL && region->core.node.has_cancelled_part);
+    return 1;
+}
+
 static int method_spawn(lua_State *L)
 {
     static const char call[] = "cancel_scope:spawn(fn, ...)";
@@ -177,6 +184,7 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg methods[] = {
         {"cancel", method_cancel},
         {"is_cancelled", method_is_cancelled},
+        {"has_cancelled_part", method_has_cancelled_part},
         {"spawn", method_spawn},
         {"parent", method_parent},
         {NULL, NULL},
