@@ -31,7 +31,7 @@ LINK = $(COMPILE) $(SHARED) $(LDFLAGS)
 
 # Each C module fiber.NAME: its sources, the Lua files that go with it, what it links to, and the
 # header and Debian package of that. All but `core` are optional, and each is a rock of its own.
-OPTIONAL_MODULES = curl
+OPTIONAL_MODULES = curl openssl
 ALL_LUA_FILES := $(sort $(shell cd lua && find fiber -name '*.lua'))
 
 sources_core = $(wildcard src/os/*.c src/core/*.[cS] src/io/*.c src/thread/*.c src/lua/*.c \
@@ -44,6 +44,11 @@ sources_curl = $(wildcard src/http/*.c)
 lua_curl = $(filter fiber/internal/http/% fiber/types/curl.lua,$(ALL_LUA_FILES))
 libs_curl = -lcurl
 needs_curl = curl/curl.h libcurl4-openssl-dev
+
+sources_openssl = $(wildcard src/tls/*.c)
+lua_openssl = $(filter fiber/internal/tls/% fiber/types/openssl.lua,$(ALL_LUA_FILES))
+libs_openssl = -lssl -lcrypto
+needs_openssl = openssl/core.h libssl-dev
 
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(firstword $(needs_$(1))) -x c /dev/null \
 	>/dev/null 2>&1 && echo yes)
@@ -186,7 +191,7 @@ soak:
 	@FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
 # `scale` takes minutes, and 8 GiB.
-BENCH ?= primitives composing servers readers executor
+BENCH ?= primitives composing servers tls readers executor
 
 bench:
 	@+$(call prepare,bench)

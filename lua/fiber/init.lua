@@ -14,6 +14,7 @@ local info = require('fiber.internal.info')
 local limiter = require('fiber.internal.limiter')
 local lowlevel = require('fiber.lowlevel')
 local report = require('fiber.internal.report')
+local resource_pool = require('fiber.internal.resource_pool')
 local scope = require('fiber.internal.scope')
 local semaphore = require('fiber.internal.semaphore')
 local settings = require('fiber.internal.settings')
@@ -34,6 +35,7 @@ local vm = require('fiber.internal.vm')
 ---@field saga fiber.saga
 ---@field socket fiber.socket
 ---@field test fiber.test
+---@field tls fiber.tls
 local fiber = {
     _VERSION = '0.2.0',
 
@@ -86,6 +88,7 @@ local fiber = {
     semaphore = semaphore,
     ticker = ticker,
     limiter = limiter,
+    pool = resource_pool,
     lowlevel = lowlevel,
 
     wait_fd = core.wait_fd,
@@ -131,7 +134,7 @@ end
 
 local SUBMODULES = {
     executor = true, fio = true, http = true, io = true, luasocket = true, resumable = true,
-    saga = true, socket = true, test = true,
+    saga = true, socket = true, test = true, tls = true,
 }
 
 setmetatable(fiber, {

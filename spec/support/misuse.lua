@@ -29,6 +29,7 @@ local function new_values()
         fiber.channel(), filled, closed(fiber.channel(1)), fiber.cond(), finished, gone, idle,
         failed, fiber.async(fiber.sleep, 1e6), fiber.semaphore(1),
         fiber.scope(function(scope) return scope end), select(2, pcall(fiber.sleep)),
+        fiber.pool({size = 1, open = fiber.cond}), closed(fiber.pool({size = 1, open = nothing})),
         resumable.new(nothing), suspended, closed(resumable.new(nothing)),
     }
 end

@@ -86,6 +86,11 @@ function sockets.begin(fn, ...)
     return future
 end
 
+-- What the future's function has returned. It must not have raised.
+function sockets.results_of(future)
+    return select(2, assert(future:await()))
+end
+
 -- Fails unless the results are a failure of that type, or with that errno. Returns the error.
 function sockets.assert_fails(cause, result, err)
     local expected = sockets.errno[cause] or cause

@@ -1,0 +1,276 @@
+#include "tls/session.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "tls/diagnosis.h"
+
+enum {
+    /* Four records go out in one system call. No more than that is ever left in the outbox. */
+    LARGEST_WRITE = 4 * SSL3_RT_MAX_PLAIN_LENGTH,
+    /* What they grow by, with any usual cipher. */
+    WRITE_OVERHEAD = 512,
+    READS_PER_CALL = 16,
+    /* The failure of a connection that ends without a close_notify. */
+    CUT = ECONNABORTED,
+};
+
+static struct session *session_of(struct transport *transport)
+{
+    return (struct session *)transport;
+}
+
+/* SSL_get_error goes by the thread's queue of errors, which other libraries share. */
+static void begin_call(struct session *session)
+{
+    session->wire.reads_left = READS_PER_CALL;
+    if (ERR_peek_error() != 0)
+        ERR_clear_error();
+}
+
+static int break_down(struct session *session)
+{
+    session->cause = session->cause != NULL ? session->cause : malloc(sizeof(struct cause));
+    if (session->cause != NULL)
+        diagnose(session->ssl, session->host, session->cause);
+    ERR_clear_error();
+    return session->failure = -EPROTO;
+}
+
+/* For a call of OpenSSL that reads, and has given nothing. Returns 0 at the end of the input. */
+static int note_lack(struct session *session, int result)
+{
+    int error = SSL_get_error(session->ssl, result);
+    int below = session->wire.read_result;
+    if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_ZERO_RETURN)
+        return break_down(session);
+    if (error == SSL_ERROR_WANT_READ && below != 0)
+        return below == -EAGAIN ? below : (session->failure = below);
+    if (!session->is_established || (error == SSL_ERROR_WANT_READ && !session->is_input_stopped))
+        return session->failure = -CUT;
+    session->has_input_ended = true;
+    return 0;
+}
+
+/* Returns 0 once the handshake is complete. A failure to send is left for a later call to find:
+ * a peer that has left may have sent an alert first, or all of its data. */
+static int establish(struct session *session)
+{
+    if (session->is_established)
+        return session->failure == -EPROTO ? -EPROTO : 0;
+    if (session->failure != 0)
+        return session->failure;
+    begin_call(session);
+    int result = SSL_do_handshake(session->ssl);
+    session->is_established = result == 1;
+    result = result == 1 ? 0 : note_lack(session, result);
+    wire_send(&session->wire);
+    /* Another fiber may be waiting for the same handshake, whose input is now gone. */
+    if (result != -EAGAIN)
+        session->transport.wake(&session->transport);
+    return result;
+}
+
+static bool has_buffered_input(const struct session *session)
+{
+    return SSL_has_pending(session->ssl) || wire_has_input(&session->wire);
+}
+
+static ssize_t read_session(struct transport *transport, char *bytes, size_t room)
+{
+    struct session *session = session_of(transport);
+    int result = session->failure != 0 ? session->failure : establish(session);
+    if (result != 0 || session->has_input_ended)
+        return result;
+    begin_call(session);
+    size_t total = 0;
+    do {
+        size_t count = 0;
+        if (SSL_read_ex(session->ssl, bytes + total, room - total, &count) != 1) {
+            result = note_lack(session, 0);
+            break;
+        }
+        total += count;
+    } while (total < room && (!session->wire.is_drained || has_buffered_input(session)));
+    transport->has_input = session->failure != 0 || session->has_input_ended ||
+                           (result != -EAGAIN && has_buffered_input(session));
+    wire_send(&session->wire);
+    return total > 0 ? (ssize_t)total : result;
+}
+
+static int flush_lower(struct transport *transport)
+{
+    int result = transport->lower->methods->flush(transport->lower);
+    transport->awaited = transport->lower->awaited;
+    return result;
+}
+
+static ssize_t write_session(struct transport *transport, const char *bytes, size_t size)
+{
+    struct session *session = session_of(transport);
+    int result = session->has_output_ended ? -EPIPE : establish(session);
+    if (result == 0)
+        result = flush_lower(transport);
+    if (result != 0)
+        return result;
+    size = size < LARGEST_WRITE ? size : LARGEST_WRITE;
+    if (!wire_reserve(&session->wire, size + WRITE_OVERHEAD))
+        return -ENOMEM;
+    begin_call(session);
+    if (SSL_write_ex(session->ssl, bytes, size, &size) != 1)
+        result = break_down(session);
+    int failure = wire_send(&session->wire);
+    transport->must_flush = true;
+    return result != 0 ? result : failure != 0 ? failure : (ssize_t)size;
+}
+
+static int flush_session(struct transport *transport)
+{
+    int result = establish(session_of(transport));
+    return result == 0 && transport->must_flush ? flush_lower(transport) : result;
+}
+
+static void send_close_notify(struct session *session)
+{
+    if (session->is_established && session->failure != -EPROTO && !session->has_output_ended) {
+        SSL_shutdown(session->ssl);
+        ERR_clear_error();
+        wire_send(&session->wire);
+    }
+    session->has_output_ended = true;
+}
+
+static int shut_down_session(struct transport *transport, int directions)
+{
+    struct session *session = session_of(transport);
+    session->is_input_stopped |= (directions & TRANSPORT_READ) != 0;
+    if (directions & TRANSPORT_WRITE)
+        send_close_notify(session);
+    return transport->lower->methods->shut_down(transport->lower, directions);
+}
+
+static bool is_reset_wanted(int fd)
+{
+    struct linger option = {0};
+    getsockopt(fd, SOL_SOCKET, SO_LINGER, &option, &(socklen_t){sizeof(option)});
+    return option.l_onoff && option.l_linger == 0;
+}
+
+static void close_session(struct transport *transport)
+{
+    struct session *session = session_of(transport);
+    if (!is_reset_wanted(session->fd))
+        send_close_notify(session);
+    session_delete(session);
+}
+
+static const char *explain_session(struct transport *transport, int failure, const char **type)
+{
+    const struct session *session = session_of(transport);
+    if (failure != -session->failure || (failure != CUT && failure != EPROTO))
+        return NULL;
+    *type = failure == CUT && session->is_established ? "Truncated" : "TlsError";
+    if (failure == EPROTO)
+        return session->cause != NULL ? session->cause->text : "TLS failed";
+    return session->is_established
+               ? "the connection was cut without a TLS close_notify, so the data may be truncated"
+               : "the peer closed the connection during the TLS handshake";
+}
+
+/* The server's order of preference counts. */
+static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
+                           const unsigned char *offered, unsigned offered_size, void *unused)
+{
+    (void)unused;
+    const struct session *session = SSL_get_app_data(ssl);
+    if (session->alpn_size == 0)
+        return SSL_TLSEXT_ERR_NOACK;
+    int outcome = SSL_select_next_proto((unsigned char **)chosen, chosen_size, session->alpn,
+                                        (unsigned)session->alpn_size, offered, offered_size);
+    return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+/* A name that is not acknowledged is forgotten when the client resumes. */
+static int accept_name(SSL *ssl, int *alert, // NOLINT(readability-non-const-parameter)
+                       void *unused)
+{
+    (void)ssl, (void)alert, (void)unused;
+    return SSL_TLSEXT_ERR_OK;
+}
+
+void session_prepare_context(SSL_CTX *context)
+{
+    SSL_CTX_set_tlsext_servername_callback(context, accept_name);
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+}
+
+static bool set_host(SSL *ssl, const char *host)
+{
+    X509_VERIFY_PARAM *checks = SSL_get0_param(ssl);
+    /* An address is no name, and RFC 6066 forbids it in SNI. */
+    if (*host == '\0' || X509_VERIFY_PARAM_set1_ip_asc(checks, host) == 1)
+        return true;
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return X509_VERIFY_PARAM_set1_host(checks, host, 0) == 1 &&
+           (SSL_is_server(ssl) || SSL_set_tlsext_host_name(ssl, host) == 1);
+}
+
+static bool set_up(struct session *session, SSL_CTX *context)
+{
+    SSL *ssl = session->ssl = SSL_new(context);
+    BIO *bio = ssl != NULL ? wire_new_bio(&session->wire) : NULL;
+    if (bio == NULL)
+        return false;
+    SSL_set_bio(ssl, bio, bio);
+    if (SSL_is_server(ssl))
+        SSL_set_accept_state(ssl);
+    else
+        SSL_set_connect_state(ssl);
+    return SSL_set_app_data(ssl, session) == 1 && set_host(ssl, session->host) &&
+           (SSL_is_server(ssl) ||
+            SSL_set_alpn_protos(ssl, session->alpn, (unsigned)session->alpn_size) == 0);
+}
+
+struct session *session_new(const struct session_options *options)
+{
+    static const struct transport_methods methods = {
+        .read = read_session,
+        .write = write_session,
+        .flush = flush_session,
+        .shut_down = shut_down_session,
+        .close = close_session,
+        .explain = explain_session,
+    };
+    size_t host_size = strlen(options->host) + 1;
+    struct session *session = calloc(1, sizeof(*session) + options->alpn_size + host_size);
+    if (session == NULL)
+        return NULL;
+    /* Data may come with the handshake's last message. */
+    session->transport =
+        (struct transport){.methods = &methods, .has_input = true, .needs_outbox = true};
+    session->wire.layer = &session->transport;
+    session->fd = options->fd;
+    session->alpn_size = options->alpn_size;
+    memcpy(session->alpn, options->alpn, options->alpn_size);
+    session->host = memcpy(session->alpn + options->alpn_size, options->host, host_size);
+    bool is_set_up = set_up(session, options->context);
+    ERR_clear_error();
+    if (is_set_up)
+        return session;
+    session_delete(session);
+    return NULL;
+}
+
+void session_delete(struct session *session)
+{
+    if (session->handle != NULL)
+        *session->handle = NULL;
+    SSL_free(session->ssl);
+    wire_destroy(&session->wire);
+    free(session->cause);
+    free(session);
+}

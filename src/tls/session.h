@@ -1,0 +1,49 @@
+/* One TLS connection, as a layer of a stream. Its `flush` completes the handshake. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "tls/cause.h"
+#include "tls/wire.h"
+
+struct session_options {
+    SSL_CTX *context;
+    /* The socket, whose SO_LINGER tells whether a close is meant to be clean. */
+    int fd;
+    /* What a verified certificate must be for: a name, an address, or "" for any. */
+    const char *host;
+    /* The protocols, each after a byte with its length. */
+    const char *alpn;
+    size_t alpn_size;
+};
+
+struct session {
+    struct transport transport;
+    /* If not NULL, it is set to NULL when the session is freed. */
+    struct session **handle;
+    SSL *ssl;
+    struct wire wire;
+    int fd;
+    bool is_established;
+    /* The peer has sent its close_notify. */
+    bool has_input_ended;
+    /* This side has shut the input down, so an end without close_notify is no cut. */
+    bool is_input_stopped;
+    bool has_output_ended;
+    /* Minus an errno. -EPROTO ends both directions, and `cause` explains it. */
+    int failure;
+    struct cause *cause;
+    const char *host;
+    size_t alpn_size;
+    /* `host` follows. */
+    unsigned char alpn[];
+};
+
+/* Once for each context, before its first session. */
+void session_prepare_context(SSL_CTX *context);
+
+/* NULL if there is no memory. The stream that it is added to frees it. */
+struct session *session_new(const struct session_options *options);
+
+/* For one that no stream has. */
+void session_delete(struct session *session);

@@ -1,0 +1,134 @@
+#include "tls/wire.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool wire_set_early(struct wire *wire, const char *bytes, size_t size)
+{
+    char *memory = size > 0 ? malloc(size) : NULL;
+    if (memory == NULL)
+        return size == 0;
+    free(wire->early.memory);
+    wire->early = (struct wire_bytes){memcpy(memory, bytes, size), size};
+    wire->early_taken = 0;
+    return true;
+}
+
+static size_t take_early(struct wire *wire, char *bytes, size_t room)
+{
+    size_t left = wire->early.size - wire->early_taken;
+    size_t count = left < room ? left : room;
+    memcpy(bytes, wire->early.memory + wire->early_taken, count);
+    wire->early_taken += count;
+    if (count == left) {
+        free(wire->early.memory);
+        wire->early = (struct wire_bytes){0};
+    }
+    return count;
+}
+
+bool wire_has_input(const struct wire *wire)
+{
+    return wire->early.size > 0 || wire->layer->lower->has_input;
+}
+
+static ssize_t read_lower(struct wire *wire, char *bytes, size_t room)
+{
+    struct transport *lower = wire->layer->lower;
+    if (wire->early.size > 0)
+        return (ssize_t)take_early(wire, bytes, room);
+    /* A descriptor that is still readable ends the wait at once, after other fibers' turns. */
+    if (wire->reads_left-- <= 0 && !lower->has_input) {
+        wire->layer->awaited = TRANSPORT_READ;
+        return -EAGAIN;
+    }
+    ssize_t count = lower->methods->read(lower, bytes, room);
+    wire->layer->awaited = lower->awaited;
+    return count;
+}
+
+static int read_bio(BIO *bio, char *bytes, size_t room, size_t *size)
+{
+    struct wire *wire = BIO_get_data(bio);
+    ssize_t count = read_lower(wire, bytes, room);
+    wire->is_drained = count < (ssize_t)room;
+    wire->read_result = count > 0 ? -EAGAIN : (int)count;
+    BIO_clear_retry_flags(bio);
+    if (count <= 0)
+        BIO_set_retry_read(bio);
+    *size = count > 0 ? (size_t)count : 0;
+    return count > 0 ? 1 : -1;
+}
+
+bool wire_reserve(struct wire *wire, size_t room)
+{
+    if (wire->output_capacity - wire->output.size >= room)
+        return true;
+    size_t capacity = wire->output.size * 2 + room;
+    char *memory = realloc(wire->output.memory, capacity);
+    if (memory == NULL)
+        return false;
+    wire->output.memory = memory;
+    wire->output_capacity = capacity;
+    return true;
+}
+
+static int write_bio(BIO *bio, const char *bytes, size_t size, size_t *written)
+{
+    struct wire *wire = BIO_get_data(bio);
+    BIO_clear_retry_flags(bio);
+    if (!wire_reserve(wire, size))
+        return 0;
+    memcpy(wire->output.memory + wire->output.size, bytes, size);
+    wire->output.size += size;
+    *written = size;
+    return 1;
+}
+
+int wire_send(struct wire *wire)
+{
+    struct transport *lower = wire->layer->lower;
+    struct wire_bytes output = wire->output;
+    ssize_t count = output.size > 0 ? lower->methods->write(lower, output.memory, output.size) : 0;
+    free(output.memory);
+    wire->output = (struct wire_bytes){0};
+    wire->output_capacity = 0;
+    return count < 0 ? (int)count : 0;
+}
+
+static long control_bio(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio, (void)number, (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+/* Never freed, as the library is never unloaded. */
+static BIO_METHOD *bio_method;
+
+static void define_bio_method(void)
+{
+    bio_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "fiber.stream");
+    if (bio_method == NULL)
+        return;
+    BIO_meth_set_read_ex(bio_method, read_bio);
+    BIO_meth_set_write_ex(bio_method, write_bio);
+    BIO_meth_set_ctrl(bio_method, control_bio);
+}
+
+BIO *wire_new_bio(struct wire *wire)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, define_bio_method);
+    BIO *bio = bio_method != NULL ? BIO_new(bio_method) : NULL;
+    if (bio != NULL)
+        BIO_set_data(bio, wire);
+    return bio;
+}
+
+void wire_destroy(struct wire *wire)
+{
+    free(wire->early.memory);
+    free(wire->output.memory);
+}
