@@ -198,3 +198,15 @@ describe('fiber.race', function()
         assert_raises('fiber.race takes no options', fiber.race, {block}, {timeout = 1})
     end))
 end)
+
+describe('a task of fiber.gather', function()
+    it('starts with empty storage, although its fiber has run another', function()
+        local function swap()
+            local storage = fiber.self().storage
+            local before = storage.user
+            storage.user = 'someone'
+            return before or 'empty'
+        end
+        assert.same({'empty', 'empty'}, (fiber.gather({swap, swap}, {limit = 1})))
+    end)
+end)

@@ -6,6 +6,11 @@ describe('every public function', function()
         local result = process.run_file('spec/support/misuse.lua')
         assert.same({0, 'ok\n'}, {result.status, result.stdout}, result.stderr)
     end)
+
+    it('would be named if it accepted anything', function()
+        local result = process.run_file('spec/support/misuse.lua', {args = 'lax'})
+        helpers.assert_contains(result.stdout, 'nothing accepts anything')
+    end)
 end)
 
 describe('a likely mistake', function()

@@ -1,6 +1,7 @@
 -- Random programs, checked against a model in plain Lua.
 -- FIBER_SOAK=seconds goes on for that long, from a new seed. FIBER_SEED=number sets the first seed.
 local fiber = require('fiber')
+local helpers = require('spec.support.helpers')
 local interpret = require('spec.support.model.interpreter')
 local ledger = require('spec.support.model.ledger')
 local model = require('spec.support.model.fiber')
@@ -75,7 +76,7 @@ describe('random programs', function()
     end)
 
     it('do exactly what the model does, in the same order', function()
-        for_programs(1000, 0.7, function(program)
+        for_programs(1000, 0.5, function(program)
             local real = run_real(program, {})
             assert_same_trace(interpret(model, program, {choices = real.choices}).trace, real.trace)
         end)
@@ -85,6 +86,21 @@ describe('random programs', function()
         for_programs(150, 0.3, function(program)
             run_real(program, {short_seconds = 0.0004})
         end)
+    end)
+
+    it('lose, double and reorder nothing when finalizers use their channels and fibers', function()
+        local meddler, meddlings = {}, 0
+        finally(helpers.keep_finalizing(function()
+            if meddler.meddle then meddler.meddle() end
+        end))
+        local function litter()
+            for _ = 1, 10 do helpers.litter() end
+        end
+        for_programs(200, 0.2, function(program)
+            local run = run_real(program, {meddler = meddler, before_operation = litter})
+            meddlings = meddlings + run.meddlings
+        end)
+        assert.is_true(meddlings > 1000)
     end)
 end)
 

@@ -326,3 +326,11 @@ describe('fiber.select', function()
         assert.equal(1, ch:count())
     end))
 end)
+
+describe('fiber.select', function()
+    it('refuses a timeout among the cases every time', function()
+        local case = {get = fiber.channel()}
+        fiber.select({case}, 0)
+        helpers.assert_raises('second argument', fiber.select, {case, timeout = 1})
+    end)
+end)

@@ -68,4 +68,32 @@ function helpers.reported_by(fn)
     return reports
 end
 
+local on_collect = require('fiber.internal.vm').on_collect
+local finalize
+
+local function call_finalize()
+    if finalize then finalize() end
+end
+
+-- Leaves garbage whose finalizer calls the function of keep_finalizing.
+function helpers.litter()
+    on_collect(call_finalize)
+end
+
+-- Has the finalizers of `litter` call `fn`, and makes the collector eager. Returns a function that
+-- ends this, and gives the number of calls.
+function helpers.keep_finalizing(fn)
+    local count, pause = 0, collectgarbage('setpause', 100)
+    function finalize()
+        count = count + 1
+        fn()
+    end
+    collectgarbage()
+    return function()
+        finalize = nil
+        collectgarbage('setpause', pause)
+        return count
+    end
+end
+
 return helpers

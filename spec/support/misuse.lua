@@ -1,10 +1,22 @@
--- Calls every function and method with every short list of awkward arguments. Run in a subprocess
--- by misuse_spec.lua. I/O is left to its own specs, as a stray argument could name a real peer.
+-- Calls every function and method with every short list of awkward arguments, and names those that
+-- leave a complaint to the VM, or never complain. Run in a subprocess by misuse_spec.lua. I/O is
+-- left to its own specs, as a stray argument could name a real peer.
 local fiber = require('fiber')
 local resumable = require('fiber.resumable')
 
 local unpack = table.unpack or unpack
 local LEFT_OUT = {wait_fd = true, signal = true}
+
+-- These take no argument, or any value.
+local ACCEPTS_ANYTHING = {}
+for name in ([[fiber.self fiber.yield fiber.now fiber.clock fiber.clock64 fiber.time fiber.time64
+    fiber.cond fiber.promise fiber.time_left fiber.next_timeout fiber.pollfd fiber.top_enable
+    fiber.top_disable resumable.current fiber.cond:__tostring lowlevel.is_cancellation
+    lowlevel.is_cancelled lowlevel.is_interruption lowlevel.is_main lowlevel.can_wait
+    lowlevel.check_can_wait lowlevel.share_thread lowlevel.clear_storage lowlevel.current_scope
+    lowlevel.current_label lowlevel.capture_context fiber.dump fiber:__index]]):gmatch('%S+') do
+    ACCEPTS_ANYTHING[name] = true
+end
 
 local function nothing() end
 
@@ -27,7 +39,8 @@ local function new_values()
         false, 0, -1, 0.5, 0 / 0, math.huge, 2 ^ 53, 'text', {}, {{}}, nothing,
         coroutine.create(nothing), io.stdin, debug.upvalueid(new_values, 1),
         fiber.channel(), filled, closed(fiber.channel(1)), fiber.cond(), finished, gone, idle,
-        failed, fiber.async(fiber.sleep, 1e6), fiber.semaphore(1),
+        failed, fiber.async(fiber.sleep, 1e6), fiber.semaphore(1), fiber.promise(),
+        fiber.lowlevel.cancel_scope(),
         fiber.scope(function(scope) return scope end), select(2, pcall(fiber.sleep)),
         fiber.pool({size = 1, open = fiber.cond}), closed(fiber.pool({size = 1, open = nothing})),
         resumable.new(nothing), suspended, closed(resumable.new(nothing)),
@@ -47,7 +60,8 @@ end
 
 collect('fiber.', fiber)
 collect('resumable.', resumable)
-collect('fiber:', require('fiber.core').fiber_methods)
+collect('lowlevel.', fiber.lowlevel)
+collect('context.', fiber.context)
 for _, value in ipairs(new_values()) do
     local metatable = type(value) ~= 'string' and value ~= io.stdin and getmetatable(value) or {}
     if tostring(metatable.__name):find('^fiber') then
@@ -57,15 +71,24 @@ for _, value in ipairs(new_values()) do
     end
 end
 
+-- The check must be able to fail.
+if arg[1] == 'lax' then
+    functions = {[nothing] = 'nothing'}
+end
+collect('fiber:', require('fiber.core').fiber_methods)
+
 -- What the VM itself says when nothing has checked the argument.
 local function is_unchecked(err)
     return type(err) == 'string' and (err:find('attempt to') or err:find('bad argument #'))
 end
 
+local has_refused = {}
+
 local function call(fn, count, ...)
     local caller = fiber.new(fiber.with_timeout, 0, pcall, fn, unpack({...}, 1, count))
     caller:set_joinable(true)
     local _, _, ok, err = caller:join()
+    has_refused[fn] = has_refused[fn] or not ok
     if not ok and is_unchecked(err) then
         print(functions[fn], err, ...)
     end
@@ -89,5 +112,10 @@ for fn in pairs(functions) do
             pcall(id ~= fiber.id() and fiber.cancel or nothing, id)
         end
     end)
+end
+for fn, name in pairs(functions) do
+    if not has_refused[fn] and not ACCEPTS_ANYTHING[name] then
+        print(name .. ' accepts anything')
+    end
 end
 print(count > 70 and 'ok')

@@ -133,6 +133,7 @@ end
 function Run:function_of(block, place)
     return function()
         for _, op in ipairs(block) do
+            self.before_operation()
             self:note(place.name, op.kind .. '#' .. op.id, 'begins; timeout', op.timeout)
             local _, _, ok, err = self:note(place.name, op.kind .. '#' .. op.id,
                 pcall(operations[op.kind], self, op, place))
@@ -194,9 +195,37 @@ function Run:end_tasks()
     error('a fiber is left behind')
 end
 
+-- What a finalizer does. It can run in the midst of the ledger's own code, so it uses only messages
+-- that were offered beforehand, and keeps its receipts to itself.
+function Run:meddle()
+    self.meddlings = self.meddlings + 1
+    local turn, channel_count = self.meddlings, #self.spare_messages
+    if self.running == 0 or turn % 4 == 3 then
+        local task = self.running > 0 and turn % 40 == 3 and self.tasks[turn % #self.program.tasks]
+        return task and pcall(task.cancel, task) or self.conds[1] and self.conds[1]:signal()
+    end
+    local number = turn % channel_count + 1
+    local ch = self.channels[number]
+    if turn % 4 == 0 then
+        local ok, message = select(2, pcall(ch.recv, ch, 0))
+        if ok == true then
+            table.insert(self.meddled_receipts, {number, message})
+        end
+    else
+        local message = table.remove(self.spare_messages[number], 1)
+        if message and select(2, pcall(ch.put, ch, message, 0)) == true then
+            self.ledger:accept(message)
+        end
+    end
+end
+
 function Run:direct()
     for number, capacity in ipairs(self.program.capacities) do
         self.channels[number] = self.fiber.channel(capacity)
+        self.spare_messages[number] = {}
+        for i = 1, self.meddler and 10 or 0 do
+            self.spare_messages[number][i] = self.ledger:offer('finalizer', number)
+        end
     end
     for number = 1, self.program.cond_count do
         self.conds[number] = self.fiber.cond()
@@ -205,8 +234,17 @@ function Run:direct()
     -- So that the count of switches to the next poll starts afresh.
     self.fiber.sleep(0)
     self:start_tasks()
+    if self.meddler then
+        self.meddler.meddle = function() self:meddle() end
+    end
     self:let_run(self.program.rounds)
     self:end_tasks()
+    if self.meddler then
+        self.meddler.meddle = nil
+    end
+    for _, receipt in ipairs(self.meddled_receipts) do
+        self.ledger:receive('finalizer', receipt[1], receipt[2])
+    end
     for number in ipairs(self.tasks) do
         self:note('outcome', number, pcall(outcome_of, self, number))
     end
@@ -218,11 +256,15 @@ function Run:direct()
 end
 
 -- Options: `choices`, those of the selects in an earlier run; `short_seconds`, which makes short
--- timeouts take real time, up to that much. Returns a table with `trace`, `choices` and `ledger`.
+-- timeouts take real time, up to that much; `meddler`, a table in which the run sets `meddle`, for
+-- finalizers to call; `before_operation`, a function.
+-- Returns a table with `trace`, `choices` and `ledger`.
 return function(fiber, program, options)
     local run = setmetatable({
         fiber = fiber, program = program, short_seconds = options.short_seconds,
         choices = options.choices or {}, trace = {}, ledger = ledger.new(),
+        meddler = options.meddler, meddlings = 0, spare_messages = {}, meddled_receipts = {},
+        before_operation = options.before_operation or function() end,
         channels = {}, conds = {}, tasks = {}, running = 0,
     }, Run)
     fiber.run(function() run:direct() end)

@@ -21,7 +21,7 @@ static bool is_failure_reported(const struct runtime *runtime)
 
 static int record_last_traceback(lua_State *L)
 {
-    return is_failure_reported(runtime_of(L)) ? protect_record_traceback(L) : 1;
+    return is_failure_reported(runtime_of(L)) ? protect_record_traceback(L) : protect_mend_error(L);
 }
 
 /* Drops the storage, and moves the `count` values above index 1 to the record if they are wanted.

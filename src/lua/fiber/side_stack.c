@@ -104,6 +104,9 @@ static bool drive(lua_State *L, struct runtime *runtime, struct lua_fiber *self,
     if (self->borrowed != NULL)
         self->borrowed_below = self->borrowed;
     self->base = side->thread;
+    /* The hook that waits to deliver an interruption must follow the fiber onto that thread. */
+    if (unlikely(runtime->scheduler.is_interrupted))
+        vm_set_hook(side->thread, vm_get_hook(base != NULL ? base : L));
     exchange(self, side);
     bool has_suspended = side_stack_enter(&side->core, &self->fiber);
     if (!has_suspended) {

@@ -47,6 +47,7 @@ static void set_traps(struct standalone *standalone)
     if (lua_gethook(standalone->hooked_thread) != trap)
         standalone->before_trap = vm_get_hook(standalone->hooked_thread);
     set_trap(standalone->hooked_thread);
+    set_trap(runtime_current(standalone->runtime)->thread);
     set_trap(runtime_current(standalone->runtime)->base);
     scheduler->switches_to_poll = 1;
     standalone->observer.is_active = true;

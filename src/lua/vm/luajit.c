@@ -97,6 +97,9 @@ void vm_push_globals(lua_State *L)
 void vm_push_traceback(lua_State *L, int level)
 {
     luaL_traceback(L, L, NULL, level);
+    /* The frames by which a wrapper reaches the user's function tell a reader nothing. */
+    luaL_gsub(L, lua_tostring(L, -1), "\n\t[fiber]:1: in function <[fiber]:1>", "");
+    lua_remove(L, -2);
 }
 
 int vm_resume(lua_State *thread, int argument_count)
@@ -139,12 +142,12 @@ static int pass_on(lua_State *L)
 /* A trace cannot return into the frame of xpcall, or out of a function with `...`. So xpcall calls
  * one of these, which ends in a C function, and the user's function can be compiled to its end. */
 static const char callers[] = "local pass = ... return {"
-                              "function(f) return pass(f()) end, "
-                              "function(f, a) return pass(f(a)) end, "
-                              "function(f, a, b) return pass(f(a, b)) end, "
-                              "function(f, a, b, c) return pass(f(a, b, c)) end, "
-                              "function(f, a, b, c, d) return pass(f(a, b, c, d)) end, "
-                              "function(f, ...) return pass(f(...)) end}";
+                              "function(fn) return pass(fn()) end, "
+                              "function(fn, a) return pass(fn(a)) end, "
+                              "function(fn, a, b) return pass(fn(a, b)) end, "
+                              "function(fn, a, b, c) return pass(fn(a, b, c)) end, "
+                              "function(fn, a, b, c, d) return pass(fn(a, b, c, d)) end, "
+                              "function(fn, ...) return pass(fn(...)) end}";
 
 enum { CALLER_COUNT = KEPT_LAST_CALLER - KEPT_FIRST_CALLER + 1 };
 

@@ -1,6 +1,7 @@
 #include "lua/vm/protect.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
@@ -29,8 +30,21 @@ void protect_push_traceback(lua_State *L)
     vm_push_traceback(L, 1);
 }
 
+int protect_mend_error(lua_State *L)
+{
+    static const char place[] = "[fiber]:1: ";
+    size_t size = 0;
+    const char *text = lua_type(L, 1) == LUA_TSTRING ? lua_tolstring(L, 1, &size) : "";
+    if (VM_HAS_COMPILER && strncmp(text, place, strlen(place)) == 0) {
+        lua_pushlstring(L, text + strlen(place), size - strlen(place));
+        lua_replace(L, 1);
+    }
+    return 1;
+}
+
 int protect_record_traceback(lua_State *L)
 {
+    protect_mend_error(L);
     struct runtime *runtime = runtime_of(L);
     struct lua_fiber *self = runtime_current(runtime);
     luaL_unref(L, LUA_REGISTRYINDEX, self->traceback);

@@ -31,6 +31,10 @@ void protect_open_vm(lua_State *L, struct runtime *runtime);
 /* Raises unless the value at `index` is a function and the stacks have room to call it. */
 void protect_check_callable(lua_State *L, struct runtime *runtime, int index, const char *caller);
 
+/* A message handler. `error` puts the place of a function's caller before its message, and where
+ * that is a wrapper of ours, this takes it off again. */
+int protect_mend_error(lua_State *L);
+
 /* A message handler, for runtime_push_function. It leaves the traceback with the running fiber. */
 int protect_record_traceback(lua_State *L);
 
