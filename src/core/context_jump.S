@@ -29,6 +29,13 @@ _\name:
 .endm
 #endif
 
+.macro inner_label name
+#ifdef __APPLE__
+    .alt_entry _\name
+#endif
+    label \name
+.endm
+
 .macro function name
     .p2align 4
     label \name
@@ -59,7 +66,7 @@ function fiber_context_jump
     save %r12
     movq %rsp, (%rdi)
     movq %rsi, %rsp
-label fiber_context_parked
+inner_label fiber_context_parked
     restore %r12
     restore %r13
     restore %r14
@@ -73,7 +80,7 @@ end_function fiber_context_jump
 function fiber_context_bottom
     .cfi_undefined %rip
     nop
-label fiber_context_boot
+inner_label fiber_context_boot
     movq %r12, %rdi
     callq *%r13
     ud2
@@ -111,7 +118,7 @@ function fiber_context_jump
     mov x2, sp
     str x2, [x0]
     mov sp, x1
-label fiber_context_parked
+inner_label fiber_context_parked
     each_pair restore
     add sp, sp, #160
     .cfi_def_cfa_offset 0
@@ -121,7 +128,7 @@ end_function fiber_context_jump
 function fiber_context_bottom
     .cfi_undefined x30
     nop
-label fiber_context_boot
+inner_label fiber_context_boot
     mov x0, x19
     blr x20
     brk #0
