@@ -1,6 +1,8 @@
 -- For scripts/check-static: the optional modules that pkg-config names are there, on threads too.
 local fiber = require('fiber')
 
+assert(require('fiber.tls').connect)
+
 local server = fiber.socket.tcp_server('127.0.0.1', 0, function(stream)
     stream:read('\r\n\r\n')
     stream:write('HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nhi')

@@ -23,7 +23,8 @@ int call_resume(lua_State *L, struct runtime *runtime, enum wait_status status);
 #define IO_METHOD(method, arguments, needs) \
     { \
         .usage.text = method arguments, \
-        .waiting = {{.name = (method), .ended_by = CANCEL_ANY}, call_resume}, .direction = (needs) \
+        .waiting = {.kind = {.name = (method), .ended_by = CANCEL_ANY}, .finish = call_resume}, \
+        .direction = (needs) \
     }
 
 /* It moves to the fiber's waiting_state at the first wait, so nothing may point into it. */
