@@ -82,7 +82,7 @@ $(BUILD)/$(1)/objects/%.o: src/% Makefile $(call lua_names,$(1))
 
 $(BUILD)/$(1)/objects/static/preload.c.o: src/static/part.h
 $(BUILD)/$(1)/objects/static/preload.c.o: \
-	C_OPTIONS += -D'FIBER_OPTIONAL_PARTS=$(OPTIONAL_MODULES:%=PART(%))'
+	C_OPTIONS += -D'FIBER_OPTIONAL_PARTS=$(patsubst %,PART(%),$(OPTIONAL_MODULES))'
 
 $(BUILD)/$(1)/lua_names.h: scripts/mangle-lua-names
 	@mkdir -p $$(@D)
