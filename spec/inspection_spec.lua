@@ -41,6 +41,16 @@ describe('info', function()
         assert_contains(while_parked(lua_frames, coroutine.wrap))
     end)
 
+    it("names the fiber's own function, if that is a global", function()
+        assert.equal('true\n', process.output([[
+            function serve_forever() fiber.sleep(100) end
+            local f = fiber.create(serve_forever)
+            local frames = ''
+            for _, frame in ipairs(f:info().backtrace) do frames = frames .. (frame.L or '') end
+            print(frames:find("'serve_forever'") ~= nil)
+            f:cancel()]]))
+    end)
+
     it('leaves it out on request', function()
         assert.is_nil(fiber.info({bt = false})[fiber.id()].backtrace)
         assert.is_nil(fiber.self():info({backtrace = false}).backtrace)
@@ -53,6 +63,67 @@ describe('dump', function()
         assert.matches("fiber %d+ 'parked': waiting in channel:get for %d+%.%d+ s", text)
         assert_contains(text, place)
         assert_contains(text, ': running')
+    end)
+
+    local function entry_of(text, name)
+        return (assert((text .. '\nfiber'):match("'" .. name .. "'.-\nfiber"), text))
+    end
+
+    it("names the key, the peer and the starter, and none of the library's frames", function()
+        fiber.test.run(function()
+            local server = assert(fiber.socket.tcp_server('127.0.0.1', 0, function(connection)
+                connection:read(1)
+            end))
+            local port = server:name().port
+            local client = assert(fiber.socket.tcp_connect('127.0.0.1', port))
+            local gathering = fiber.async(function()
+                fiber.name('gatherer')
+                fiber.gather({users = function()
+                    fiber.name('reader')
+                    fiber.with_timeout(100, function() client:read(1) end)
+                end})
+            end)
+            fiber.sleep(7)
+            local text = fiber.dump()
+            assert.matches(("waiting in stream:read for 7.000 s, on fd %%d+ "
+                .. '%%(peer 127.0.0.1:%d%%), '
+                .. "as task 'users' of fiber.gather, started by fiber %%d+ 'gatherer'\n"
+                .. '\tspec/inspection_spec.lua:%%d+\n\tspec/inspection_spec.lua:%%d+\nfiber')
+                :format(port), entry_of(text, 'reader'))
+            assert_contains(text, ('(at 127.0.0.1:%d)'):format(port))
+            assert.is_nil(text:find('lua/fiber/', 1, true) or text:find('[C]', 1, true))
+            gathering:cancel()
+            client:close()
+            server:close()
+        end)
+    end)
+
+    it('lists fibers with one traceback once, on request', function()
+        fiber.test.run(function()
+            local ch = fiber.channel()
+            for _ = 1, 100 do
+                fiber.create(wait_here, ch):name('worker')
+                fiber.sleep(1)
+            end
+            local text = fiber.dump({group = true})
+            assert.matches("100 fibers 'worker' %(%d+, [%d, ]+%.%.%.%): waiting in channel:get "
+                .. "for 1.000 to 100.000 s, started by fiber %d+ 'test'", text)
+            assert.equal(1, select(2, text:gsub('channel:get', '')))
+            assert.equal(100, select(2, fiber.dump():gsub('channel:get', '')))
+            ch:close()
+        end)
+        helpers.assert_raises("unknown option 'grouped'", fiber.dump, {grouped = true})
+    end)
+
+    it("names a thread pool's running tasks", function()
+        local pool, ch = fiber.executor.threads({size = 1}), fiber.shared_channel()
+        local task = pool:submit(function(meeting) meeting:get() meeting:get() end, ch)
+        ch:put('it runs')
+        local text = fiber.dump()
+        ch:close()
+        task:await()
+        pool:close()
+        assert.matches('thread 1 of .-: running .-inspection_spec.lua:%d+ for %d', text)
     end)
 end)
 

@@ -253,6 +253,18 @@ describe('virtual time', function()
             child:close()
         end, {patience = 0.01}), 50)
     end)
+
+    it('stands still for a thread task and a blocking call', function()
+        local pool = fiber.executor.threads({size = 1})
+        finally(function() pool:close() end)
+        assert.equal(0, virtual_seconds(function()
+            start_daemon(fiber.sleep, 0.001)
+            assert.is_true(pool:submit(function() os.execute('sleep 0.03') end):await(0.002))
+            for _ = 1, 20 do
+                assert.is_table(fiber.fio.listdir('spec'))
+            end
+        end, {patience = 0}))
+    end)
 end)
 
 describe('test.settle', function()

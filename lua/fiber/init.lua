@@ -8,12 +8,12 @@ end
 local batch = require('fiber.internal.batch')
 local context = require('fiber.internal.context')
 local core = require('fiber.core')
+local dump = require('fiber.internal.dump')
 local fan_out = require('fiber.internal.fan_out')
 local future = require('fiber.internal.future')
 local info = require('fiber.internal.info')
 local limiter = require('fiber.internal.limiter')
 local lowlevel = require('fiber.lowlevel')
-local report = require('fiber.internal.report')
 local resource_pool = require('fiber.internal.resource_pool')
 local scope = require('fiber.internal.scope')
 local semaphore = require('fiber.internal.semaphore')
@@ -66,7 +66,8 @@ local fiber = {
     set_max_slice = slice.set_maximum,
     info = info.of_all,
     top = info.top,
-    dump = report.dump,
+    dump = dump.describe,
+    trace = core.trace,
 
     run = core.run,
     step = core.step,

@@ -5,7 +5,7 @@ local fiber = require('fiber')
 local resumable = require('fiber.resumable')
 
 local unpack = table.unpack or unpack
-local LEFT_OUT = {wait_fd = true, signal = true}
+local LEFT_OUT = {wait_fd = true, signal = true, trace = true}
 
 -- These take no argument, or any value.
 local ACCEPTS_ANYTHING = {}

@@ -90,7 +90,7 @@ static nanos sweep_if_due(struct scheduler *scheduler)
 }
 
 /* One look at the outside world and then the timers. Returns false for an interruption. */
-static bool look_outside(struct scheduler *scheduler, nanos patience)
+static bool look_unobserved(struct scheduler *scheduler, nanos patience)
 {
     scheduler->host->before_poll(scheduler);
     if (deliver_interruption(scheduler))
@@ -104,16 +104,22 @@ static bool look_outside(struct scheduler *scheduler, nanos patience)
         wait_end(scheduler->main, WAIT_DEADLOCK);
         return true;
     }
-    if (unlikely(scheduler->is_observed))
-        scheduler_tell_observers(scheduler, OBSERVED_POLL);
     /* A host that gave a limit expects the whole of it, and calls again anyway. */
     loop_run(&scheduler->loop, patience == FOREVER ? nanos_min(delay, until_sweep) : delay);
-    if (unlikely(scheduler->is_observed))
-        scheduler_tell_observers(scheduler, OBSERVED_POLL_END);
     timers_fire_due(&scheduler->timers);
     if (delay > 0)
         scheduler->host->before_poll(scheduler);
     return !deliver_interruption(scheduler);
+}
+
+static bool look_outside(struct scheduler *scheduler, nanos patience)
+{
+    if (unlikely(scheduler->is_observed))
+        scheduler_tell_observers(scheduler, OBSERVED_POLL);
+    bool is_undisturbed = look_unobserved(scheduler, patience);
+    if (unlikely(scheduler->is_observed))
+        scheduler_tell_observers(scheduler, OBSERVED_POLL_END);
+    return is_undisturbed;
 }
 
 static void end_poll(struct scheduler *scheduler)

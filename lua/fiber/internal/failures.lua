@@ -15,6 +15,14 @@ local failures = {}
 
 local state = shared('failures', {unseen = {}, count = 0})
 
+local function cancel_everything()
+    core.dismiss_all()
+    -- A host has no script, and its main fiber must stay usable.
+    if core.fail_script then
+        core.fail_script()
+    end
+end
+
 ---Calls `on_error`, which may wait. If that fails, both errors are printed.
 ---@param err any
 ---@param f fiber.Fiber
@@ -26,14 +34,16 @@ function failures.report(err, f, traceback)
         return
     end
     local ok, own_error = pcall(core.shield, settings.current.on_error, err, f, traceback)
-    if ok then
-        return
+    if not ok then
+        settings.print_error(err, f, traceback)
+        if core.is_interruption(own_error) then
+            core.raise(own_error)
+        end
+        core.write_error('fiber: on_error failed too: ' .. errors.to_text(own_error) .. '\n')
     end
-    settings.print_error(err, f, traceback)
-    if core.is_interruption(own_error) then
-        core.raise(own_error)
+    if settings.current.fail_fast then
+        cancel_everything()
     end
-    core.write_error('fiber: on_error failed too: ' .. errors.to_text(own_error) .. '\n')
 end
 
 ---Takes a failure off the unseen ones, and returns whether it was one.

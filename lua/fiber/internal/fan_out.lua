@@ -1,5 +1,6 @@
 -- fiber.gather and fiber.race: a table of tasks, run in one scope.
 local check = require('fiber.internal.check')
+local dump = require('fiber.internal.dump')
 local errors = require('fiber.internal.errors')
 local fiber = require('fiber.internal.basics')
 local key_order = require('fiber.internal.key_order')
@@ -10,6 +11,7 @@ local vm = require('fiber.internal.vm')
 local fan_out = {}
 
 ---@class fiber.Batch
+---@field call string
 ---@field keys any[] In the order of starting: the list part first.
 ---@field functions function[]
 ---@field failures table<integer, fiber.Failure> By position.
@@ -35,7 +37,7 @@ local function read_tasks(call, tasks)
             check.fail(call, 'task ' .. check.describe(key), 'a function', functions[position])
         end
     end
-    return {keys = keys, functions = functions, failures = {}}
+    return {call = call, keys = keys, functions = functions, failures = {}}
 end
 
 ---@param batch fiber.Batch
@@ -85,6 +87,10 @@ local function run_task(batch, position)
     batch.failures[position] = {error = outcome[2], traceback = outcome[3], fiber = fiber.self()}
     return nil
 end
+
+dump.describe_calls(run_task, function(batch, position)
+    return ('as task %s of %s'):format(check.describe(batch.keys[position]), batch.call)
+end)
 
 ---@class fiber.GatherOptions
 ---@field timeout? number One deadline for all. Tasks that miss it get a TimedOut error.

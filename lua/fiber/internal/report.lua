@@ -1,6 +1,5 @@
--- Text about fibers, for people: dumps, deadlocks, and fibers that are stuck at the end.
+-- Text about fibers, for people: frames, deadlocks, and fibers that are stuck at the end.
 local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
 
 local report = {}
 
@@ -14,17 +13,26 @@ function report.describe_frame(frame)
     return frame.name and ("%s: in function '%s'"):format(place, frame.name) or place
 end
 
-local function is_ours(frame)
-    -- Not by string.sub, in which a failed allocation crashes LuaJIT.
-    return errors.library and frame.source and frame.source:find(errors.library, 1, true) == 1
+---@param frame fiber.core.Frame
+---@return boolean
+function report.is_users(frame)
+    return frame.line ~= nil and not frame.is_ours
 end
 
 ---The frames of `f`, without those that are describing it.
 ---@param f fiber.Fiber
+---@param is_polling? boolean
 ---@return fiber.core.Frame[]
-function report.list_frames(f)
-    local frames = core.frames(f)
-    while f == core.self() and frames[1] and is_ours(frames[1]) do
+function report.list_frames(f, is_polling)
+    local frames = core.frames(f, is_polling)
+    for position, frame in ipairs(frames) do
+        local caller = frames[position + 1]
+        -- The VM names a function after its caller's variable, and ours say nothing.
+        if report.is_users(frame) and not (frame.name and caller and not caller.is_ours) then
+            frame.name = core.global_name(frame.func)
+        end
+    end
+    while f == core.self() and not is_polling and frames[1] and frames[1].is_ours do
         table.remove(frames, 1)
     end
     return frames
@@ -35,7 +43,7 @@ end
 ---@return string?
 function report.locate(f)
     for _, frame in ipairs(core.frames(f)) do
-        if frame.line and not is_ours(frame) then
+        if report.is_users(frame) then
             return ('%s:%d'):format(frame.file, frame.line)
         end
     end
@@ -47,9 +55,13 @@ local function locate(f)
     return place and ' at ' .. place or ''
 end
 
+---@param f fiber.Fiber
+---@return string
 local function label(f)
     return ("fiber %d '%s'"):format(f:id(), f:name())
 end
+
+report.label = label
 
 ---A line for each live fiber of which `describe(facts, f)` has something to say.
 local function list_fibers(describe)
@@ -117,30 +129,6 @@ function report.print_abandoned(f, wait)
     local reason = f == core.self() and 'it ignores its cancellation and waits again'
         or 'its clean-up waits for ever'
     core.write_error(('%s is abandoned, as %s in %s%s\n'):format(label(f), reason, wait, locate(f)))
-end
-
-local function describe_state(f, facts)
-    if not facts then
-        return 'finished, not joined'
-    elseif facts.waits_for then
-        return ('waiting in %s for %.3f s'):format(facts.waits_for, facts.waited)
-    end
-    return f == core.self() and 'running' or 'ready'
-end
-
----Every fiber's id and name, what it waits for and for how long, and its traceback.
----@return string
-function report.dump()
-    local lines = {}
-    for _, f in ipairs(core.fibers()) do
-        local facts = core.inspect(f)
-        local role = facts and facts.is_daemon and ' (daemon)' or ''
-        lines[#lines + 1] = ('%s%s: %s'):format(label(f), role, describe_state(f, facts))
-        for _, frame in ipairs(report.list_frames(f)) do
-            lines[#lines + 1] = '\t' .. report.describe_frame(frame)
-        end
-    end
-    return table.concat(lines, '\n')
 end
 
 return report

@@ -1,5 +1,6 @@
 -- Gives the C module the parts of the runtime that are written in Lua.
 local core = require('fiber.core')
+local dump = require('fiber.internal.dump')
 local failures = require('fiber.internal.failures')
 local info = require('fiber.internal.info')
 local report = require('fiber.internal.report')
@@ -18,6 +19,8 @@ local callbacks = core.callbacks
 callbacks.report_failure = failures.report
 callbacks.report_abandoned = shutdown.note_abandoned
 callbacks.describe_deadlock = report.describe_deadlock
+callbacks.print_dump = dump.print
+callbacks.replay = require('fiber.internal.replay')
 callbacks.shut_down = shutdown.run
 callbacks.before_close = failures.report_unseen
 

@@ -3,6 +3,7 @@ local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local shared = require('fiber.internal.shared')
+local signal = require('fiber.internal.signal')
 
 local CALL = 'fiber.configure'
 local SMALLEST_STACK, LARGEST_STACK = 64 * 1024, 256 * 1024 * 1024
@@ -15,6 +16,9 @@ local SMALLEST_STACK, LARGEST_STACK = 64 * 1024, 256 * 1024 * 1024
 ---@field max_fibers? number The most that may live at once, the main fiber aside.
 ---@field channel_close_mode? 'new'|'old'|'default' With 'old', close() discards the buffer.
 ---@field on_error? fiber.ErrorHandler|false Gets the errors that nobody caught; false resets it.
+---@field fail_fast? boolean Whether such an error ends the script.
+---@field stall_warning? number|false Seconds of one turn after which its fiber is named on stderr.
+---@field dump_signal? string|false The name of a signal that prints a dump.
 
 local settings = {}
 
@@ -37,6 +41,9 @@ settings.current = shared('settings', {
     max_fibers = math.huge,
     channel_close_mode = 'new',
     on_error = settings.print_error,
+    fail_fast = false,
+    stall_warning = false,
+    dump_signal = false,
 })
 
 local readers = {}
@@ -69,6 +76,34 @@ function readers.on_error(value)
     return value
 end
 
+function readers.fail_fast(value)
+    check.type(CALL, 'fail_fast', value, 'boolean')
+    return value
+end
+
+function readers.stall_warning(value)
+    local seconds = check.to_number(value)
+    if value ~= false and not (seconds and seconds > 0) then
+        check.fail(CALL, 'stall_warning', 'a number of seconds above 0, or false', value)
+    end
+    return seconds or false
+end
+
+function readers.dump_signal(value)
+    if value == false then
+        return false
+    end
+    local _, name = signal.look_up(CALL, value)
+    if not signal.can_watch(name) or name == 'SIGURG' or name == 'SIGINT' then
+        errors.misuse('%s: %s cannot be the dump_signal', CALL, name)
+    end
+    return name
+end
+
+local function apply_watchdog(wanted)
+    core.set_watchdog(wanted.stall_warning, core.signal_numbers[wanted.dump_signal] or 0)
+end
+
 local function copy_into(target, source)
     for key, value in pairs(source) do
         target[key] = value
@@ -84,8 +119,14 @@ function settings.configure(changes)
     for key, value in pairs(check.options(CALL, changes, readers)) do
         new[key] = readers[key](value)
     end
-    new.stack_size = core.apply_settings(new.stack_size, new.max_fibers,
+    apply_watchdog(new)
+    local ok, result = pcall(core.apply_settings, new.stack_size, new.max_fibers,
         new.channel_close_mode == 'old', new.stacks == 'on_demand')
+    if not ok then
+        apply_watchdog(settings.current)
+        core.raise(result)
+    end
+    new.stack_size = result
     copy_into(settings.current, new)
     return new
 end

@@ -24,6 +24,12 @@ function signal.look_up(call, name)
     return number, full_name
 end
 
+---@param full_name string
+---@return boolean
+function signal.can_watch(full_name)
+    return not UNWATCHABLE[full_name]
+end
+
 ---A channel that gets the name of each signal that arrives, spelt as it is here. Closing it
 ---restores the earlier handlers.
 ---@param ... string

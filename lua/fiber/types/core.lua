@@ -470,6 +470,7 @@ function core.has_detached_fibers() end
 
 ---@class fiber.core.Facts: fiber.CpuUsage
 ---@field switches integer
+---@field starter_id? integer
 ---@field stack_size integer
 ---@field stack_used integer
 ---@field is_daemon boolean
@@ -479,6 +480,10 @@ function core.has_detached_fibers() end
 
 ---@class fiber.core.Frame
 ---@field source? string
+---@field is_ours boolean
+---@field func? function
+---@field first? any The first two locals of one of our own frames.
+---@field second? any
 ---@field file string
 ---@field line? integer
 ---@field name? string
@@ -492,8 +497,33 @@ function core.fibers() end
 function core.inspect(f) end
 
 ---@param f fiber.Fiber
+---@param is_polling? boolean
 ---@return fiber.core.Frame[]
-function core.frames(f) end
+function core.frames(f, is_polling) end
+
+---@param fn function
+---@return string?
+function core.global_name(fn) end
+
+---@alias fiber.core.Awaited {fd: integer, peer: table?, own: table?}
+
+---@return table<integer, fiber.core.Awaited> by_id
+function core.awaited_descriptors() end
+
+---@param stall_warning number|false
+---@param dump_signal integer
+function core.set_watchdog(stall_warning, dump_signal) end
+
+---Only under a stand-alone interpreter that runs a script.
+---@type fun()?
+core.fail_script = nil
+
+---Calls `fn`, and writes who ran when, and waited for what, in the JSON that Perfetto opens.
+---@param path string
+---@param fn function
+---@param ... any
+---@return any ... What `fn` returned.
+function core.trace(path, fn, ...) end
 
 ---@return fiber.Fiber running
 ---@return integer number

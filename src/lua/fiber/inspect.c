@@ -77,7 +77,7 @@ static void set_stack_usage(lua_State *L, const struct fiber *fiber)
 }
 
 /* A wait that began in a test goes by the virtual clock, which is ahead of the real one. */
-static nanos time_waited(const struct fiber *fiber)
+nanos inspect_time_waited(const struct fiber *fiber)
 {
     nanos now = clock_coarse();
     return (fiber->suspended_at > now ? scheduler_now(fiber->scheduler) : now) -
@@ -104,12 +104,30 @@ static int inspect(lua_State *L)
     lua_setfield(L, -2, "is_daemon");
     lua_pushboolean(L, fiber_is_dismissed(fiber));
     lua_setfield(L, -2, "is_dismissed");
+    if (fiber->starter_id != 0)
+        set_integer(L, "starter_id", fiber->starter_id);
     if (fiber->wait.kind != NULL) {
         set_string(L, "waits_for", wait_name(&fiber->wait));
-        set_number(L, "waited", nanos_to_seconds(time_waited(fiber)));
+        set_number(L, "waited", nanos_to_seconds(inspect_time_waited(fiber)));
     }
     lua_insert(L, 1);
     return 2;
+}
+
+/* Moves the value on top of `thread` into the table on top of `L`. */
+static void move_to_field(lua_State *L, lua_State *thread, const char *key)
+{
+    lua_xmove(thread, L, 1);
+    lua_setfield(L, -2, key);
+}
+
+/* What a dump needs in order to say what one of our own functions is working on. */
+static void set_arguments(lua_State *L, lua_State *thread, lua_Debug *frame)
+{
+    if (lua_getlocal(thread, frame, 1) != NULL)
+        move_to_field(L, thread, "first");
+    if (lua_getlocal(thread, frame, 2) != NULL)
+        move_to_field(L, thread, "second");
 }
 
 /* A wrapper and the C function that it is calling are shown as that one C function. */
@@ -123,31 +141,53 @@ static void append_frames(lua_State *L, lua_State *thread, int level)
         bool is_wrapper = strcmp(frame.source, VM_WRAPPER_SOURCE) == 0;
         count -= is_wrapper && follows_c;
         follows_c = frame.what[0] == 'C';
-        lua_createtable(L, 0, 4);
+        lua_createtable(L, 0, 8);
         set_string(L, "source", frame.source[0] == '@' ? frame.source : NULL);
         set_string(L, "file", is_wrapper ? "[C]" : frame.short_src);
         set_string(L, "name", frame.name);
-        if (frame.currentline > 0 && !is_wrapper)
+        if (frame.currentline > 0 && !is_wrapper && lua_checkstack(thread, 1)) {
             set_integer(L, "line", (uint64_t)frame.currentline);
+            if (runtime_owns_frame(runtime_of(L), &frame))
+                set_arguments(L, thread, &frame);
+            lua_getinfo(thread, "f", &frame);
+            move_to_field(L, thread, "func");
+        }
+        lua_pushboolean(L, runtime_owns_frame(runtime_of(L), &frame));
+        lua_setfield(L, -2, "is_ours");
         lua_rawseti(L, -2, ++count);
     }
 }
 
-/* frames(f) -> the innermost frames of its Lua stack */
+/* frames(f [, is_polling]) -> the innermost frames of its Lua stack */
 static int list_frames(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     const struct handle *handle = handle_check(L, runtime, 1);
+    bool is_polling = lua_toboolean(L, 2);
     lua_newtable(L);
     if (handle->state != HANDLE_LIVE)
         return 1;
     const struct lua_fiber *fiber = handle->fiber;
-    bool is_running = fiber == runtime_current(runtime);
+    bool is_running = fiber == runtime_current(runtime) && !is_polling;
     lua_State *innermost = is_running ? L : fiber->suspended_in;
     append_frames(L, innermost, is_running ? 1 : 0);
     if (fiber->thread != NULL && fiber->thread != innermost)
         append_frames(L, fiber->thread, 0);
     return 1;
+}
+
+/* global_name(fn) -> the name of a global that is this function, or nothing */
+static int find_global_name(lua_State *L)
+{
+    lua_settop(L, 1);
+    runtime_push(L, runtime_of(L), KEPT_GLOBALS);
+    for (lua_pushnil(L); lua_next(L, 2); lua_pop(L, 1)) {
+        if (lua_rawequal(L, 1, -1) && lua_type(L, -2) == LUA_TSTRING) {
+            lua_pop(L, 1);
+            return 1;
+        }
+    }
+    return 0;
 }
 
 /* turn() -> the running fiber, a number that differs for each of its turns, and the turn's age */
@@ -181,13 +221,10 @@ static int polling_usage(lua_State *L)
 void inspect_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"fibers", list_fibers},
-        {"inspect", inspect},
-        {"frames", list_frames},
-        {"turn", describe_turn},
-        {"enable_top", enable_top},
-        {"polling_usage", polling_usage},
-        {NULL, NULL},
+        {"fibers", list_fibers},          {"inspect", inspect},
+        {"frames", list_frames},          {"global_name", find_global_name},
+        {"turn", describe_turn},          {"enable_top", enable_top},
+        {"polling_usage", polling_usage}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
 }

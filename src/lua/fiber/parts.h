@@ -29,6 +29,11 @@ void run_open(lua_State *L, struct runtime *runtime);
 void inspect_open(lua_State *L, struct runtime *runtime);
 void settings_open(lua_State *L, struct runtime *runtime);
 void simulation_open(lua_State *L, struct runtime *runtime);
+void watchdog_open(lua_State *L, struct runtime *runtime);
+void trace_open(lua_State *L, struct runtime *runtime);
+
+/* How long a parked fiber has waited. */
+nanos inspect_time_waited(const struct fiber *fiber);
 
 /* Makes the coroutine library fit for stacks on demand, once. */
 void coroutines_wrap(lua_State *L, struct runtime *runtime);
@@ -63,4 +68,6 @@ static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
     inspect_open(L, runtime);
     settings_open(L, runtime);
     simulation_open(L, runtime);
+    watchdog_open(L, runtime);
+    trace_open(L, runtime);
 }

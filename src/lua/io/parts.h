@@ -5,6 +5,7 @@
 #include "lua/vm/runtime.h"
 
 void wait_fd_open(lua_State *L, struct runtime *runtime);
+void awaited_open(lua_State *L, struct runtime *runtime);
 void signal_open(lua_State *L, struct runtime *runtime);
 void address_open(lua_State *L, struct runtime *runtime);
 void lookup_open(lua_State *L, struct runtime *runtime);
@@ -18,6 +19,7 @@ void child_open(lua_State *L, struct runtime *runtime);
 static inline void io_parts_open(lua_State *L, struct runtime *runtime)
 {
     wait_fd_open(L, runtime);
+    awaited_open(L, runtime);
     signal_open(L, runtime);
     address_open(L, runtime);
     lookup_open(L, runtime);

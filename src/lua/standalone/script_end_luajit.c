@@ -16,10 +16,12 @@ static void ignore_sample(void *data, lua_State *L, int samples, int state)
     (void)data, (void)L, (void)samples, (void)state;
 }
 
-static void start_profiler(lua_State *L)
+static void start_profiler(lua_State *L, struct standalone *standalone)
 {
     struct itimerval timer;
     getitimer(ITIMER_PROF, &timer);
+    standalone->sample_interval =
+        (int)(timer.it_interval.tv_sec * 1000 + (timer.it_interval.tv_usec + 999) / 1000);
     /* The user's own profile serves as well. */
     if (timerisset(&timer.it_interval))
         return;
@@ -52,6 +54,33 @@ static bool is_in_exit(const struct standalone *standalone)
     return is_exit;
 }
 
+/* jit.profile keeps the user's callback in the registry, under a key of its own. That key shows by
+ * which entry a new callback replaces. Lines are the finest mode, and so serve any callback. */
+static const char resume_profile[] =
+    "local registry, interval = ... "
+    "local profile, before = require('jit.profile'), {} "
+    "for key, value in pairs(registry) do before[key] = value end "
+    "local function marker() end "
+    "profile.start('i1000000', marker) "
+    "local callback "
+    "for key, value in pairs(registry) do callback = value == marker and before[key] or callback "
+    "end "
+    "profile.stop() "
+    "if callback then profile.start('li' .. interval, callback) end";
+
+/* lua_close has stopped the user's profile, as of luajit -jp, before the fibers have run. */
+static void resume_users_profile(lua_State *L, const struct standalone *standalone)
+{
+    int top = lua_gettop(L);
+    if (standalone->sample_interval > 0 &&
+        luaL_loadbuffer(L, resume_profile, sizeof(resume_profile) - 1, VM_WRAPPER_SOURCE) == 0) {
+        lua_pushvalue(L, LUA_REGISTRYINDEX);
+        lua_pushinteger(L, standalone->sample_interval);
+        lua_pcall(L, 2, 0, 0);
+    }
+    lua_settop(L, top);
+}
+
 static void on_profiler_stop(struct runtime *runtime)
 {
     struct standalone *standalone = standalone_of(runtime);
@@ -64,6 +93,7 @@ static void on_profiler_stop(struct runtime *runtime)
     standalone->is_end_ahead = false;
     if (!script_end_has_work(runtime))
         return;
+    resume_users_profile(L, standalone);
     lua_rawgeti(L, LUA_REGISTRYINDEX, standalone->finish_function);
     lua_pushboolean(L, !standalone->has_failed);
     if (lua_pcall(L, 1, 0, 0) != 0) {
@@ -106,7 +136,7 @@ void script_end_start_watch(lua_State *L, struct standalone *standalone)
 {
     if (!standalone->is_end_ahead)
         return;
-    start_profiler(L);
+    start_profiler(L, standalone);
     size_t length;
     standalone->profilers_buffer = (void *)luaJIT_profile_dumpstack(L, "-", 1, &length);
     standalone->allocate = lua_getallocf(L, &standalone->allocator_data);

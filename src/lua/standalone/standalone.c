@@ -33,7 +33,11 @@ static int finish_script(lua_State *L)
     struct standalone *standalone = standalone_of(runtime_of(L));
     bool has_succeeded = lua_toboolean(L, 1);
     runtime_push_function(L, standalone->runtime, run_on);
-    if (has_succeeded && lua_pcall(L, 0, 0, 0) == 0)
+    bool has_run_on =
+        has_succeeded && !standalone->runtime->has_failed_fast && lua_pcall(L, 0, 0, 0) == 0;
+    if (standalone->runtime->has_failed_fast)
+        fail_fast_exit(L, standalone);
+    if (has_run_on)
         return 0;
     if (standalone->has_raised)
         interrupt_shut_down(L, standalone);
@@ -58,6 +62,13 @@ static void before_poll(struct runtime *runtime)
         script_end_repair(standalone);
 }
 
+static void before_raise(lua_State *L, struct runtime *runtime)
+{
+    if (unlikely(runtime->has_failed_fast))
+        fail_fast_before_raise(L, standalone_of(runtime));
+    interpreter_expect_error(L, runtime);
+}
+
 static bool on_close(lua_State *L, struct runtime *runtime)
 {
     struct standalone *standalone = standalone_of(runtime);
@@ -74,8 +85,8 @@ void standalone_open(lua_State *L, struct runtime *runtime)
 {
     struct standalone *standalone = vm_new_userdata(L, sizeof(*standalone));
     *standalone = (struct standalone){
-        .watch = {on_more_work, script_end_relax, before_poll, interpreter_expect_error,
-                  interrupt_raise, interrupt_is_error, script_end_users_hook, on_close},
+        .watch = {on_more_work, script_end_relax, before_poll, before_raise, interrupt_raise,
+                  interrupt_is_error, script_end_users_hook, on_close},
         .runtime = runtime,
         .hooked_thread = runtime->main.thread != NULL ? runtime->main.thread : runtime->scratch,
     };
@@ -89,6 +100,8 @@ void standalone_open(lua_State *L, struct runtime *runtime)
         return;
     runtime_push_function(L, runtime, finish_script);
     standalone->finish_function = luaL_ref(L, LUA_REGISTRYINDEX);
+    runtime_push_function(L, runtime, fail_fast_begin);
+    lua_setfield(L, -2, "fail_script");
     script_end_prepare(L, standalone);
     standalone->is_end_ahead = true;
 }

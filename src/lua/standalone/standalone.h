@@ -28,6 +28,9 @@ struct standalone {
     /* The first poll after the fibers were cancelled for Ctrl-C, or 0. */
     uint64_t trap_ends_at_poll;
 
+    /* fail_fast.c */
+    int32_t raises_since_failure;
+
     /* script_end.c. There is a script, and it has not ended. */
     bool is_end_ahead;
     bool is_watching;
@@ -36,6 +39,8 @@ struct standalone {
     bool has_failed;
     lua_CFunction exit_function;
     void *profilers_buffer;
+    /* Milliseconds between the samples of the user's own profile, or 0 if there is none. */
+    int sample_interval;
     /* The allocator that the watch stands in front of. */
     lua_Alloc allocate;
     void *allocator_data;
@@ -76,6 +81,11 @@ bool interrupt_is_trap(lua_Hook hook);
 
 /* Cancels all fibers because Ctrl-C has ended the script, and lets them clean up. May raise. */
 void interrupt_shut_down(lua_State *L, struct standalone *standalone);
+
+/* fail_script(), and what follows once the runtime `has_failed_fast`. */
+int fail_fast_begin(lua_State *L);
+void fail_fast_before_raise(lua_State *L, struct standalone *standalone);
+_Noreturn void fail_fast_exit(lua_State *L, struct standalone *standalone);
 
 /* A __gc sentinel is too late for the script's end: files are closed by then, and the collector is
  * off. So each VM has its own way to watch for it, and its own file with these. */

@@ -10,12 +10,68 @@
 /* Enough to raise an error and build its traceback. */
 enum { STACK_RESERVE = 32 * 1024 };
 
+enum { DEEPEST_SEARCH = 200 };
+
+static bool holds_our_handler(lua_State *L, const struct runtime *runtime, lua_Debug *frame)
+{
+    int top = lua_gettop(L);
+    runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);
+    runtime_push(L, runtime, KEPT_BODY_HANDLER);
+    bool holds_it = false;
+    for (int number = 1; number <= 2 && lua_getlocal(L, frame, number) != NULL; number++)
+        holds_it |= lua_rawequal(L, -1, top + 1) || lua_rawequal(L, -1, top + 2);
+    lua_settop(L, top);
+    return holds_it;
+}
+
+/* For rethrow, whose further upvalues are pcall and xpcall: whether a message handler other than
+ * ours may get the error. A host's protected call cannot be seen. */
+static bool may_meet_users_handler(lua_State *L, const struct runtime *runtime)
+{
+    lua_Debug frame;
+    for (int level = 1; level < DEEPEST_SEARCH; level++) {
+        if (!lua_getstack(L, level, &frame))
+            return runtime->watch == NULL || L != runtime->main.thread;
+        lua_getinfo(L, "Sf", &frame);
+        bool is_pcall = lua_rawequal(L, -1, lua_upvalueindex(2));
+        bool is_xpcall = lua_rawequal(L, -1, lua_upvalueindex(3));
+        lua_pop(L, 1);
+        if (is_pcall || (frame.what[0] == 'C' && holds_our_handler(L, runtime, &frame)))
+            return false;
+        if (is_xpcall)
+            break;
+    }
+    return true;
+}
+
+/* Returns what replay.lua does for an error and its traceback. */
+static int make_stand_ins(lua_State *L)
+{
+    runtime_push_callback(L, runtime_find(L), "replay");
+    lua_insert(L, 1);
+    vm_push_traceback(L, 1);
+    lua_settop(L, 4);
+    lua_call(L, 3, LUA_MULTRET);
+    luaL_checkstack(L, lua_gettop(L) * (lua_gettop(L) + LUA_MINSTACK), NULL);
+    return lua_gettop(L);
+}
+
 /* rethrow(error, traceback) */
 static int rethrow(lua_State *L)
 {
+    struct runtime *runtime = runtime_of(L);
     lua_settop(L, 2);
+    if (lua_type(L, 2) == LUA_TSTRING && may_meet_users_handler(L, runtime)) {
+        vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
+        lua_pushvalue(L, lua_upvalueindex(4));
+        lua_pushvalue(L, 1);
+        lua_pushvalue(L, 2);
+        if (lua_pcall(L, 2, LUA_MULTRET, 0) == 0 && lua_gettop(L) > 2)
+            lua_call(L, lua_gettop(L) - 3, 0);
+        lua_settop(L, 2);
+    }
     lua_pushvalue(L, 1);
-    error_raise_top(L, runtime_of(L));
+    error_raise_top(L, runtime);
 }
 
 void protect_push_traceback(lua_State *L)
@@ -115,7 +171,11 @@ void protect_open(lua_State *L, struct runtime *runtime)
 #endif
     runtime_push_function(L, runtime, protect_record_traceback);
     runtime_keep(L, runtime, KEPT_TRACEBACK_HANDLER);
-    runtime_push_function(L, runtime, rethrow);
+    lua_pushlightuserdata(L, runtime);
+    lua_getglobal(L, "pcall");
+    lua_getglobal(L, "xpcall");
+    lua_pushcfunction(L, make_stand_ins);
+    lua_pushcclosure(L, rethrow, 4);
     lua_pushvalue(L, -1);
     runtime_keep(L, runtime, KEPT_RETHROW);
     lua_setfield(L, -2, "rethrow");

@@ -15,7 +15,7 @@ local simulation = core.simulation
 local BUDGET, SPINNERS_BUDGET = 2 ^ 24, 2 ^ 16
 local MOST_IDLE_SPINS = 10000
 -- Jumps of the clock after which daemons, or a clean-up, are taken to go on for ever.
-local MOST_JUMPS, MOST_CLEAN_UP_JUMPS = 500000, 50000
+local MOST_JUMPS, MOST_CLEAN_UP_JUMPS = 100000, 20000
 -- 2000-01-01, so that a seed gives the same run on any day.
 local SEEDED_WALL = 946684800
 
