@@ -155,8 +155,9 @@ describe('a fiber that waits for I/O #native', function()
     it('holds no C stack, in any call', function()
         assert.equal('', process.output([[
             local socket, sockets = fiber.socket, require('spec.support.sockets')
-            -- On Lua 5.4 the first few fibers keep theirs, as a switch is cheaper than a yield.
-            for _ = 1, 300 do fiber.create(fiber.sleep, 60) end
+            -- The first few fibers keep theirs, as a switch is cheaper than a yield.
+            local idle = fiber.io.spawn({'cat'}).stdout
+            for _ = 1, 300 do fiber.create(idle.read, idle, 1) end
             local first_id = fiber.create(function() end):id()
             local near, far = sockets.pair()
             local cat, udp = fiber.io.spawn({'cat'}), socket.udp()
@@ -182,7 +183,7 @@ describe('a fiber that waits for I/O #native', function()
             local count = 0
             for id, info in pairs(fiber.info({backtrace = false})) do
                 count = count + (id > first_id and 1 or 0)
-                assert(id <= first_id or info.memory.used == 0, fiber.dump())
+                if id > first_id and info.memory.used > 0 then error(id .. fiber.dump()) end
             end
             assert(count >= 18)
             os.remove(os.getenv('GATE'))

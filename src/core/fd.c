@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/scheduler.h"
+
 struct fd_table {
     /* The first watch on each number. */
     struct fd_watch **watches;
@@ -77,12 +79,17 @@ static void on_event(struct ev_loop *ev, ev_io *io, int events)
 {
     (void)ev;
     struct fd_watch *watch = container_of(io, struct fd_watch, io);
-    watch->has_reported = true;
-    int unawaited = events & FD_BOTH_EVENTS;
-    for (int awaited = 1; awaited <= FD_BOTH_EVENTS; awaited++)
-        unawaited &= waitq_is_empty(&watch->queues[awaited - 1]) ? ~0 : ~awaited;
-    if (unawaited & watched_events(watch))
+    uint64_t poll = container_of(watch->loop, struct scheduler, loop)->next_poll;
+    int awaited = !waitq_is_empty(&watch->queues[FD_BOTH_EVENTS - 1]) ? FD_BOTH_EVENTS : 0;
+    awaited |= !waitq_is_empty(&watch->queues[EV_READ - 1]) ? EV_READ : 0;
+    awaited |= !waitq_is_empty(&watch->queues[EV_WRITE - 1]) ? EV_WRITE : 0;
+    int unawaited = events & ~awaited & watched_events(watch);
+    /* An overdue poll reports again to fibers that are woken and still in line. They will wait
+     * again, so turning the watcher off would cost two system calls for nothing. */
+    if (unlikely(unawaited != 0) && watch->reported_at != poll)
         watch_events(watch, watched_events(watch) & ~unawaited);
+    if (events & awaited)
+        watch->reported_at = poll;
     /* After an error the watcher is stopped, and the waiters' own calls will tell the cause. */
     fd_watch_wake(watch, events & EV_ERROR ? FD_BOTH_EVENTS : events, WAIT_DONE);
 }
@@ -158,7 +165,7 @@ struct waitq *fd_watch_expect(struct fd_watch *watch, int events)
 void fd_watch_wake(struct fd_watch *watch, int events, enum wait_status status)
 {
     for (int awaited = 1; awaited <= FD_BOTH_EVENTS; awaited++) {
-        if (awaited & events)
+        if ((awaited & events) && !waitq_is_empty(&watch->queues[awaited - 1]))
             waitq_wake_all(&watch->queues[awaited - 1], status);
     }
 }

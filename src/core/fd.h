@@ -32,8 +32,8 @@ struct fd_watch {
     struct fd_watch *next_on_number;
     /* Empty unless it is due for a check. */
     struct list in_unchecked;
-    /* Set by each event, for the user to clear. */
-    bool has_reported;
+    /* The scheduler's `next_poll` when an event last woke somebody. The user clears it. */
+    uint64_t reported_at;
     /* Set by each call on the descriptor, for a virtual clock to clear. */
     bool was_used;
     /* Who waits for EV_READ, for EV_WRITE, and for either. */

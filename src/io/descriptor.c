@@ -55,8 +55,8 @@ int descriptor_resume(struct descriptor *descriptor, struct io_call *call)
 {
     /* A turn that a poll has given must not bring the next poll nearer. That one would report all
      * the descriptors again whose fibers are still in line, and turn their watchers off. */
-    if (call->has_waited && descriptor->watch.has_reported) {
-        descriptor->watch.has_reported = false;
+    if (call->has_waited && descriptor->watch.reported_at != 0) {
+        descriptor->watch.reported_at = 0;
         call->self->scheduler->switches_to_poll++;
     }
     if (unlikely(descriptor->watch.loop == NULL) && call->status == WAIT_DONE)

@@ -6,6 +6,22 @@
  * the whole buffer for each line. */
 enum { STRETCH = 256 };
 
+/* memmem first builds a table, which costs more than the whole search of a short message. */
+static const char *find(const char *bytes, size_t size, const struct delimiter *delimiter)
+{
+    enum { SHORT_DELIMITER = 8, SHORT_MESSAGE = 1024 };
+    if (delimiter->size == 1)
+        return memchr(bytes, delimiter->bytes[0], size);
+    if (delimiter->size > SHORT_DELIMITER || size > SHORT_MESSAGE)
+        return memmem(bytes, size, delimiter->bytes, delimiter->size);
+    for (const char *end = bytes + size; (size_t)(end - bytes) >= delimiter->size; bytes++) {
+        bytes = memchr(bytes, delimiter->bytes[0], (size_t)(end - bytes) - delimiter->size + 1);
+        if (bytes == NULL || memcmp(bytes, delimiter->bytes, delimiter->size) == 0)
+            return bytes;
+    }
+    return NULL;
+}
+
 /* The earliest end of a delimiter that is after `from` and not after `to`, or 0. */
 static size_t find_end(const struct request *request, const char *bytes, size_t from, size_t to)
 {
@@ -13,7 +29,7 @@ static size_t find_end(const struct request *request, const char *bytes, size_t 
     for (int i = 0; i < request->delimiter_count; i++) {
         const struct delimiter *delimiter = &request->delimiters[i];
         size_t start = from >= delimiter->size ? from - delimiter->size + 1 : 0;
-        const char *found = memmem(bytes + start, to - start, delimiter->bytes, delimiter->size);
+        const char *found = find(bytes + start, to - start, delimiter);
         if (found != NULL)
             end = to = (size_t)(found - bytes) + delimiter->size;
     }
@@ -37,7 +53,7 @@ static bool search(struct request *request, const struct buffer *buffer, size_t 
 enum request_state request_check(struct request *request, const struct buffer *buffer)
 {
     size_t size = buffer_size(buffer) < request->most ? buffer_size(buffer) : request->most;
-    if (request->delimiter_count > 0 && search(request, buffer, size))
+    if (size > 0 && request->delimiter_count > 0 && search(request, buffer, size))
         return REQUEST_MET;
     request->size = size;
     if (size == request->most)

@@ -67,6 +67,9 @@ int waiting_yield(lua_State *L, struct lua_fiber *self);
 /* On Lua 5.4 a yield costs more than a switch, so fibers keep their stacks while few do. */
 #ifndef FIBER_KEPT_STACKS
 #define FIBER_KEPT_STACKS (VM_HAS_COMPILER ? 0 : 256)
+#define KEPT_STACKS_FOR_IO 256
+#else
+#define KEPT_STACKS_FOR_IO FIBER_KEPT_STACKS
 #endif
 
 static inline bool waiting_gives_stack_back(struct runtime *runtime, const struct lua_fiber *self)

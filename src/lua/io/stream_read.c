@@ -142,7 +142,7 @@ static int fulfil(lua_State *L, struct lua_call *call)
     return result;
 }
 
-static int wait_or_fail(lua_State *L, const struct lua_call *call, int result)
+static OUT_OF_LINE int fail(lua_State *L, const struct lua_call *call, int result)
 {
     int count = stream_wait_or_fail(L, call, result);
     if (result == EMSGSIZE) {
@@ -150,6 +150,11 @@ static int wait_or_fail(lua_State *L, const struct lua_call *call, int result)
                      call->method->kind.name, call->request.most);
     }
     return count;
+}
+
+static int wait_or_fail(lua_State *L, const struct lua_call *call, int result)
+{
+    return result == IO_WAIT ? IO_WAIT : fail(L, call, result);
 }
 
 /* A read that the buffer meets works even where no fiber may wait, so call_begin comes later. */
@@ -167,7 +172,7 @@ static ALWAYS_INLINE struct lua_call begin(lua_State *L, struct lua_stream *stre
     };
 }
 
-static int read_step(lua_State *L, struct lua_call *call)
+static FLATTENED int read_step(lua_State *L, struct lua_call *call)
 {
     int result = fulfil(L, call);
     if (result != 0)

@@ -29,7 +29,7 @@ static int return_count(lua_State *L, const struct lua_call *call)
     return 1;
 }
 
-static int write_step(lua_State *L, struct lua_call *call)
+static FLATTENED int write_step(lua_State *L, struct lua_call *call)
 {
     int result = stream_write(&call->stream->core, &call->core, &call->write);
     if (likely(result == 0))
@@ -53,7 +53,7 @@ static ALWAYS_INLINE struct lua_call begin(lua_State *L, struct lua_stream *stre
     return call;
 }
 
-static int method_write(lua_State *L)
+static FLATTENED int method_write(lua_State *L)
 {
     static const struct io_method method =
         IO_METHOD("stream:write", "(data [, timeout])", EV_WRITE);
