@@ -10,7 +10,9 @@ struct inbox {
     atomic_size_t references;
     pthread_mutex_t lock;
     struct list letters;
-    /* NULL once the scheduler has closed. */
+    /* The woken thread needs `lock` at once, so the system call that wakes it has its own. */
+    pthread_mutex_t alert_lock;
+    /* NULL once the scheduler has closed. Either lock keeps it as it is. */
     struct loop *loop;
 };
 
@@ -39,6 +41,7 @@ struct inbox *inbox_acquire(struct loop *loop)
         if (inbox == NULL)
             return NULL;
         *inbox = (struct inbox){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .loop = loop};
+        pthread_mutex_init(&inbox->alert_lock, NULL);
         list_create(&inbox->letters);
         loop->inbox = inbox;
     }
@@ -57,20 +60,37 @@ void inbox_release(struct inbox *inbox)
         return;
     ASSERT(inbox->loop == NULL && list_is_empty(&inbox->letters));
     pthread_mutex_destroy(&inbox->lock);
+    pthread_mutex_destroy(&inbox->alert_lock);
     free(inbox);
 }
 
-bool inbox_post(struct inbox *inbox, struct letter *letter)
+bool inbox_post_quietly(struct inbox *inbox, struct letter *letter)
 {
     pthread_mutex_lock(&inbox->lock);
     bool is_open = inbox->loop != NULL;
     if (is_open && !letter->is_posted) {
         letter->is_posted = true;
         list_append(&inbox->letters, &letter->in_inbox);
-        /* Under the lock, as the loop could be destroyed right after it. */
-        loop_alert(inbox->loop);
     }
     pthread_mutex_unlock(&inbox->lock);
+    return is_open;
+}
+
+void inbox_alert(struct inbox *inbox)
+{
+    pthread_mutex_lock(&inbox->alert_lock);
+    if (inbox->loop != NULL)
+        loop_alert(inbox->loop);
+    pthread_mutex_unlock(&inbox->alert_lock);
+}
+
+bool inbox_post(struct inbox *inbox, struct letter *letter)
+{
+    /* The letter's delivery may give up the sender's reference. */
+    inbox_retain(inbox);
+    bool is_open = inbox_post_quietly(inbox, letter);
+    inbox_alert(inbox);
+    inbox_release(inbox);
     return is_open;
 }
 
@@ -88,7 +108,9 @@ bool inbox_recall(struct inbox *inbox, struct letter *letter)
 void inbox_close(struct inbox *inbox)
 {
     pthread_mutex_lock(&inbox->lock);
+    pthread_mutex_lock(&inbox->alert_lock);
     inbox->loop = NULL;
+    pthread_mutex_unlock(&inbox->alert_lock);
     pthread_mutex_unlock(&inbox->lock);
     inbox_deliver_all(inbox);
     inbox_release(inbox);

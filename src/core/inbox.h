@@ -30,6 +30,10 @@ void inbox_release(struct inbox *inbox);
  * that has not been delivered yet adds no second delivery. */
 bool inbox_post(struct inbox *inbox, struct letter *letter);
 
+/* Its two halves, for a sender with a lock to give up before the other thread wakes. */
+bool inbox_post_quietly(struct inbox *inbox, struct letter *letter);
+void inbox_alert(struct inbox *inbox);
+
 /* On the scheduler's thread: takes a letter back, and returns whether it was still posted. */
 bool inbox_recall(struct inbox *inbox, struct letter *letter);
 

@@ -4,6 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "core/clock.h"
+
 /* One thread's record of how that has paid. It starts zeroed. */
 struct linger {
     /* How many turns to sit out: now, and after the next miss. */
@@ -11,5 +13,14 @@ struct linger {
     unsigned penalty;
 };
 
-/* Returns once `is_ready` is set, or after 50 µs; or at once, if that has not paid lately. */
-void linger_for(struct linger *linger, const atomic_bool *is_ready);
+/* Returns once `is_ready` is set and `least` has passed, or after 50 µs; or at once, if that has
+ * not paid lately. */
+void linger_for(struct linger *linger, const atomic_bool *is_ready, nanos least);
+
+/* For each turn of a spin: leaves the core to its other hardware thread. */
+static inline void linger_relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}

@@ -18,23 +18,27 @@ struct message *message_retain(struct message *message)
     return message;
 }
 
+/* Appends to `garbage` the messages that only this one kept. */
+static void delete_message(struct message *message, struct list *garbage)
+{
+    for (uint32_t i = 0; i < message->reference_count; i++)
+        reference_drop(&message->references[i], garbage);
+    free(message);
+}
+
 void message_release(struct message *message)
 {
     if (message == NULL || (message->owners > 1 && --message->owners > 0))
         return;
     struct list garbage;
     list_create(&garbage);
-    list_append(&garbage, &message->link);
+    delete_message(message, &garbage);
     message_free_all(&garbage);
 }
 
 void message_free_all(struct list *messages)
 {
     /* Channels can nest deeper than a stack goes, so the list grows in place of a recursion. */
-    while (!list_is_empty(messages)) {
-        struct message *message = message_at(list_shift(messages));
-        for (uint32_t i = 0; i < message->reference_count; i++)
-            reference_drop(&message->references[i], messages);
-        free(message);
-    }
+    while (!list_is_empty(messages))
+        delete_message(message_at(list_shift(messages)), messages);
 }

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "thread/linger.h"
+
 /* Far longer than the lock is held, unless its holder has lost its core. */
-enum { TRIES_BEFORE_SLEEP = 200 };
+enum { TRIES_BEFORE_SLEEP = 100 };
 
 static atomic_size_t channel_count;
 
@@ -40,6 +42,7 @@ void shared_channel_lock(struct shared_channel *channel)
     for (int tries = 0; tries < TRIES_BEFORE_SLEEP; tries++) {
         if (likely(pthread_mutex_trylock(&channel->lock) == 0))
             return;
+        linger_relax();
     }
     pthread_mutex_lock(&channel->lock);
 }

@@ -11,6 +11,8 @@
 
 #include "thread/message.h"
 
+struct inbox;
+
 struct shared_channel {
     pthread_mutex_t lock;
     struct list buffer;
@@ -19,6 +21,8 @@ struct shared_channel {
     uint32_t capacity;
     uint32_t count;
     bool is_closed;
+    /* For the waiters' `wake`: where the thread that has the lock has posted a letter. */
+    struct inbox *to_alert;
     /* These are reference.c's. */
     struct list references;
     atomic_size_t reference_count;

@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+/* A thread that keeps up with its peer lets that get this far ahead in the buffer. Else each
+ * message would be a wait, and move the same cache lines to and fro. */
+#define HEAD_START (3 * MILLISECOND / 1000)
+
 struct shared_case;
 
 struct shared_wait {
@@ -53,6 +57,22 @@ static void delete_case(struct shared_case *option)
     free(option);
 }
 
+static void alert(struct inbox *inbox)
+{
+    inbox_alert(inbox);
+    inbox_release(inbox);
+}
+
+static void unlock_and_alert(struct shared_channel *channel)
+{
+    struct inbox *inbox = channel->to_alert;
+    if (unlikely(inbox != NULL))
+        channel->to_alert = NULL;
+    shared_channel_unlock(channel);
+    if (unlikely(inbox != NULL))
+        alert(inbox);
+}
+
 struct shared_channel *shared_handle_lock(const struct shared_handle *handle)
 {
     shared_channel_lock(handle->reference.target);
@@ -64,11 +84,11 @@ void shared_handle_unlock(struct shared_handle *handle)
     while (unlikely(!list_is_empty(&handle->won))) {
         struct shared_case *winner = case_at(list_shift(&handle->won));
         list_create(&winner->waiter.link);
-        shared_channel_unlock(handle->reference.target);
+        unlock_and_alert(handle->reference.target);
         wait_end(winner->local->fiber, WAIT_DONE);
         shared_channel_lock(handle->reference.target);
     }
-    shared_channel_unlock(handle->reference.target);
+    unlock_and_alert(handle->reference.target);
 }
 
 /* Alone is asked first: whoever won a wait before it let go of the channel is then seen too. */
@@ -109,8 +129,14 @@ static void on_won(struct shared_waiter *waiter, enum shared_result result)
         return;
     list_append(&handle->won, &waiter->link);
     /* With no hold, the only thread that can be here is the handle's own, which now unlocks it. */
-    if (handle->holds_loop)
-        inbox_post(handle->inbox, &handle->letter);
+    if (!handle->holds_loop)
+        return;
+    struct shared_channel *channel = handle->reference.target;
+    if (channel->to_alert != NULL)
+        alert(channel->to_alert);
+    channel->to_alert = handle->inbox;
+    inbox_retain(handle->inbox);
+    inbox_post_quietly(handle->inbox, &handle->letter);
 }
 
 static void unlink_cases(struct shared_wait *wait)
@@ -172,8 +198,9 @@ static bool publish_cases(struct remote_wait *remote)
         wait->is_claimed = false;
     }
     struct shared_handle *first = wait->first->handle;
-    if (first->reference.target->reference_count > 1 && may_linger(first->scheduler))
-        linger_for(&first->linger, &wait->is_claimed);
+    const struct shared_channel *channel = first->reference.target;
+    if (channel->reference_count > 1 && may_linger(first->scheduler))
+        linger_for(&first->linger, &wait->is_claimed, channel->capacity > 1 ? HEAD_START : 0);
     if (wait->is_claimed)
         return false;
     for (struct shared_case *option = wait->first; option != NULL; option = option->next)

@@ -77,7 +77,7 @@ static int method_wait(lua_State *L)
     nanos timeout = lua_isnoneornil(L, 2) ? FOREVER : timeout_from_seconds(lua_tonumber(L, 2));
     /* So a worker whose tasks only block or compute never needs a loop, nor its descriptors. */
     if (!is_owner(self->end) && runtime->scheduler.fiber_count == 0) {
-        linger_for(&self->linger, &notifier->has_news);
+        linger_for(&self->linger, &notifier->has_news, 0);
         notifier_sleep(notifier);
         return 0;
     }

@@ -223,9 +223,10 @@ static int method_put(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:put(var [, timeout])", true};
     struct shared_object *self = check_self(L, &usage);
-    if (unlikely(lua_gettop(L) < 2))
+    int count = lua_gettop(L);
+    if (unlikely(count < 2))
         argument_fail(L, self->runtime, &usage, "the message is missing");
-    nanos timeout = argument_timeout(L, self->runtime, 3, &usage);
+    nanos timeout = count == 2 ? FOREVER : argument_timeout(L, self->runtime, 3, &usage);
     take_snapshot(L, self, 2, "channel:put");
     return run(L, &put, self, timeout);
 }
@@ -234,7 +235,8 @@ static int method_get(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:get([timeout])", true};
     struct shared_object *self = check_self(L, &usage);
-    return run(L, &get, self, argument_timeout(L, self->runtime, 2, &usage));
+    nanos timeout = lua_gettop(L) == 1 ? FOREVER : argument_timeout(L, self->runtime, 2, &usage);
+    return run(L, &get, self, timeout);
 }
 
 static int method_recv(lua_State *L)
