@@ -3,8 +3,7 @@
 -- A finalizer can run between any two lines, and may submit, cancel or close. So each change to an
 -- executor's lists and counts goes through this function. One that comes while another is under way
 -- is put off until that has ended, which is before any fiber can look.
-
-local exclusively
+local vm = require('fiber.internal.vm')
 
 ---@param executor fiber.Executor
 local function catch_up(executor)
@@ -15,21 +14,13 @@ local function catch_up(executor)
     end
 end
 
----Calls `change(executor, first, second)`, which must not wait. Returns two of its results, or
----nothing if it is put off.
 ---@param executor fiber.Executor
----@param change fun(executor: any, first: any, second: any): any, any
----@return any, any
-function exclusively(executor, change, first, second)
-    if executor._is_changing then
-        -- Finding the end of the list and storing there must be one step.
-        return table.insert(executor._put_off, {change, first, second})
-    end
+local function apply(executor, change, first, second)
     executor._is_changing = true
     local ok, result, detail = pcall(change, executor, first, second)
     executor._is_changing = false
     if executor._put_off[1] then
-        exclusively(executor, catch_up)
+        apply(executor, catch_up)
     end
     if not ok then
         error(result, 0)
@@ -37,4 +28,14 @@ function exclusively(executor, change, first, second)
     return result, detail
 end
 
-return exclusively
+---Calls `change(executor, first, second)`, which must not wait. Returns two of its results, or
+---nothing if it is put off.
+---@param executor fiber.Executor
+---@param change fun(executor: any, first: any, second: any): any, any
+---@return any, any
+return function(executor, change, first, second)
+    if executor._is_changing or executor._put_off[1] then
+        return vm.append(executor._put_off, {change, first, second})
+    end
+    return apply(executor, change, first, second)
+end
