@@ -86,7 +86,25 @@ local function measure_round_trip()
         own[median] / luv[median], 'cost of 1.0 or less')
 end
 
+local function measure_depth()
+    local TASKS, DEPTH = 2000, 100
+    local pool = fiber.executor.inline()
+    local function submit_under(depth)
+        if depth > 0 then
+            return fiber.gather({function() submit_under(depth - 1) end})
+        end
+        for _ = 1, TASKS do
+            pool:submit(fiber.executor.current)
+        end
+    end
+    local deep, shallow = compare(5, function() submit_under(DEPTH) end,
+        function() submit_under(1) end)
+    show('submit under 100 scopes : 1', 'us', deep[1] / TASKS * 1e6, shallow[1] / TASKS * 1e6,
+        deep[1] / shallow[1], 'cost of 1.5 or less')
+end
+
 measure_map()
+measure_depth()
 if has_luv then
     measure_round_trip()
 end
