@@ -15,20 +15,38 @@ describe('examples/pipeline.lua', function()
 
     local function run(args, stdin)
         local result = process.run_file('examples/pipeline.lua', {args = args, stdin = stdin})
-        local summary = result.stdout:gsub('lines by worker: [%d, ]+\n$', '')
-        return {result.status, summary .. result.stderr}
+        return {result.status, result.stdout .. result.stderr}
     end
 
     it('sums up a file or standard input, whatever its line ends', function()
-        local expected =
-            {0, 'lines: 3\nwords: 10\ncommonest: the (3), cat (2), a (1), and (1), bat (1)\n'}
+        local expected = {0, 'lines: 3\nwords: 10\n'
+            .. 'commonest: the (3), cat (2), a (1), and (1), bat (1)\n'
+            .. 'longest: line 3, of 22 bytes\n'}
         local path = process.temporary_file(TEXT)
         assert.same(expected, run(path))
         os.remove(path)
-        assert.same(expected, run('-', (TEXT:gsub('\n', '\r\n'))))
+        assert.same(expected, run('-', '\239\187\191' .. (TEXT:gsub('\n', '\r\n'))))
         assert.same(expected, run('', TEXT:sub(1, -2)))
         assert.same({0, 'lines: 0\nwords: 0\ncommonest: none\n'}, run('', ''))
     end)
+
+    it('keeps the order of many blocks, and fails if a stage does', function()
+        local lines = (('x'):rep(999) .. '\n'):rep(1200)
+        local longest = ('y'):rep(1000) .. '\n'
+        helpers.assert_contains(run('', (lines .. longest):rep(2))[2], 'longest: line 1201,')
+        local failed = run('', lines .. '\0' .. lines .. '\0')
+        assert.equal(1, failed[1])
+        assert.matches('^pipeline: line 1201 has a NUL byte[^\n]*\n$', failed[2])
+    end)
+
+    it('shows its progress on a terminal', test(function()
+        local terminal = sockets.keep(fiber.io.spawn(
+            {'script', '-qec', process.interpreter .. ' examples/pipeline.lua', '/dev/null'}))
+        helpers.assert_contains(terminal.stdout:read('MB/s'), '\r0 lines')
+        terminal.stdin:write('one\n\4')
+        helpers.assert_contains(terminal.stdout:read({}), '\r\27[Klines: 1')
+        assert.equal(0, terminal:wait())
+    end))
 
     it('says what is wrong with its argument', function()
         assert.same({1, 'pipeline: absent.txt: No such file or directory\n'}, run('absent.txt'))
@@ -64,6 +82,15 @@ describe('examples/pipeline.lua', function()
         assert.equal(0, pipeline:wait())
         helpers.assert_contains(pipeline.stdout:read({}), 'interrupted')
     end))
+end)
+
+describe("the README's first example", function()
+    it('fails the script when a stage fails', function()
+        local source = process.read_file('README.md'):match('```lua\n(.-)```')
+        local result = process.run(source, {args = "'10 x 30'"})
+        assert.same({1, ''}, {result.status, result.stdout})
+        helpers.assert_contains(result.stderr, 'not a number: x')
+    end)
 end)
 
 describe('examples/chat.lua', function()
