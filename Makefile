@@ -191,7 +191,7 @@ soak:
 	@FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
 # `scale` takes minutes, and 8 GiB.
-BENCH ?= primitives composing servers tls readers executor
+BENCH ?= primitives composing servers tls readers executor files
 
 bench:
 	@+$(call prepare,bench)

@@ -64,8 +64,9 @@ describe('the standard streams', function()
     it('work on files', test(function()
         local path = process.temporary_file('kept\n')
         local result = process.shell(command_for(ECHO) .. ' >>' .. path, 'one\ntwo')
-        assert.same({'kept\n<one>\n<two>\nidle\n', 'true'},
-            {process.read_file(path), result.stderr})
+        -- The other fiber comes first if the system cannot tell that the input is in memory.
+        local text, idle_count = process.read_file(path):gsub('idle\n', '')
+        assert.same({'kept\n<one>\n<two>\n', 1, 'true'}, {text, idle_count, result.stderr})
         os.remove(path)
     end))
 

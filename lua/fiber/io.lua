@@ -1,5 +1,6 @@
--- The standard streams, named pipes and child processes, with waits that suspend only the fiber.
+-- The standard streams, files and child processes, with waits that suspend only the fiber.
 local arguments = require('fiber.internal.io.arguments')
+local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local process = require('fiber.internal.io.process')
 local run = require('fiber.internal.io.run')
@@ -32,6 +33,21 @@ function fiber_io.open(path, mode)
     local call = 'fiber.io.open'
     return with_descriptors(core.open_file, arguments.text(call, 'path', path),
         arguments.choice(call, 'mode', mode or 'r', MODES))
+end
+
+---A stream of the lines that are added to a file, through rotation and truncation, as `tail -F`.
+---@param path string
+---@param options? {from_start?: boolean}
+---@return fiber.Stream? stream
+---@return fiber.Error? err
+function fiber_io.follow(path, options)
+    local call = 'fiber.io.follow'
+    local from_start = check.options(call, options, {from_start = true}).from_start or false
+    check.type(call, 'from_start', from_start, 'boolean')
+    -- The path must go on naming the same place after a change of directory.
+    local directory = arguments.text(call, 'path', path):find('^[^/]') and core.get_directory()
+    return with_descriptors(core.follow_file, directory and directory .. '/' .. path or path,
+        from_start)
 end
 
 return fiber_io

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
+#include "io/backlog.h"
+
 #define SHORTEST_PAUSE (MILLISECOND / 4)
 #define LONGEST_PAUSE (16 * MILLISECOND)
 
@@ -110,6 +112,8 @@ static void destroy(struct completion *completion)
 
 struct child *child_start(struct loop *loop, const struct spawn_plan *plan)
 {
+    /* The program may read, or go on writing, what a stream has just written. */
+    backlog_settle(NULL);
     struct child *child = malloc(sizeof(*child));
     if (child == NULL)
         return NULL;

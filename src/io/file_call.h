@@ -38,6 +38,9 @@ struct file_call {
     struct file_text texts[FILE_TEXTS];
     double numbers[FILE_NUMBERS];
 
+    /* For the completion's `on_done`. */
+    void *owner;
+
     bool is_started;
     int failure;
     off_t number;

@@ -57,7 +57,7 @@ const char *stream_share(struct stream *stream, int direction)
     bool is_file = descriptor->kind == DESCRIPTOR_FILE;
     size_t ahead = direction == EV_READ ? buffer_size(&stream->input) : 0;
     if (has_layers(stream) && !is_file)
-        return "it is encrypted, and the child would bypass that";
+        return "it is encrypted or follows a file, and the child would bypass that";
     if (ahead > 0 && (!is_file || lseek(descriptor->fd, -(off_t)ahead, SEEK_CUR) < 0))
         return "it has input in its buffer, which the child would miss";
     buffer_take(&stream->input, ahead);
@@ -103,6 +103,11 @@ bool stream_has(struct stream *stream, struct request *request)
         request_recall(request, &stream->memo);
     stream->is_short = false;
     return request_check(request, &stream->input) == REQUEST_MET;
+}
+
+static void note_patience(struct stream *stream, const struct io_call *call)
+{
+    stream->transport->is_impatient = call->timeout == 0 || fiber_cancellation(call->self) != 0;
 }
 
 /* One read of the transport. Returns its count, or minus its errno. */
@@ -157,7 +162,9 @@ static int fill(struct stream *stream, struct io_call *call, struct request *req
         int result = was_woken ? 0 : descriptor_pace(descriptor, call);
         if (result != 0)
             return result;
+        note_patience(stream, call);
         ssize_t count = read_more(stream);
+        stream->transport->is_impatient = false;
         if (count == -EAGAIN)
             return stream_wait_to_read(stream, call, request, stream->transport->awaited);
         if (count <= 0)
@@ -181,6 +188,7 @@ static int write_all(struct stream *stream, struct io_call *call, struct stream_
 {
     struct transport *transport = stream->transport;
     ssize_t count = 0;
+    note_patience(stream, call);
     while (write->written < write->size && count >= 0) {
         int result = descriptor_pace(&stream->descriptor, call);
         if (result != 0)
@@ -193,6 +201,8 @@ static int write_all(struct stream *stream, struct io_call *call, struct stream_
         count = transport->methods->flush(transport);
     if (count == -EAGAIN)
         return descriptor_wait(&stream->descriptor, call, transport->awaited);
+    if (count < 0 && transport->methods->take_back != NULL)
+        write->written -= transport->methods->take_back(transport, write->written);
     return count < 0 ? (int)-count : 0;
 }
 
@@ -237,10 +247,12 @@ int stream_await(struct stream *stream, struct io_call *call, int event)
     struct descriptor *descriptor = &stream->descriptor;
     int result = descriptor_begin(descriptor, call);
     int awaited;
+    note_patience(stream, call);
     if (result == 0 && event == EV_READ && !stream_is_readable(stream, &awaited))
         result = stream_wait_to_read(stream, call, NULL, awaited);
     else if (result == 0 && event == EV_WRITE && fd_probe(descriptor->fd, event) == 0)
         result = descriptor_wait(descriptor, call, event);
+    stream->transport->is_impatient = false;
     return reader_line_leave(&stream->readers, call, result);
 }
 

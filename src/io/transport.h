@@ -24,6 +24,9 @@ struct transport_methods {
     /* Finishes what is under way, such as a handshake or output that it has taken, and returns 0.
      * May be NULL. */
     int (*flush)(struct transport *);
+    /* After a failed write or flush: forgets up to `size` of the last bytes that it took and has
+     * not passed on, and returns their count. May be NULL. */
+    size_t (*take_back)(struct transport *, size_t size);
     /* Ends one direction of a socket, or both. Never gives -EAGAIN. */
     int (*shut_down)(struct transport *, int directions);
     /* The last call, which frees a layer. The one below is still open, and is closed next. */
@@ -48,6 +51,8 @@ struct transport {
 
     /* The stream sets the rest when the layer is added. */
     struct transport *lower;
+    /* The present call cannot wait. A file then holds the thread, as it is always ready. */
+    bool is_impatient;
     /* Has all who wait for the stream try again. */
     void (*wake)(struct transport *);
 };

@@ -1,5 +1,5 @@
 ---@meta
--- The part of the C module that fiber.fio stands on.
+-- The part of the C module that works on files.
 
 ---@class fiber.core
 local core = {}
@@ -41,3 +41,10 @@ function core.set_directory(path) end
 
 ---@return integer previous
 function core.swap_umask(mask) end
+
+---@return fiber.Stream? stream
+---@return fiber.Error? err
+function core.follow_file(path, from_start) end
+
+---@return boolean
+function core.is_output_behind(stream) end

@@ -75,8 +75,9 @@ function Stream:readable(timeout) end
 ---@return fiber.Error? err
 function Stream:writable(timeout) end
 
----Wakes all waiters.
----@return true
+---Wakes all waiters. On a file, it first waits for bytes that are on their way.
+---@return true? ok Nil if those could not be written.
+---@return fiber.Error? err
 function Stream:close() end
 
 ---@return integer

@@ -245,6 +245,16 @@ static int method_sysread(lua_State *L)
 
 static const struct io_method lines = IO_METHOD("stream:lines", "([timeout])", EV_READ);
 
+/* Consumes a line of `size` bytes, and pushes it without its end. */
+static int push_line(lua_State *L, struct lua_stream *stream, size_t size)
+{
+    const char *bytes = buffer_bytes(&stream->core.input);
+    size_t kept = size;
+    if (bytes[kept - 1] == '\n')
+        kept -= kept > 1 && bytes[kept - 2] == '\r' ? 2 : 1;
+    return stream_push_input(L, stream, size, kept);
+}
+
 static int line_step(lua_State *L, struct lua_call *call)
 {
     struct lua_stream *stream = call->stream;
@@ -260,17 +270,33 @@ static int line_step(lua_State *L, struct lua_call *call)
         lua_pushnil(L);
         return 1;
     }
-    const char *bytes = buffer_bytes(&stream->core.input);
-    size_t kept = call->request.size;
-    if (bytes[kept - 1] == '\n')
-        kept -= kept > 1 && bytes[kept - 2] == '\r' ? 2 : 1;
-    return stream_push_input(L, stream, call->request.size, kept);
+    return push_line(L, stream, call->request.size);
+}
+
+/* The size of the next line if it can be had without a call, or else 0. The search is short, as a
+ * call that follows repeats it. */
+static size_t find_plain_line(const struct lua_stream *stream)
+{
+    enum { LONGEST = 4096 };
+    const struct buffer *input = &stream->core.input;
+    if (unlikely(stream->is_copying || scheduler_turn_is_long(&stream->runtime->scheduler)))
+        return 0;
+    size_t most = stream->limit < LONGEST ? stream->limit : LONGEST;
+    const char *bytes = buffer_bytes(input);
+    const char *end = memchr(bytes, '\n', buffer_size(input) < most ? buffer_size(input) : most);
+    return end != NULL && stream->core.descriptor.fd >= 0 ? (size_t)(end - bytes) + 1 : 0;
 }
 
 /* Its upvalues are the runtime, the stream and the timeout. */
 static int next_line(lua_State *L)
 {
     struct lua_stream *stream = lua_touserdata(L, lua_upvalueindex(2));
+    size_t size = find_plain_line(stream);
+    if (likely(size > 0)) {
+        stream->failure = 0;
+        stream->core.is_short = false;
+        return push_line(L, stream, size);
+    }
     nanos timeout = stream_timeout(L, stream, lua_upvalueindex(3), &lines);
     struct lua_call call = begin(L, stream, &lines, timeout, line_step);
     call.request =

@@ -3,6 +3,9 @@ local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
+local shared = require('fiber.internal.shared')
 local with_descriptors = require('fiber.internal.with_descriptors')
 
 local metatable = core.stream_metatable
@@ -60,6 +63,45 @@ function Stream:peer()
     return stream.printable(core.socket_address(self, true))
 end
 
+-- The methods outlive a reload of this file.
+local close_now = shared('stream', {close_now = Stream.close}).close_now
+
+---Waits until what was written is in its file. Other streams hold nothing back.
+---@param timeout? number
+---@return true? ok
+---@return fiber.Error? err
+function Stream:flush(timeout)
+    return core.flush_stream(self, timeout)
+end
+
+---@param self fiber.Stream
+local function close(self)
+    if not core.is_output_behind(self) then
+        return close_now(self)
+    end
+    local ok, err
+    if lowlevel.can_wait() then
+        ok, err = fiber.shield(core.flush_stream, self)
+    else
+        ok, err = core.flush_stream(self, 0)
+    end
+    close_now(self)
+    if not ok and err and err.type ~= 'Closed' then
+        return nil, err
+    end
+    return true
+end
+
+rawset(Stream, 'close', close)
+
+-- A result would be lost here, so a failure is raised.
+function metatable.__close(self)
+    local ok, err = close(self)
+    if not ok then
+        lowlevel.rethrow(err)
+    end
+end
+
 local SIDES = {
     r = 'r', read = 'r', receive = 'r', w = 'w', write = 'w', send = 'w',
     rw = 'rw', read_write = 'rw', both = 'rw',
@@ -74,6 +116,9 @@ function Stream:shutdown(how)
     check.self('stream:shutdown', self, metatable, 'stream')
     local sides = SIDES_BY_NUMBER[how]
         or arguments.choice('stream:shutdown', 'how', how or 'rw', SIDES)
+    if sides ~= 'r' and core.is_output_behind(self) then
+        return close(self)
+    end
     return core.socket_shutdown(self, sides ~= 'w', sides ~= 'r')
 end
 
