@@ -11,7 +11,7 @@ local tls = require('fiber.tls')
 local MAIN = lfs.currentdir() .. '/examples/service/main.lua'
 local HOST, test, keep = sockets.HOST, sockets.test, sockets.keep
 
-describe('the example service', function()
+describe('the example service #openssl', function()
     local files, redis
 
     setup(function() files, redis = make_certificates(), servers.redis() end)

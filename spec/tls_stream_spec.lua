@@ -2,6 +2,7 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local make_certificates = require('spec.support.certificates')
+local process = require('spec.support.process')
 local socket = require('fiber.socket')
 local sockets = require('spec.support.sockets')
 local tls = require('fiber.tls')
@@ -206,6 +207,39 @@ describe('a TLS stream', function()
         client:close()
         assert.is_true(results_of(received) == pattern)
     end))
+
+    for name, ending in pairs({
+        ['its script ends'] = '',
+        ['collected'] = "stream = nil collectgarbage() require('fiber.io').stdin:read(1)",
+    }) do
+        it('is not reset by a late ticket, once it is closed and ' .. name, test(function()
+            local ends = sockets.keep(fiber.channel())
+            local port = sockets.serve(function(connection)
+                ends:put(connection)
+                ends:put('until the test ends')
+            end)
+            local script = process.temporary_file(([[
+                local stream = require('fiber.tls').connect('127.0.0.1', %d, {verify_peer = false})
+                stream:setsockopt('SOL_SOCKET', 'SO_SNDBUF', 200000)
+                stream:write(('x'):rep(200000))
+                stream:close()
+                print('closed') io.stdout:flush()
+            ]]):format(port) .. ending)
+            local client = sockets.keep(fiber.io.spawn(
+                {'sh', '-c', 'exec ' .. process.interpreter .. ' ' .. script}))
+            local far = ends:get()
+            far:readable()
+            local accepted = sockets.begin(tls.wrap, far, files.of('server', {server = true}))
+            -- No fiber runs meanwhile, so the handshake ends, with a ticket, after the close.
+            repeat
+                os.execute('sleep 0.01')
+            until client.stdout:read('\n', 0)
+            assert.equal(200000, #assert(results_of(accepted):read({})))
+            client.stdin:close()
+            assert.equal(0, client:wait())
+            os.remove(script)
+        end))
+    end
 
     it('wakes its waiters when it is closed', test(function()
         local near, far = pair()

@@ -26,6 +26,8 @@ struct descriptor {
     bool is_borrowed;
     /* If so, closing goes by linger_close. */
     bool lingers;
+    /* If so, input may come that nobody has asked for, so lingering outlives the stream. */
+    bool lingers_unowned;
     /* Calls that a cancelled fiber has been let make in a turn that is too long. */
     uint8_t grace_used;
     struct fd_watch watch;

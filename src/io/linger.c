@@ -50,7 +50,7 @@ static void finish(struct fd_watch *watch)
     fd_watch_destroy(watch);
     list_remove(&linger->feed.in_loop);
     close(watch->io.fd);
-    *linger->owner = NULL;
+    linger_disown(linger->owner);
     waitq_wake_all(&linger->waiters, WAIT_DONE);
     free(linger->unsent.memory);
     free(linger);
@@ -158,6 +158,14 @@ void linger_close(struct lingering **linger, struct loop *loop, int fd, struct b
             return;
     }
     close(fd);
+}
+
+void linger_disown(struct lingering **linger)
+{
+    if (linger == NULL || *linger == NULL)
+        return;
+    (*linger)->owner = NULL;
+    *linger = NULL;
 }
 
 void linger_abort(struct lingering **linger)

@@ -17,5 +17,8 @@ void linger_close(struct lingering **linger, struct loop *loop, int fd, struct b
 /* A step, which ends when the socket is closed. If it fails, it closes the socket itself. */
 int linger_await(struct lingering **linger, struct io_call *call);
 
+/* Lets it go on by itself, and clears `*linger`. */
+void linger_disown(struct lingering **linger);
+
 /* Closes the socket now, if it is still open. */
 void linger_abort(struct lingering **linger);

@@ -48,6 +48,7 @@ bool stream_add_outbox(struct stream *stream)
     stream_add_layer(stream, outbox);
     /* Such a layer has input of its own, which may be unread when its user is done. */
     stream->descriptor.lingers = !stream->descriptor.is_borrowed;
+    stream->descriptor.lingers_unowned = true;
     return true;
 }
 

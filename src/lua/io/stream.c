@@ -152,6 +152,8 @@ static int collect(lua_State *L)
         return 0;
     stream->is_copying = false;
     method_close(L);
+    if (stream->core.descriptor.lingers_unowned)
+        linger_disown(&stream->core.descriptor.lingering);
     linger_abort(&stream->core.descriptor.lingering);
     return 0;
 }
