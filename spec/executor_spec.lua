@@ -316,7 +316,7 @@ for _, kind in ipairs({'fibers', 'threads'}) do
                     own.executor.current()
                         :submit('spec.support.tasks.until_cancelled', at, 'sleep', 1000):await()
                 end
-                own.gather({fork, function() own.sleep(0.005) fork() end})
+                own.gather({fork, function() own.yield() fork() end})
             end, gate)
             gate:await_arrivals(1)
             tasks.wait_until(function() return pool:stats().submitted == 3 end)
@@ -341,7 +341,7 @@ for _, kind in ipairs({'fibers', 'threads'}) do
             local pool = executors.new(kind, {size = 2})
             pool:submit(task('crawl'), gate, 10)
             gate:await_arrivals(2)
-            fiber.sleep(0.01)
+            tasks.wait_until(function() return pool:stats().submitted >= 3 end)
             assert.same({2, 1}, {pool:stats().running, pool:stats().queued})
             gate:open()
             pool:close()

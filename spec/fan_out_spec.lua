@@ -1,6 +1,7 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local tidy = require('spec.support.tidy')
+local virtual = require('spec.support.virtual')
 
 local assert_raises, block = helpers.assert_raises, helpers.block
 local pack, spawn = helpers.pack, helpers.spawn
@@ -59,7 +60,7 @@ describe('fiber.gather', function()
         assert.equal('met', results[3])
     end))
 
-    it('cancels stragglers at the deadline, and waits for their clean-up', tidy(function()
+    it('cancels stragglers at the deadline, and waits for their clean-up', virtual(function()
         local is_clean = false
         local results, errors = fiber.gather({
             quick = returning(1),
@@ -152,7 +153,7 @@ describe('fiber.race', function()
         assert.same({n = 2, 1, 'a'}, pack(fiber.race({returning('a'), returning('b')})))
     end))
 
-    it('returns once the losers have unwound, and leaves the caller usable', tidy(function()
+    it('returns once the losers have unwound, and leaves the caller usable', virtual(function()
         local is_clean = false
         assert.equal(2, fiber.race({function()
             pcall(block)

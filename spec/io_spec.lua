@@ -224,9 +224,12 @@ describe('fiber.io.spawn', function()
     end)
 
     it('keeps all pipes open while one is in use', test(function()
-        local stdout = fiber.io.spawn({'sh', '-c', 'sleep 0.05; echo oops >&2; echo done'}).stdout
+        local gate = process.temporary_file('')
+        local stdout = fiber.io.spawn({'sh', '-c',
+            'while [ -e "$0" ]; do sleep 0.01; done; echo oops >&2; echo done', gate}).stdout
         collectgarbage()
         collectgarbage()
+        os.remove(gate)
         assert.equal('done\n', stdout:read({}))
         stdout = nil -- luacheck: ignore 311
         collectgarbage()
@@ -255,7 +258,8 @@ describe('fiber.io.spawn', function()
         local waiter = begin(cat.wait, cat)
         local pipe = io.popen('echo popen')
         assert.equal('popen\n', pipe:read('*a'))
-        fiber.sleep(0.005)
+        -- The reaper has now looked at the children that have ended.
+        assert.equal(0, spawn({'true'}):wait())
         assert.is_true(pipe:close())
         local result = os.execute('true')
         assert.is_true(result == true or result == 0)

@@ -64,14 +64,14 @@ end
 
 describe('a ticker', function()
     it('ticks at whole periods from its start, and drops what nobody takes', function()
-        fiber.run(function()
+        fiber.test.run(function()
             local ticker = fiber.ticker(0.002)
             local first = ticker:get()
-            fiber.sleep(0.02)
+            fiber.sleep(0.021)
             ticker:get()
             local later = ticker:get()
-            assert.is_true(later <= fiber.now() and later - first > 0.017)
-            assert.near(0.5, ((later - first) / 0.002 + 0.5) % 1, 1e-3)
+            assert.near(0.022, later - first, 1e-6)
+            assert.near(later, fiber.now(), 1e-6)
         end)
     end)
 

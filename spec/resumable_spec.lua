@@ -3,6 +3,7 @@ local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
 local resumable = require('fiber.resumable')
 local tidy = require('spec.support.tidy')
+local virtual = require('spec.support.virtual')
 
 local block, error_of, pack, spawn = helpers.block, helpers.error_of, helpers.pack, helpers.spawn
 local suspend = resumable.suspend
@@ -168,7 +169,7 @@ describe('a resumable', function()
         assert.equal(fiber.self(), r:result())
     end))
 
-    it('keeps its own deadline and shield from the driver', tidy(function()
+    it('keeps its own deadline and shield from the driver', virtual(function()
         local timed = started(fiber.with_timeout, 0.001, function() suspend() block() end)
         fiber.sleep(0.005)
         assert(spawn(timed.resume, timed):join())
@@ -264,7 +265,7 @@ describe('resumable.wrap', function()
 end)
 
 describe('closing a resumable', function()
-    it('unwinds it, lets its clean-up wait, and can be repeated', tidy(function()
+    it('unwinds it, lets its clean-up wait, and can be repeated', virtual(function()
         local log = {}
         local r = started(fiber.scope, function(scope)
             scope:spawn(block)

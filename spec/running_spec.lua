@@ -1,6 +1,7 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
+local virtual = require('spec.support.virtual')
 
 local assert_contains, assert_raises = helpers.assert_contains, helpers.assert_raises
 local pack, spawn = helpers.pack, helpers.spawn
@@ -181,7 +182,7 @@ describe('a timer', function()
         assert.is_true(fiber.now() - start >= 1)
     end)
 
-    it('fires in the order of deadlines, after others were stopped', function()
+    it('fires in the order of deadlines, after others were stopped', virtual(function()
         local woken, sleepers = {}, {}
         for i = 1, 200 do
             local is_kept = i % 3 == 0
@@ -195,12 +196,12 @@ describe('a timer', function()
                 sleeper:cancel()
             end
         end
-        fiber.run()
+        fiber.sleep(1)
         for position = 1, 66 do
             assert.equal(position * 3, woken[position])
         end
         assert.equal(66, #woken)
-    end)
+    end))
 
     it('takes math.huge for no limit', function()
         local sleeper = spawn(fiber.sleep, math.huge)

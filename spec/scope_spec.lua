@@ -2,6 +2,7 @@ local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
 local tidy = require('spec.support.tidy')
+local virtual = require('spec.support.virtual')
 
 local assert_raises, block, error_of = helpers.assert_raises, helpers.block, helpers.error_of
 local pack, spawn = helpers.pack, helpers.spawn
@@ -15,7 +16,7 @@ local function linger(log, name)
 end
 
 describe('fiber.scope', function()
-    it("returns the body's results once every child has ended", tidy(function()
+    it("returns the body's results once every child has ended", virtual(function()
         local log = {}
         local results = pack(fiber.scope(function(scope)
             scope:spawn(function()
@@ -41,7 +42,7 @@ describe('fiber.scope', function()
         assert.same({n = 3, true, nil, false}, pack(future:await(0)))
     end))
 
-    it("raises a child's very error after the body and the rest have unwound", tidy(function()
+    it("raises a child's very error after the body and the rest have unwound", virtual(function()
         local err, log = {}, {}
         assert.equal(err, error_of(fiber.scope, function(scope)
             scope:spawn(linger, log, 'sibling')
@@ -53,7 +54,7 @@ describe('fiber.scope', function()
         fiber.yield()
     end))
 
-    it("raises the body's error after the children have unwound", tidy(function()
+    it("raises the body's error after the children have unwound", virtual(function()
         local err, log = {}, {}
         assert.equal(err, error_of(fiber.scope, function(scope)
             scope:spawn(linger, log, 'child')
@@ -106,7 +107,7 @@ describe('fiber.scope', function()
             {#reports, reports[1].error, reports[2].error, reports[3].error})
     end)
 
-    it('ends quietly on cancel(), from the body, a child or outside', tidy(function()
+    it('ends quietly on cancel(), from the body, a child or outside', virtual(function()
         for _, start in ipairs({
             function(scope) scope:cancel() end,
             function(scope) scope:spawn(scope.cancel, scope) end,
@@ -147,7 +148,7 @@ describe('fiber.scope', function()
         end))
     end))
 
-    it("raises the caller's cancellation after the children have unwound", tidy(function()
+    it("raises the caller's cancellation after the children have unwound", virtual(function()
         local log = {}
         local f = spawn(fiber.scope, function(scope)
             scope:spawn(linger, log, 'child')
@@ -180,7 +181,7 @@ describe('fiber.scope', function()
         end)
     end))
 
-    it('keeps a child out of a deadline or shield that surrounds only its spawn', tidy(function()
+    it('keeps a child out of a deadline or shield that surrounds only its spawn', virtual(function()
         fiber.scope(function(scope)
             local _, unhurried = fiber.with_timeout(0, scope.spawn, scope, fiber.sleep, 0.001)
             assert.is_true(unhurried:await())
@@ -189,7 +190,7 @@ describe('fiber.scope', function()
         end)
     end))
 
-    it('runs deferred functions after the children, shielded, last in first out', tidy(function()
+    it('runs deferred functions after the children, shielded, last in first out', virtual(function()
         local log = {}
         assert.is_false(fiber.with_timeout(0.001, fiber.scope, function(scope)
             for i = 1, 3 do

@@ -240,7 +240,7 @@ describe('a deadlock', function()
 end)
 
 describe('Ctrl-C', function()
-    local PRESS = "os.execute('(sleep 0.05; kill -INT $PPID) &') "
+    local PRESS = "fiber.new(fiber.io.spawn, {'sh', '-c', 'kill -INT $PPID'}) "
 
     for name, source in pairs({
         ['a sleep'] = 'fiber.sleep(1000)',

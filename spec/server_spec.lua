@@ -101,7 +101,8 @@ describe('server:drain', function()
         assert.equal('served', client:read({}))
     end))
 
-    it('cancels the handlers at the timeout, and waits for their clean-up', test(function()
+    it('cancels the handlers at the timeout, and waits for their clean-up',
+        sockets.virtual(function()
         local port, server = sockets.serve(function(connection)
             pcall(sockets.echo, connection)
             fiber.shield(fiber.sleep, 0.001)

@@ -28,7 +28,7 @@ describe('fiber.signal', function()
     it('wakes a sleeping loop, which is no deadlock, and works in select', function()
         assert.equal('2\ttrue\tHUP\n', output([[
             local signals = fiber.signal('HUP')
-            fiber.io.spawn({'sh', '-c', 'sleep 0.02; kill -HUP $PPID'})
+            fiber.new(fiber.io.spawn, {'sh', '-c', 'kill -HUP $PPID'})
             print(fiber.select({{get = fiber.channel()}, {get = signals}}))
         ]]))
     end)

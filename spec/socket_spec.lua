@@ -193,9 +193,11 @@ describe('socket.tcp_server', function()
                 print('served')
                 server:close()
             end)
+            local main = fiber.self()
+            main:set_joinable(true)
             fiber.create(function()
                 fiber.self():set_daemon(true)
-                fiber.sleep(0.01)
+                main:join()
                 socket.tcp_connect('127.0.0.1', server:name().port)
             end)
         ]]))
@@ -244,21 +246,25 @@ describe('socket.tcp_server', function()
 
     it('survives running out of descriptors, with one report', function()
         local output = process.output([[
-            local spare, reports = {}, fiber.channel(10)
-            fiber.configure({on_error = function(err) reports:put(err) end})
-            local spawn, socket = fiber.io.spawn, fiber.socket
-            local server = socket.tcp_server('127.0.0.1', 0, function(peer) peer:write('ok') end)
-            local port = server:name().port
-            local client = socket.tcp_connect('127.0.0.1', port, 0)
-            for file in function() return (io.open('/dev/null')) end do spare[#spare + 1] = file end
-            print(reports:get())
-            print(select(2, socket.tcp_connect('127.0.0.1', port)).errno,
-                select(2, socket.udp():bind('127.0.0.1', 0)).errno,
-                select(2, spawn({'true'})).errno)
-            fiber.sleep(0.12)
-            for _, file in ipairs(spare) do file:close() end
-            print(client:read(2), reports:count())
-            server:close()
+            fiber.test.run(function()
+                local spare, reports = {}, fiber.channel(10)
+                fiber.configure({on_error = function(err) reports:put(err) end})
+                local spawn, socket = fiber.io.spawn, fiber.socket
+                local server = socket.tcp_server('127.0.0.1', 0, function(s) s:write('ok') end)
+                local port = server:name().port
+                local client = socket.tcp_connect('127.0.0.1', port, 0)
+                for file in function() return (io.open('/dev/null')) end do
+                    spare[#spare + 1] = file
+                end
+                print(reports:get())
+                print(select(2, socket.tcp_connect('127.0.0.1', port)).errno,
+                    select(2, socket.udp():bind('127.0.0.1', 0)).errno,
+                    select(2, spawn({'true'})).errno)
+                fiber.sleep(60)
+                for _, file in ipairs(spare) do file:close() end
+                print(client:read(2), reports:count())
+                server:close()
+            end)
         ]], {prefix = 'ulimit -n 64;'})
         assert.equal('accept: Too many open files\n24\t24\t24\nok\t0\n', output)
     end)

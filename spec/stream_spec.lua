@@ -70,12 +70,12 @@ describe('stream:read', function()
         end
     end))
 
-    it('finds a delimiter that drips in', test(function()
+    it('finds a delimiter that drips in', sockets.virtual(function()
         local near, far = pair()
         local reader = begin(near.read, near, '\r\n\r\n')
         for byte in ('a\r\n\rb\r\n\r\nc'):gmatch('.') do
             far:write(byte)
-            fiber.sleep(0.001)
+            fiber.test.settle()
         end
         assert.same({true, 'a\r\n\rb\r\n\r\n'}, {reader:await()})
     end))
@@ -106,7 +106,7 @@ describe('stream:read', function()
         assert.same({true, 'x'}, {reader:await()})
     end))
 
-    it('has one timeout for the whole call, however often bytes come', test(function()
+    it('has one timeout for the whole call, however often bytes come', sockets.virtual(function()
         local near, far = pair()
         local dripper = begin(function()
             while far:write('x') do

@@ -79,6 +79,19 @@ function sockets.test(test)
     end
 end
 
+-- The same, on the virtual clock.
+function sockets.virtual(test)
+    return sockets.test(function()
+        fiber.test.run(function()
+            local ok, err = pcall(test)
+            sockets.close_all()
+            if not ok then
+                error(err, 0)
+            end
+        end)
+    end)
+end
+
 -- Starts `fn` and lets it run until it waits. Returns its future.
 function sockets.begin(fn, ...)
     local future = fiber.async(fn, ...)
