@@ -42,7 +42,7 @@ needs_core = ev.h libev-dev
 
 sources_curl = $(wildcard src/http/*.c)
 lua_curl = $(filter fiber/internal/http/% fiber/types/curl.lua,$(ALL_LUA_FILES))
-libs_curl = -lcurl
+libs_curl = -lcurl -lz
 needs_curl = curl/curl.h libcurl4-openssl-dev
 
 sources_openssl = $(wildcard src/tls/*.c)
@@ -191,7 +191,7 @@ soak:
 	@FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
 # `scale` takes minutes, and 8 GiB.
-BENCH ?= primitives composing servers tls readers executor files
+BENCH ?= primitives composing servers tls readers executor files http
 
 bench:
 	@+$(call prepare,bench)

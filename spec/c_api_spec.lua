@@ -184,7 +184,8 @@ describe('the C API #native', function()
     it('has completions that another thread finishes', tidy(function()
         local before = c.released()
         local _, completion = c.completion_new(reader)
-        assert.same({'timed out', false}, {c.completion_wait(completion, 0.001), completion:wait(0)})
+        assert.same({'timed out', false}, {c.completion_wait(completion, 0.001),
+            completion:wait(0)})
         local waiters = {waiting(c.completion_wait, completion),
             waiting(fiber.select, {{get = fiber.channel()}, {wait = completion}})}
         c.write(writer, 'x')
@@ -237,7 +238,8 @@ describe('the C API #native', function()
     end)
 
     it('works in C++, and requires the module itself', function()
-        local path = native.compile('-x c++ -std=c++11 spec/support/extension.c', 'extension_cxx.so',
+        local path =
+            native.compile('-x c++ -std=c++11 spec/support/extension.c', 'extension_cxx.so',
             '-Iinclude -Wall -Wextra -pedantic -shared -fPIC -pthread -fno-exceptions')
         local result = process.shell(process.interpreter .. ' -', loader(path) .. [[
             print(c.sleep(0), package.loaded.fiber ~= nil)
@@ -256,7 +258,8 @@ describe('the SQLite example #native', function()
     it('runs a query beside other fibers, and interrupts it at a deadline', function()
         local result = process.run_file('examples/sqlite/report.lua', {prefix = prefix()})
         assert.same({status = 0, stderr = '', stdout = 'apples\t5\npears\t4\n'
-            .. 'the endless query: timed out\nanother fiber ran meanwhile: true\nrows: 3\n'}, result)
+            .. 'the endless query: timed out\nanother fiber ran meanwhile: true\nrows: 3\n'},
+                result)
     end)
 
     it('keeps values and texts intact, and names what is wrong', function()
@@ -277,7 +280,7 @@ describe('the SQLite example #native', function()
             for n = 1, 20 do tasks[n] = function() return db:query('select ? n', n)[1].n end end
             for n, result in ipairs((fiber.gather(tasks))) do assert(result == n) end
             local endless = fiber.async(db.query, db,
-                'with recursive n(i) as (select 1 union all select i from n) select count(*) from n')
+                'with recursive n(i) as (select 1 union all select i from n) select max(i) from n')
             fiber.yield()
             db:close()
             fails('closed', pcall(db.query, db, 'select 1'))

@@ -193,6 +193,24 @@ describe('fiber.http', function()
         assert.same({'stalled', 'hung up'}, {peer.events:get(), peer.events:get(30)})
     end)
 
+    it('holds no C stack while it waits for a response #linux', function()
+        assert.equal('true\n', process.output([[
+            local function virtual_kib()
+                return tonumber(io.open('/proc/self/status'):read('*a'):match('VmSize:%s*(%d+)'))
+            end
+            local server = fiber.socket.tcp_server('127.0.0.1', 0, function(c) c:read(1e6) end)
+            local client = fiber.http.new({proxy = '', max_total_connections = 1})
+            local before = virtual_kib()
+            for _ = 1, 1000 do
+                fiber.create(client.get, client, '127.0.0.1:' .. server:name().port)
+            end
+            -- On Lua 5.4 the first 256 fibers keep theirs.
+            print((virtual_kib() - before) * 1024 < 500 * fiber.configure().stack_size)
+            client:close()
+            server:close()
+        ]]))
+    end)
+
     it('waits inside gsub and a coroutine', function()
         local url = peers.answering(OK).url
         assert.equal('ok ok', coroutine.wrap(function()

@@ -352,7 +352,7 @@ describe('fiber.http', function()
             end
             assert_raises('method must be one word', client.request, client, 'GET / HTTP/1.1', url)
             assert_raises('http.get: url must be a string', http.get)
-            assert_raises('body must be a string', client.post, client, url, {timeout = 1})
+            assert_raises('body must be a string or a table', client.post, client, url, 5)
             assert_raises('HEAD request cannot', client.request, client, 'HEAD', url, 'x')
             assert_raises("with ':'", client.get, url)
             assert_raises("with ':'", client.close)

@@ -5,25 +5,26 @@ if not is_installed then
         .. 'libcurl4-openssl-dev): ' .. tostring(why_not), 0)
 end
 
-require('fiber')
 local check = require('fiber.internal.check')
 local exchange = require('fiber.internal.http.exchange')
 local new_pool = require('fiber.internal.http.pool')
 local new_request = require('fiber.internal.http.request')
+local open_stream = require('fiber.internal.http.stream')
 local options = require('fiber.internal.http.options')
 local shared = require('fiber.internal.shared')
 
 ---@class fiber.http.ClientOptions: fiber.http.Options
+---@field cookies? boolean Whether to keep the cookies that responses set, and send them back.
 ---@field max_connections? integer How many connections are kept for reuse.
 ---@field max_total_connections? integer How many may be open; further requests queue.
 
 ---@alias fiber.http.Fetch fun(url: string, options?: fiber.http.Options):
 ---    fiber.http.Response?, fiber.http.Error?
----@alias fiber.http.Send fun(url: string, body?: string, options?: fiber.http.Options):
+---@alias fiber.http.Send fun(url: string, body?: string|table, options?: fiber.http.Options):
 ---    fiber.http.Response?, fiber.http.Error?
 ---@alias fiber.http.FetchMethod fun(self: any, url: string, options?: fiber.http.Options):
 ---    fiber.http.Response?, fiber.http.Error?
----@alias fiber.http.SendMethod fun(self: any, url: string, body?: string,
+---@alias fiber.http.SendMethod fun(self: any, url: string, body?: string|table,
 ---    options?: fiber.http.Options): fiber.http.Response?, fiber.http.Error?
 
 ---A pool of connections, and defaults for the options of its requests.
@@ -58,8 +59,7 @@ local http = {}
 ---@return fiber.http.Client
 function http.new(client_options)
     local checked = options.of_client('http.new', client_options)
-    local pool = new_pool(checked.max_connections, checked.max_total_connections)
-    return setmetatable({_pool = pool, _options = checked}, metatable)
+    return setmetatable({_pool = new_pool(checked), _options = checked}, metatable)
 end
 
 local default_client = shared('http_default_client', http.new())
@@ -67,13 +67,18 @@ local default_client = shared('http_default_client', http.new())
 local function request(call, client, method, url, body, request_options)
     check.self(call, client, metatable, 'client')
     local checked = options.of_request(call, request_options, client._options)
-    return exchange(client._pool, new_request(call, method, url, body, checked), checked)
+    local started =
+        exchange.start(client._pool, new_request(call, method, url, body, checked), checked)
+    if checked.chunked then
+        return open_stream(started)
+    end
+    return started:await_or_close(started.find_whole_response)
 end
 
----Sends a request and waits for the whole response. A cancellation point.
+---Sends a request and waits for the whole response, unless it is `chunked`. A cancellation point.
 ---@param method string
 ---@param url string
----@param body? string
+---@param body? string|table A table is sent as JSON.
 ---@param request_options? fiber.http.Options
 ---@return fiber.http.Response? response Whatever its status.
 ---@return fiber.http.Error? err
@@ -84,7 +89,7 @@ end
 ---As http.request, on this client.
 ---@param method string
 ---@param url string
----@param body? string
+---@param body? string|table A table is sent as JSON.
 ---@param request_options? fiber.http.Options
 ---@return fiber.http.Response? response
 ---@return fiber.http.Error? err

@@ -17,7 +17,7 @@ supported_platforms = {'linux'}
 dependencies = {'fiber-ev == scm'}
 
 -- LuaRocks does not find headers in the multiarch directory, so the Makefile looks for that.
-external_dependencies = {CURL = {library = 'curl'}}
+external_dependencies = {CURL = {library = 'curl'}, ZLIB = {header = 'zlib.h', library = 'z'}}
 
 build = {
     type = 'make',

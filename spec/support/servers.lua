@@ -81,16 +81,19 @@ local NGINX_CONFIGURATION = [[
             location = /client { return 200 '$remote_addr $ssl_client_verify'; }
             location /echo { return 200 '$request_method $request_uri'; }
             location = /moved { return 302 /hello; }
+            location = /to-client { return 302 /client; }
             location = /hang-up { return 444; }
             location = /loop { return 302 /loop; }
             location = /zipped { gzip on; gzip_types *; alias large; }
             location /files/ { dav_methods PUT DELETE; create_full_put_path on; }
         }
+        server { listen 127.0.0.1:%d ssl http2; keepalive_requests 5; return 200; }
     }
 ]]
 
 -- Has `http`, `https` and `h2c` (base URLs), `certificate` and `key` (self-signed, for 127.0.0.1),
--- `unix_socket`, `large` (the content of /large) and `stop()`.
+-- `brief` (HTTP/2 that ends each connection after five requests), `unix_socket`,
+-- `large` (the content of /large) and `stop()`.
 function servers.nginx()
     local directory = run('mktemp -d')
     run(([[cd %s && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
@@ -102,16 +105,17 @@ function servers.nginx()
     end
     local large = table.concat(lines)
     write_file(directory .. '/large', large)
-    local nginx = start(directory, 3, function(ports)
+    local nginx = start(directory, 4, function(ports)
         -- Run by root, nginx would give its directory to another user.
         local user = run('id -u') == '0' and 'user root;' or ''
         write_file(directory .. '/nginx.conf',
-            user .. NGINX_CONFIGURATION:format(ports[1], ports[2], directory, ports[3]))
+            user .. NGINX_CONFIGURATION:format(ports[1], ports[2], directory, ports[3], ports[4]))
         return 'nginx -p "$PWD" -e stderr -c nginx.conf'
     end)
     nginx.http = 'http://127.0.0.1:' .. nginx.ports[1]
     nginx.https = 'https://127.0.0.1:' .. nginx.ports[2]
     nginx.h2c = 'http://127.0.0.1:' .. nginx.ports[3]
+    nginx.brief = 'https://127.0.0.1:' .. nginx.ports[4]
     nginx.certificate, nginx.key = directory .. '/cert.pem', directory .. '/key.pem'
     nginx.unix_socket, nginx.large = directory .. '/socket', large
     return nginx

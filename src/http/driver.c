@@ -1,68 +1,128 @@
-#include "http/driver.h"
+#include "driver.h"
 
 #include <errno.h>
-#include <sys/epoll.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <string.h>
 
-enum { EVENTS_PER_ADVANCE = 128 };
+/* Options of libcurl 8.20, by number: the library may be newer than the headers of the build. */
+enum { OPTION_RESOLVE_THREADS_MAX = 20, OPTION_QUICK_EXIT = 21 };
 
-static int watch(struct driver *driver, int operation, int fd, uint32_t events)
+/* A lookup that is given up on keeps its thread, and libcurl's own 20 are soon taken. */
+enum { MOST_RESOLVER_THREADS = 1024 };
+
+enum { LONGEST_CONNECT_SECONDS = 2000000 };
+
+static void end_job(struct job *job, CURLcode result)
 {
-    struct epoll_event event = {.events = events, .data.fd = fd};
-    return epoll_ctl(driver->epoll_fd, operation, fd, &event);
+    driver_stop(job);
+    job->on_end(job, result);
+}
+
+static void act(struct driver *driver, curl_socket_t fd, int mask)
+{
+    int count;
+    CURLMcode code = curl_multi_socket_action(driver->multi, fd, mask, &count);
+    for (const CURLMsg *message; (message = curl_multi_info_read(driver->multi, &count)) != NULL;) {
+        char *job = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &job);
+        end_job((struct job *)job, message->data.result);
+    }
+    /* No event may ever come for the others. */
+    while (code != CURLM_OK && driver->jobs != NULL)
+        end_job(driver->jobs, CURLE_OUT_OF_MEMORY);
+}
+
+static void on_ready(void *driver, int fd, int events)
+{
+    act(driver, fd,
+        (events & FIBER_READABLE ? CURL_CSELECT_IN : 0) |
+            (events & FIBER_WRITABLE ? CURL_CSELECT_OUT : 0));
+}
+
+static void on_due(void *driver)
+{
+    act(driver, CURL_SOCKET_TIMEOUT, 0);
+}
+
+static struct fiber_watch **find_socket(struct driver *driver, size_t fd)
+{
+    if (fd >= driver->socket_count) {
+        size_t count = fd * 2 + 1;
+        struct fiber_watch **grown = realloc(driver->sockets, count * sizeof(void *));
+        if (grown == NULL)
+            return NULL;
+        memset(grown + driver->socket_count, 0, (count - driver->socket_count) * sizeof(void *));
+        driver->sockets = grown;
+        driver->socket_count = count;
+    }
+    return &driver->sockets[fd];
+}
+
+static void forget_socket(struct driver *driver, struct fiber_watch **socket)
+{
+    if (*socket != NULL)
+        driver->api->watch_free(*socket);
+    *socket = NULL;
 }
 
 static int on_socket(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
 {
-    (void)easy;
-    (void)unused;
+    (void)easy, (void)unused;
     struct driver *driver = context;
+    struct fiber_watch **socket = find_socket(driver, (size_t)fd);
+    if (socket == NULL)
+        return -1;
     if (what == CURL_POLL_REMOVE) {
-        watch(driver, EPOLL_CTL_DEL, fd, 0);
+        forget_socket(driver, socket);
         return 0;
     }
-    uint32_t events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
-    if (watch(driver, EPOLL_CTL_ADD, fd, events) == 0)
-        return 0;
-    return watch(driver, EPOLL_CTL_MOD, fd, events);
+    if (*socket == NULL)
+        *socket = driver->api->watch_new(driver->loop, fd, on_ready, driver);
+    if (*socket == NULL)
+        return -1;
+    int events =
+        (what & CURL_POLL_IN ? FIBER_READABLE : 0) | (what & CURL_POLL_OUT ? FIBER_WRITABLE : 0);
+    driver->api->watch_set(*socket, events);
+    return 0;
 }
 
 static int on_timer(CURLM *multi, long milliseconds, void *context)
 {
     (void)multi;
     const struct driver *driver = context;
-    /* Zero disarms a timerfd, hence the nanosecond. */
-    struct itimerspec setting = {0};
-    if (milliseconds >= 0) {
-        setting.it_value.tv_sec = milliseconds / 1000;
-        setting.it_value.tv_nsec = milliseconds % 1000 * 1000000 + 1;
+    driver->api->timer_set(driver->timer, (double)milliseconds / 1000);
+    return 0;
+}
+
+CURLSH *driver_new_jar(void)
+{
+    CURLSH *jar = curl_share_init();
+    if (jar != NULL && curl_share_setopt(jar, CURLSHOPT_SHARE, CURL_LOCK_DATA_COOKIE) == CURLSHE_OK)
+        return jar;
+    curl_share_cleanup(jar);
+    return NULL;
+}
+
+static void count_extra(struct driver *driver, long change)
+{
+    driver->extra_count += change;
+    if (driver->connection_limit > 0) {
+        curl_multi_setopt(driver->multi, CURLMOPT_MAX_TOTAL_CONNECTIONS,
+                          driver->connection_limit + driver->extra_count);
     }
-    return timerfd_settime(driver->timer_fd, 0, &setting, NULL);
 }
 
-static void release(struct driver *driver)
+bool driver_create(struct driver *driver, long kept_connections, long connection_limit,
+                   bool keeps_cookies)
 {
-    if (driver->multi != NULL)
-        curl_multi_cleanup(driver->multi);
-    driver->multi = NULL;
-    if (driver->timer_fd >= 0)
-        close(driver->timer_fd);
-    if (driver->epoll_fd >= 0)
-        close(driver->epoll_fd);
-}
-
-bool driver_create(struct driver *driver, long kept_connections, long connection_limit)
-{
-    list_create(&driver->transfers);
-    driver->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    driver->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    bool can_wait = driver->epoll_fd >= 0 && driver->timer_fd >= 0 &&
-                    watch(driver, EPOLL_CTL_ADD, driver->timer_fd, EPOLLIN) == 0;
-    driver->multi = can_wait ? curl_multi_init() : NULL;
+    driver->connection_limit = connection_limit;
+    driver->timer = driver->api->timer_new(driver->loop, on_due, driver);
+    driver->jar = keeps_cookies ? driver_new_jar() : NULL;
+    if (driver->timer != NULL && (driver->jar != NULL || !keeps_cookies))
+        driver->multi = curl_multi_init();
     if (driver->multi == NULL) {
         int failure = errno;
-        release(driver);
+        driver_destroy(driver);
         errno = failure;
         return false;
     }
@@ -71,74 +131,64 @@ bool driver_create(struct driver *driver, long kept_connections, long connection
     curl_multi_setopt(driver->multi, CURLMOPT_TIMERFUNCTION, on_timer);
     curl_multi_setopt(driver->multi, CURLMOPT_TIMERDATA, driver);
     curl_multi_setopt(driver->multi, CURLMOPT_MAXCONNECTS, kept_connections);
-    curl_multi_setopt(driver->multi, CURLMOPT_MAX_TOTAL_CONNECTIONS, connection_limit);
+    curl_multi_setopt(driver->multi, (CURLMoption)OPTION_RESOLVE_THREADS_MAX,
+                      (long)MOST_RESOLVER_THREADS);
+    /* Otherwise closing joins the resolver's threads. */
+    curl_multi_setopt(driver->multi, (CURLMoption)OPTION_QUICK_EXIT, 1L);
+    count_extra(driver, 0);
     return true;
 }
 
 void driver_destroy(struct driver *driver)
 {
-    if (driver->multi == NULL)
-        return;
-    while (!list_is_empty(&driver->transfers))
-        driver_stop(container_of(driver->transfers.next, struct transfer, in_driver));
-    release(driver);
-}
-
-CURLMcode driver_start(struct driver *driver, struct transfer *transfer)
-{
-    CURLMcode code = curl_multi_add_handle(driver->multi, transfer->easy);
-    if (code == CURLM_OK) {
-        transfer->driver = driver;
-        list_append(&driver->transfers, &transfer->in_driver);
+    while (driver->jobs != NULL)
+        end_job(driver->jobs, CURLE_ABORTED_BY_CALLBACK);
+    /* libcurl does not report every socket that its clean-up closes. */
+    for (size_t fd = 0; fd < driver->socket_count; fd++)
+        forget_socket(driver, &driver->sockets[fd]);
+    if (driver->multi != NULL) {
+        curl_multi_setopt(driver->multi, CURLMOPT_SOCKETFUNCTION, NULL);
+        curl_multi_cleanup(driver->multi);
     }
-    return code;
+    if (driver->timer != NULL)
+        driver->api->timer_free(driver->timer);
+    curl_share_cleanup(driver->jar);
+    free(driver->sockets);
+    *driver = (struct driver){0};
 }
 
-void driver_stop(struct transfer *transfer)
+CURLcode driver_start(struct driver *driver, struct job *job, CURLSH *jar)
 {
-    if (transfer->driver == NULL)
+    curl_easy_setopt(job->easy, CURLOPT_PRIVATE, job);
+    /* From 8.23 the time in the queue counts as connecting, which is limited to 300 s. */
+    if (driver->connection_limit > 0)
+        curl_easy_setopt(job->easy, CURLOPT_CONNECTTIMEOUT, (long)LONGEST_CONNECT_SECONDS);
+    /* No file has this name. It only turns the engine on. */
+    if (curl_easy_setopt(job->easy, CURLOPT_COOKIEFILE, "") != CURLE_OK ||
+        curl_multi_add_handle(driver->multi, job->easy) != CURLM_OK)
+        return CURLE_OUT_OF_MEMORY;
+    curl_easy_setopt(job->easy, CURLOPT_SHARE, jar);
+    count_extra(driver, job->is_extra);
+    job->driver = driver;
+    job->previous = NULL;
+    job->next = driver->jobs;
+    if (job->next != NULL)
+        job->next->previous = job;
+    driver->jobs = job;
+    return CURLE_OK;
+}
+
+void driver_stop(struct job *job)
+{
+    struct driver *driver = job->driver;
+    if (driver == NULL)
         return;
-    curl_multi_remove_handle(transfer->driver->multi, transfer->easy);
-    list_remove(&transfer->in_driver);
-    transfer->driver = NULL;
-}
-
-static CURLMcode handle_event(struct driver *driver, const struct epoll_event *event)
-{
-    int running;
-    if (event->data.fd == driver->timer_fd) {
-        uint64_t expirations;
-        /* An earlier event of the batch may have set the timer anew. */
-        if (read(driver->timer_fd, &expirations, sizeof(expirations)) < 0)
-            return CURLM_OK;
-        return curl_multi_socket_action(driver->multi, CURL_SOCKET_TIMEOUT, 0, &running);
-    }
-    /* After an error, libcurl's own read or write tells the cause, and gets what came before. */
-    uint32_t ready = event->events & (EPOLLERR | EPOLLHUP) ? EPOLLIN | EPOLLOUT : event->events;
-    int mask = (ready & EPOLLIN ? CURL_CSELECT_IN : 0) | (ready & EPOLLOUT ? CURL_CSELECT_OUT : 0);
-    return curl_multi_socket_action(driver->multi, event->data.fd, mask, &running);
-}
-
-CURLMcode driver_advance(struct driver *driver)
-{
-    struct epoll_event events[EVENTS_PER_ADVANCE];
-    int count = epoll_wait(driver->epoll_fd, events, EVENTS_PER_ADVANCE, 0);
-    CURLMcode code = CURLM_OK;
-    for (int i = 0; i < count && code == CURLM_OK; i++)
-        code = handle_event(driver, &events[i]);
-    return code;
-}
-
-struct transfer *driver_take_ended(struct driver *driver)
-{
-    int remaining;
-    const CURLMsg *message = curl_multi_info_read(driver->multi, &remaining);
-    if (message == NULL)
-        return NULL;
-    char *context = NULL;
-    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &context);
-    struct transfer *transfer = (struct transfer *)context;
-    transfer->result = message->data.result;
-    driver_stop(transfer);
-    return transfer;
+    count_extra(driver, -(long)job->is_extra);
+    curl_multi_remove_handle(driver->multi, job->easy);
+    /* A jar cannot be freed while a handle has it, and this handle may outlive the driver. */
+    curl_easy_setopt(job->easy, CURLOPT_SHARE, NULL);
+    *(job->previous != NULL ? &job->previous->next : &driver->jobs) = job->next;
+    if (job->next != NULL)
+        job->next->previous = job->previous;
+    job->driver = NULL;
 }

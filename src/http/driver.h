@@ -1,33 +1,53 @@
-/* Runs transfers on libcurl's multi-socket interface. Knows nothing of Lua or of fibers.
- *
- * libcurl's sockets and its timer are all in one epoll set, so the owner has a single descriptor
- * to wait for. The callbacks only edit that set. */
+/* A client's connections: a libcurl multi handle, whose sockets and timer are on the fibers' loop.
+ * No fiber drives it. libcurl runs in the loop's callbacks, and those signal conds. */
 #pragma once
 
-#include "http/transfer.h"
+#include <curl/curl.h>
+#include <fiber.h>
+#include <stdbool.h>
 
-struct driver {
-    /* NULL once destroyed. */
-    CURLM *multi;
-    /* Readable when driver_advance has work to do. */
-    int epoll_fd;
-    int timer_fd;
-    struct list transfers;
+/* An easy handle that is, or was, in a driver. */
+struct job {
+    CURL *easy;
+    /* Called once it has left the driver, unless by driver_stop. */
+    void (*on_end)(struct job *, CURLcode);
+    /* It may open a connection beyond the limit. */
+    bool is_extra;
+    /* NULL unless it is running. */
+    struct driver *driver;
+    struct job *previous;
+    struct job *next;
 };
 
-/* Returns false, with errno set, and leaves the driver destroyed. A limit of 0 is none. */
-bool driver_create(struct driver *driver, long kept_connections, long connection_limit);
+struct driver {
+    const struct fiber_api *api;
+    struct fiber_loop *loop;
+    /* NULL once destroyed. */
+    CURLM *multi;
+    /* The client's cookies, or NULL if it keeps none. */
+    CURLSH *jar;
+    struct fiber_timer *timer;
+    /* By descriptor. */
+    struct fiber_watch **sockets;
+    size_t socket_count;
+    struct job *jobs;
+    long connection_limit;
+    long extra_count;
+};
 
-/* Stops the transfers and closes the connections. May be called again. */
+/* For a struct that is zeroed but for `api` and `loop`. Returns false, with errno set, and leaves
+ * it destroyed. A limit of 0 is none. */
+bool driver_create(struct driver *driver, long kept_connections, long connection_limit,
+                   bool keeps_cookies);
+
+/* Ends the jobs with CURLE_ABORTED_BY_CALLBACK, and closes the connections. May be repeated. */
 void driver_destroy(struct driver *driver);
 
-CURLMcode driver_start(struct driver *driver, struct transfer *transfer);
+/* The job uses the cookies of `jar` while it runs. */
+CURLcode driver_start(struct driver *driver, struct job *job, CURLSH *jar);
 
-/* Does nothing to a transfer that is not running. Never waits. */
-void driver_stop(struct transfer *transfer);
+/* Does nothing to a job that is not running. Not for libcurl's callbacks. */
+void driver_stop(struct job *job);
 
-/* Does a bounded share of the work that is due. Never waits. */
-CURLMcode driver_advance(struct driver *driver);
-
-/* Stops and returns a transfer that has ended, with its `result` set; NULL if there is none. */
-struct transfer *driver_take_ended(struct driver *driver);
+/* An empty store for libcurl's cookie engine, or NULL. */
+CURLSH *driver_new_jar(void);

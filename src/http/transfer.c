@@ -1,86 +1,245 @@
-#include "http/transfer.h"
+#include "transfer.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
-static size_t on_bytes(char *bytes, size_t one, size_t size, void *context)
+/* More lines of Content-Encoding than this are an attempt to waste our time. */
+enum { MOST_CODING_LINES = 8 };
+
+static void announce_progress(struct transfer *transfer)
+{
+    if (transfer->is_streamed || transfer->stage == STAGE_ENDED)
+        transfer->api->cond_broadcast(transfer->cond);
+}
+
+/* Returns false, for a callback to pass on. */
+static bool fail(struct transfer *transfer, CURLcode code, const char *problem)
+{
+    if (transfer->result == CURLE_OK) {
+        transfer->result = code;
+        transfer->problem = problem;
+    }
+    return false;
+}
+
+static void on_send(struct dialer *dialer)
+{
+    struct transfer *transfer = (struct transfer *)dialer;
+    transfer->head.size = transfer->head_size = 0;
+    transfer->stage = STAGE_SENDING;
+    announce_progress(transfer);
+}
+
+static bool add_head_line(struct transfer *transfer, const char *line, size_t size)
+{
+    transfer->dialer.may_repeat = true;
+    if (size > transfer->head_limit - transfer->head.size)
+        return fail(transfer, CURLE_FILESIZE_EXCEEDED, "head");
+    if (!bytes_append(&transfer->head, line, size))
+        return fail(transfer, CURLE_OUT_OF_MEMORY, NULL);
+    bool is_blank = size > 0 && size <= 2 && line[size - 1] == '\n' && line[0] <= '\r';
+    if (!is_blank || transfer->stage != STAGE_SENDING)
+        return true;
+    long status = 0;
+    curl_easy_getinfo(transfer->dialer.current->job.easy, CURLINFO_RESPONSE_CODE, &status);
+    if (status >= 200 || status == 101) {
+        transfer->head_size = transfer->head.size;
+        transfer->stage = STAGE_RECEIVING;
+        announce_progress(transfer);
+    }
+    return true;
+}
+
+static size_t on_head_line(char *line, size_t one, size_t size, void *transfer)
 {
     (void)one;
-    struct sink *sink = context;
+    return add_head_line(transfer, line, size) ? size : CURL_WRITEFUNC_ERROR;
+}
+
+static bool choose_decoder(struct transfer *transfer)
+{
+    CURL *easy = transfer->dialer.current->job.easy;
+    struct curl_header *header;
+    for (size_t i = 0;
+         curl_easy_header(easy, "Content-Encoding", i, CURLH_HEADER, -1, &header) == CURLHE_OK;
+         i++) {
+        CURLcode code = i < MOST_CODING_LINES ? decoder_add(&transfer->decoder, header->value)
+                                              : CURLE_BAD_CONTENT_ENCODING;
+        if (code != CURLE_OK)
+            return fail(transfer, code, "the response has a Content-Encoding that is not known");
+    }
+    return true;
+}
+
+/* Counts what `body` has gained, and takes back whatever is past the limit. */
+static bool count_body(struct transfer *transfer, size_t gain)
+{
+    uint64_t room = transfer->body_limit - transfer->body_total;
+    if (gain > room) {
+        transfer->body.size -= gain - (size_t)room;
+        transfer->body_total = transfer->body_limit;
+        return fail(transfer, CURLE_FILESIZE_EXCEEDED, NULL);
+    }
+    transfer->body_total += gain;
+    return true;
+}
+
+/* Afterwards either `body` is full, or nothing is left to decode. */
+static bool decode(struct transfer *transfer)
+{
+    size_t before = transfer->body.size;
+    CURLcode code =
+        decoder_run(transfer->decoder, &transfer->encoded, &transfer->body, transfer->window);
+    return count_body(transfer, transfer->body.size - before) &&
+           (code == CURLE_OK || fail(transfer, code, "the compressed response body is corrupt"));
+}
+
+static bool is_full(const struct transfer *transfer)
+{
+    return transfer->body.size >= transfer->window;
+}
+
+static bool add_body(struct transfer *transfer, const char *bytes, size_t size)
+{
+    if (!transfer->has_body && transfer->decodes && !choose_decoder(transfer))
+        return false;
+    transfer->has_body = true;
+    if (!bytes_append(transfer->decoder ? &transfer->encoded : &transfer->body, bytes, size))
+        return fail(transfer, CURLE_OUT_OF_MEMORY, NULL);
+    announce_progress(transfer);
+    return transfer->decoder != NULL ? decode(transfer) : count_body(transfer, size);
+}
+
+static size_t on_body(char *bytes, size_t one, size_t size, void *context)
+{
+    (void)one;
+    struct transfer *transfer = context;
     if (size == 0)
         return 0;
-    if (size > sink->limit - sink->size) {
-        sink->has_overflowed = true;
-        return CURL_WRITEFUNC_ERROR;
+    if (is_full(transfer)) {
+        transfer->paused |= CURLPAUSE_RECV;
+        return CURL_WRITEFUNC_PAUSE;
     }
-    size_t needed = sink->size + size;
-    if (needed > sink->capacity) {
-        size_t capacity = needed < sink->limit / 2 ? needed * 2 : sink->limit;
-        char *grown = realloc(sink->bytes, capacity);
-        if (grown == NULL)
-            return CURL_WRITEFUNC_ERROR;
-        sink->bytes = grown;
-        sink->capacity = capacity;
-    }
-    memcpy(sink->bytes + sink->size, bytes, size);
-    sink->size = needed;
-    return size;
+    return add_body(transfer, bytes, size) ? size : CURL_WRITEFUNC_ERROR;
 }
 
-/* libcurl's own sockets would stay open in the children of io.popen and os.execute. */
-static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+static size_t on_upload(char *room, size_t one, size_t size, void *context)
 {
-    (void)purpose;
+    (void)one;
     struct transfer *transfer = context;
-    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-    /* A system without IPv6 is no cause: libcurl goes on to the next address. */
-    transfer->socket_failure = fd < 0 && errno != EAFNOSUPPORT ? errno : 0;
-    return fd;
+    struct bytes *upload = &transfer->upload;
+    if (upload->size == 0 && !transfer->has_upload_ended) {
+        transfer->paused |= CURLPAUSE_SEND;
+        return CURL_READFUNC_PAUSE;
+    }
+    size_t count = size < upload->size ? size : upload->size;
+    memcpy(room, bytes_front(upload), count);
+    bytes_consume(upload, count);
+    if (upload->size == 0)
+        announce_progress(transfer);
+    return count;
 }
 
-CURLcode transfer_create(struct transfer *transfer, size_t head_limit, size_t body_limit)
+/* Ends the transfer once libcurl has, and the decoder has caught up. */
+static void settle(struct transfer *transfer)
+{
+    if (!transfer->has_arrived || transfer->stage == STAGE_ENDED)
+        return;
+    if (transfer->result == CURLE_OK && !decoder_has_ended(transfer->decoder)) {
+        if (is_full(transfer))
+            return;
+        fail(transfer, CURLE_PARTIAL_FILE, "the compressed response body is cut short");
+    } else if (transfer->result == CURLE_OK && transfer->encoded.size > 0 && is_full(transfer)) {
+        return;
+    }
+    transfer->stage = STAGE_ENDED;
+    announce_progress(transfer);
+}
+
+static void on_end(struct dialer *dialer, CURLcode result)
+{
+    struct transfer *transfer = (struct transfer *)dialer;
+    if (dialer->has_refused_repeat) {
+        fail(transfer, CURLE_GOT_NOTHING,
+             "the connection ended before the response, and the request is not one to repeat");
+    } else if (result == CURLE_ABORTED_BY_CALLBACK) {
+        fail(transfer, result, "the HTTP client is closed");
+    } else if (result != CURLE_OK) {
+        fail(transfer, result, NULL);
+    } else if (transfer->stage != STAGE_RECEIVING) {
+        /* libcurl takes this for a response without a body. */
+        fail(transfer, CURLE_PARTIAL_FILE, "the connection ended in the response headers");
+    }
+    transfer->has_arrived = true;
+    settle(transfer);
+}
+
+CURL *transfer_new_easy(struct transfer *transfer)
 {
     CURL *easy = curl_easy_init();
-    *transfer = (struct transfer){.easy = easy, .head.limit = head_limit, .body.limit = body_limit};
     if (easy == NULL)
-        return CURLE_OUT_OF_MEMORY;
-    curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
-    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->message);
-    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_bytes);
-    curl_easy_setopt(easy, CURLOPT_HEADERDATA, &transfer->head);
-    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_bytes);
-    curl_easy_setopt(easy, CURLOPT_WRITEDATA, &transfer->body);
-    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
-    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer);
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    /* Otherwise stopping a transfer joins its resolver thread. This way the thread is detached,
-     * and frees what it holds when getaddrinfo returns. */
-    CURLcode code = curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
-    return code != CURLE_OK ? code : curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
+        return NULL;
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->request_headers);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_head_line);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload);
+    curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
+    return easy;
+}
+
+CURLcode transfer_start(struct transfer *transfer, struct driver *driver, CURL *easy)
+{
+    if (driver->jar == NULL && transfer->own_jar == NULL)
+        transfer->own_jar = driver_new_jar();
+    transfer->dialer.on_send = on_send;
+    transfer->dialer.on_end = on_end;
+    return dialer_start(&transfer->dialer, driver, easy,
+                        driver->jar != NULL ? driver->jar : transfer->own_jar);
+}
+
+void transfer_resume(struct transfer *transfer)
+{
+    if (transfer->stage == STAGE_ENDED)
+        return;
+    if (transfer->decoder != NULL && !decode(transfer)) {
+        transfer_abort(transfer, transfer->result, NULL);
+        return;
+    }
+    settle(transfer);
+    /* Waiting for half a window saves two system calls on each small read. */
+    bool can_receive = transfer->body.size <= transfer->window / 2;
+    bool can_send = transfer->upload.size > 0 || transfer->has_upload_ended;
+    int paused =
+        transfer->paused & ((can_receive ? 0 : CURLPAUSE_RECV) | (can_send ? 0 : CURLPAUSE_SEND));
+    if (paused == transfer->paused || transfer->has_arrived)
+        return;
+    transfer->paused = paused;
+    /* This may call on_body. */
+    CURLcode code = curl_easy_pause(transfer->dialer.current->job.easy, paused);
+    if (code != CURLE_OK)
+        transfer_abort(transfer, code, NULL);
+}
+
+void transfer_abort(struct transfer *transfer, CURLcode code, const char *problem)
+{
+    if (transfer->stage == STAGE_ENDED)
+        return;
+    fail(transfer, code, problem);
+    dialer_stop(&transfer->dialer);
+    transfer->has_arrived = true;
+    settle(transfer);
 }
 
 void transfer_destroy(struct transfer *transfer)
 {
-    curl_easy_cleanup(transfer->easy);
+    dialer_destroy(&transfer->dialer);
+    curl_share_cleanup(transfer->own_jar);
     curl_slist_free_all(transfer->request_headers);
-    free(transfer->head.bytes);
-    free(transfer->body.bytes);
+    decoder_free(transfer->decoder);
+    bytes_free(&transfer->head);
+    bytes_free(&transfer->encoded);
+    bytes_free(&transfer->body);
+    bytes_free(&transfer->upload);
     *transfer = (struct transfer){0};
-}
-
-CURLcode transfer_add_header(struct transfer *transfer, const char *line)
-{
-    struct curl_slist *lines = curl_slist_append(transfer->request_headers, line);
-    if (lines == NULL)
-        return CURLE_OUT_OF_MEMORY;
-    transfer->request_headers = lines;
-    return curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, lines);
-}
-
-CURLcode transfer_set_body(struct transfer *transfer, const char *bytes, size_t size)
-{
-    curl_easy_setopt(transfer->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
-    return curl_easy_setopt(transfer->easy, CURLOPT_COPYPOSTFIELDS, bytes);
 }

@@ -1,83 +1,234 @@
 -- A request from its first transfer to its last redirect.
-local core = require('fiber.core')
-local curl = require('fiber.curl')
+--
+-- Its steps never wait, and keep all their state here. So a wait between them can be cancelled or
+-- time out with nothing lost, and one fiber can write while another reads.
 local failure = require('fiber.internal.http.failure')
-local headers = require('fiber.internal.http.headers')
-local new_response = require('fiber.internal.http.response')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
+local plan = require('fiber.internal.http.plan')
 local redirect = require('fiber.internal.http.redirect')
-local to_curl = require('fiber.internal.http.options').to_curl
-local with_descriptors = require('fiber.internal.with_descriptors')
+local response = require('fiber.internal.http.response')
 
-local HEAD_LIMIT = 256 * 1024
+---@class fiber.http.Exchange
+---@field request fiber.http.Request That of the present transfer.
+---@field options table
+---@field transfer? fiber.curl.Transfer
+---@field response? fiber.http.Response The last one, without its body, once its headers are in.
+---@field error? fiber.http.Error
+---@field private _pool fiber.http.Pool
+---@field private _cond fiber.Cond Broadcast when the transfer has got further.
+---@field private _head? fiber.http.Response Of the present transfer.
+---@field private _cookies? table Those that the redirects have set.
+---@field private _redirects integer
+---@field private _has_sent boolean Whether an earlier transfer has.
+---@field private _has_collected? boolean
+local Exchange = {}
 
----@param outcome fiber.curl.Outcome
----@param options table
-local function explain(outcome, options)
-    if outcome.too_large == 'body' then
-        return failure.new(failure.TOO_LARGE, ('the response body is larger than max_body_size, '
-            .. '%d bytes'):format(options.max_body_size))
-    elseif outcome.too_large then
-        return failure.new(failure.TOO_LARGE,
-            ('the response headers are larger than %d bytes'):format(HEAD_LIMIT))
-    end
-    return failure.new(outcome.code, outcome.message, outcome.errno)
+local metatable = {__index = Exchange}
+
+-- The stages of a transfer.
+local exchange = {CONNECTING = 0, ENDED = 3}
+
+local EMFILE = 24
+
+---Says in `err` whether the server may have seen the request.
+---@param err fiber.http.Error
+---@return nil
+---@return fiber.http.Error
+function Exchange:blame(err)
+    err.may_have_arrived = self._has_sent
+        or self.transfer ~= nil and select(4, self.transfer:progress())
+    return nil, err
 end
 
----@param pool fiber.http.Pool
----@param request fiber.http.Request
----@param options table
----@return fiber.curl.Outcome?
----@return fiber.Error?
-local function send(pool, request, options)
-    local settings = to_curl(options)
-    settings.URL = request.url
-    if request.method == 'HEAD' then
-        settings.NOBODY = 1
+---Stops the transfer and frees what it holds. Fibers that wait go on to their next step.
+function Exchange:close()
+    local transfer = self.transfer
+    if transfer then
+        self._has_sent = self._has_sent or select(4, transfer:progress())
+        self.transfer = nil
+        transfer:close()
+    end
+    self._cond:broadcast()
+end
+
+---@private
+function Exchange:_start()
+    local transfer, err =
+        self._pool:start(plan.of(self.request, self.options, self._cond, self.transfer))
+    self:close()
+    self.transfer, self._head = transfer, nil
+    if err then
+        self:_fail(err)
+    end
+end
+
+---@private
+function Exchange:_fail(err)
+    -- The collector cannot see that the descriptors of dropped clients are costly.
+    if err.errno == EMFILE and not self._has_collected then
+        self._has_collected = true
+        collectgarbage()
+        return self:_start()
+    end
+    self:close()
+    self.error = err
+end
+
+---Why the transfer has failed, if it has.
+---@return fiber.http.Error?
+function Exchange:failure()
+    local code, message, errno = self.transfer:failure()
+    if code ~= failure.TOO_LARGE then
+        return code and failure.new(code, message, errno)
+    elseif message == 'head' then
+        return failure.new(code,
+            ('the response headers are larger than %d bytes'):format(plan.HEAD_LIMIT))
+    end
+    return failure.too_large('the response body', self.options.max_body_size)
+end
+
+---@private
+---@param head fiber.http.Response
+---@param url string
+function Exchange:_follow(head, url)
+    local most = self.options.max_redirects
+    if self._redirects == most then
+        return self:_fail(failure.new(failure.TOO_MANY_REDIRECTS,
+            ('more redirects than max_redirects, %d'):format(most)))
+    end
+    self._redirects = self._redirects + 1
+    self._cookies = response.merge_cookies(self._cookies, head.cookies)
+    self.request = redirect.next_request(self.request, head, url)
+    self:_start()
+end
+
+---Returns whether to look again.
+---@private
+function Exchange:_advance()
+    local transfer = assert(self.transfer)
+    local stage, buffered = transfer:progress()
+    self._head = self._head or response.of_head(transfer:head())
+    local head, has_ended = self._head, stage == exchange.ENDED
+    local is_redirect = head and self.options.follow_location
+        and redirect.is_followed(self.request, head)
+    local err = has_ended and (is_redirect or not head) and self:failure()
+    local url = is_redirect and has_ended and not err and transfer:redirect_url()
+    if err then
+        self:_fail(err)
+    elseif not head then
+        return false
+    elseif url then
+        -- A fiber that is cancelled sends no more. Its next wait raises.
+        if lowlevel.is_cancelled() then
+            return false
+        end
+        self:_follow(head, url)
+    elseif not is_redirect or has_ended then
+        head.cookies = response.merge_cookies(self._cookies, head.cookies)
+        self.response = head
+    elseif buffered > self.options.max_body_size then
+        self:_fail(failure.too_large('the response body', self.options.max_body_size))
     else
-        -- This refuses an announced length early. The transfer counts the bytes too.
-        settings.CUSTOMREQUEST, settings.MAXFILESIZE_LARGE = request.method, options.max_body_size
+        -- libcurl tells where a redirect leads only after its body.
+        transfer:set_window(2 * self.options.max_body_size + 2)
+        local later_stage, more = transfer:progress()
+        return later_stage ~= stage or more ~= buffered
     end
-    local transfer, message, code = curl.new_transfer(settings, headers.to_curl(request.headers),
-        request.body, HEAD_LIMIT, options.max_body_size)
-    if not transfer then
-        return nil, failure.new(code, message)
-    end
-    local outcome, err = pool:perform(transfer)
-    if outcome and outcome.code ~= 0 then
-        return nil, explain(outcome, options)
-    end
-    return outcome, err
+    return true
 end
 
-local function follow(pool, request, options)
-    for _ = 0, options.max_redirects do
-        -- A fiber that is cancelled sends nothing. The yield raises, and lets the others run.
-        if core.is_cancelled() then
-            core.yield()
-        end
-        local outcome, err = with_descriptors(send, pool, request, options)
-        if not outcome then
-            return nil, err
-        end
-        request = options.follow_location and redirect(request, outcome)
-        if not request then
-            return new_response(outcome)
-        end
-    end
-    return nil, failure.new(failure.TOO_MANY_REDIRECTS,
-        ('more redirects than max_redirects, %d'):format(options.max_redirects))
+---Follows redirects as far as it can without waiting. A step for `await`.
+---@return fiber.http.Response?
+---@return fiber.http.Error?
+function Exchange:find_response()
+    repeat until self.response or self.error or not self:_advance()
+    return self.response, self.error
 end
 
+---Calls `step(subject, ...)` whenever there is news, until it gives a result or an error.
+---@generic T
+---@param timeout? number
+---@param step fun(subject: any, ...: any): T?, fiber.http.Error?
+---@param ... any
+---@return T?
+---@return fiber.http.Error?
+function Exchange:await(timeout, step, ...)
+    local deadline = timeout and fiber.now() + timeout
+    while true do
+        local result, err = step(...)
+        if result then
+            return result
+        elseif err then
+            return self:blame(err)
+        end
+        -- A cond lets the loop run before it raises, and that would send the request.
+        fiber.testcancel()
+        local left = deadline and deadline - fiber.now()
+        if left and left <= 0 then
+            -- A loop that polls must let the transfer get on.
+            lowlevel.share_thread()
+            return self:blame(failure.timed_out())
+        end
+        self._cond:wait(left)
+    end
+end
+
+---Starts the request.
 ---@param pool fiber.http.Pool
 ---@param request fiber.http.Request
 ---@param options table Checked already.
+---@return fiber.http.Exchange
+function exchange.start(pool, request, options)
+    lowlevel.check_can_wait()
+    -- A fiber that is cancelled sends nothing. The yield raises, and lets the others run.
+    if lowlevel.is_cancelled() or options.timeout == 0 then
+        fiber.yield()
+    end
+    local self = setmetatable({
+        request = request, options = options, _pool = pool, _cond = fiber.cond(), _redirects = 0,
+        _has_sent = false,
+    }, metatable)
+    if options.timeout == 0 then
+        self.error = failure.timed_out()
+    else
+        self:_start()
+    end
+    return self
+end
+
+---Awaits `step(self)` under the request's timeout, and closes the exchange unless it succeeds.
+---@generic T
+---@param step fun(self: fiber.http.Exchange): T?, fiber.http.Error?
+---@return T?
+---@return fiber.http.Error?
+function Exchange:await_or_close(step)
+    local ok, result, err = lowlevel.try(self.await, self, self.options.timeout, step, self)
+    if not ok or not result then
+        self:close()
+    end
+    if not ok then
+        lowlevel.rethrow(result, err)
+    end
+    return result, err
+end
+
+---A step: the response with all of its body.
 ---@return fiber.http.Response?
 ---@return fiber.http.Error?
-return function(pool, request, options)
-    local is_in_time, response, err =
-        core.with_timeout(options.timeout, follow, pool, request, options)
-    if not is_in_time then
-        return nil, response
+function Exchange:find_whole_response()
+    local found, err = self:find_response()
+    local transfer = self.transfer --[[@as fiber.curl.Transfer]]
+    if not found or transfer:progress() ~= exchange.ENDED then
+        return nil, err
     end
-    return response, err
+    err = self:failure()
+    if err then
+        return nil, err
+    end
+    found.body, found.trailers = transfer:take(math.huge), response.of_trailers(transfer:trailers())
+    self:close()
+    return found
 end
+
+return exchange

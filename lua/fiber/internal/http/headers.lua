@@ -74,14 +74,36 @@ function headers.check(call, option, given)
 end
 
 ---@param checked fiber.http.HeaderLines
----@param keeps fun(name: string): any
+---@param keeps fun(name: string, lines: string[]): any
 ---@return fiber.http.HeaderLines
 function headers.filter(checked, keeps)
     local kept = {}
     for name, lines in pairs(checked) do
-        kept[name] = keeps(name) and lines or nil
+        kept[name] = keeps(name, lines) and lines or nil
     end
     return kept
+end
+
+---A copy with other lines for one header.
+---@param checked fiber.http.HeaderLines
+---@param name string
+---@param lines string[]?
+---@return fiber.http.HeaderLines
+function headers.with(checked, name, lines)
+    local copy = headers.filter(checked, type)
+    copy[name] = lines
+    return copy
+end
+
+---The values that these lines send, but for empty ones.
+---@param lines string[]?
+---@return string[]
+function headers.texts_of(lines)
+    local texts = {}
+    for _, line in ipairs(lines or {}) do
+        texts[#texts + 1] = line:match('^[^:]*: (.*)$')
+    end
+    return texts
 end
 
 ---@param checked fiber.http.HeaderLines

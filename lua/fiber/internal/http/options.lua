@@ -1,5 +1,6 @@
 -- Checks the options of a request, and turns them into libcurl's.
 local check = require('fiber.internal.check')
+local curl = require('fiber.curl')
 local errors = require('fiber.internal.errors')
 local headers = require('fiber.internal.http.headers')
 
@@ -7,6 +8,7 @@ local headers = require('fiber.internal.http.headers')
 ---@field timeout? number Seconds for the whole request, redirects included.
 ---@field headers? table<string, string|number|false|(string|number)[]>
 ---@field params? table<string, string|number|boolean|(string|number|boolean)[]>
+---@field chunked? boolean Whether to return a fiber.http.Stream.
 ---@field follow_location? boolean
 ---@field max_redirects? integer
 ---@field max_body_size? integer
@@ -37,6 +39,18 @@ local options = {}
 local LARGEST_BODY = 2 ^ 31 - 2 ^ 20
 local LARGEST_COUNT = 2 ^ 31 - 1
 local HTTP_VERSIONS = {['1.1'] = 2, ['2'] = 3, ['2-tls'] = 4, ['2-prior-knowledge'] = 5}
+
+-- From this version on, libcurl puts its default authorities back in place of none.
+local RESTORES_AUTHORITIES = 0x081500
+
+-- A bundle that libcurl accepts though it names no authority: an empty revocation list.
+local NO_AUTHORITIES = [[
+-----BEGIN X509 CRL-----
+MIGEMDgwBQYDK2VwMBExDzANBgNVBAMMBm5vYm9keRcNMjYxMjI2MTAxNjA1WhcN
+MjYxMjI3MTAxNjA1WjAFBgMrZXADQQDEkXJcrtxp4npG2ipAliCIWos21a/mQ1Le
+YizR4FIK9tbPWCUUHfp1II/6bo+D1GlxbCG+x13TmZc+F0T0+/0J
+-----END X509 CRL-----
+]]
 
 local function of_type(kind)
     return function(call, name, value)
@@ -73,6 +87,7 @@ local RULES = {
     timeout = {check.timeout},
     headers = {headers.check},
     params = {of_type('table')},
+    chunked = {flag},
     follow_location = {flag},
     max_redirects = {count(0, LARGEST_COUNT)},
     max_body_size = {body_size},
@@ -80,7 +95,7 @@ local RULES = {
     verify_peer = {flag},
     verify_host = {flag},
     verbose = {flag},
-    accept_encoding = {line, 'ACCEPT_ENCODING'},
+    accept_encoding = {line},
     http_version = {http_version, 'HTTP_VERSION'},
     ca_file = {line, 'CAINFO'},
     ca_path = {line, 'CAPATH'},
@@ -99,6 +114,7 @@ local RULES = {
 }
 
 local CLIENT_RULES = {
+    cookies = {flag},
     max_connections = {count(1, LARGEST_COUNT)},
     max_total_connections = {count(0, LARGEST_COUNT)},
 }
@@ -120,6 +136,10 @@ local function overlay(call, given, rules, base)
     local checked = setmetatable({}, {__index = base})
     for name, value in pairs(check.options(call, given, rules)) do
         checked[name] = rules[name][1](call, name, value)
+    end
+    -- The default limit is for bodies that are held in memory, which a stream is not.
+    if rawget(checked, 'max_body_size') then
+        checked.limits_streams = checked.max_body_size < LARGEST_BODY
     end
     if checked.headers ~= base.headers then
         for name, lines in pairs(base.headers) do
@@ -164,14 +184,22 @@ function options.to_curl(checked)
     local verify_host = checked.verify_host or checked.verify_host == nil and checked.verify_peer
     local settings = {
         DEFAULT_PROTOCOL = 'http',
+        PROTOCOLS_STR = 'http,https',
+        NOSIGNAL = 1,
+        SUPPRESS_CONNECT_HEADERS = 1,
+        -- Otherwise stopping a transfer joins its resolver thread.
+        QUICK_EXIT = 1,
         SSL_VERIFYPEER = checked.verify_peer and 1 or 0,
         SSL_VERIFYHOST = verify_host and 2 or 0,
-        VERBOSE = checked.verbose and 1 or nil,
         TCP_KEEPALIVE = (checked.keepalive_idle or checked.keepalive_interval) and 1 or nil,
         -- Authorities that are named replace the system's. And with a directory set, as it is by
         -- default on Debian, libcurl parses the whole bundle again for each connection.
         [checked.ca_path and 'CAINFO' or 'CAPATH'] = false,
     }
+    if curl.version >= RESTORES_AUTHORITIES and (checked.ca_file or checked.ca_path) then
+        settings.CAPATH = '/dev/null'
+        settings.CAINFO_BLOB = not checked.ca_file and NO_AUTHORITIES or nil
+    end
     for name, rule in pairs(RULES) do
         local value = rule[2] and checked[name]
         if value then

@@ -3,13 +3,21 @@
 local headers = require('fiber.internal.http.headers')
 local percent_encode = require('fiber.internal.http.percent_encode')
 
+local redirect = {}
+
 local STATUSES = {[301] = true, [302] = true, [303] = true, [307] = true, [308] = true}
 
-local FOR_ANY_ORIGIN = {
-    accept = true, ['accept-encoding'] = true, ['accept-language'] = true,
-    ['cache-control'] = true, ['content-encoding'] = true, ['content-type'] = true, range = true,
-    ['user-agent'] = true,
-}
+-- Any header that is not known may be a secret. These are known to describe only the request.
+local FAMILIES_FOR_ANY_ORIGIN = {accept = true, content = true, ['if'] = true, want = true}
+local FOR_ANY_ORIGIN = {}
+for name in ([[
+    a-im cache-control connection date depth digest dnt early-data expect idempotency-key
+    last-event-id max-forwards overwrite pragma prefer priority range repr-digest save-data sec-gpc
+    te traceparent tracestate transfer-encoding upgrade-insecure-requests user-agent
+    x-correlation-id x-http-method-override x-request-id x-requested-with
+]]):gmatch('%S+') do
+    FOR_ANY_ORIGIN[name] = true
+end
 
 local DEFAULT_PORTS = {http = '80', https = '443'}
 
@@ -34,29 +42,65 @@ local function encode_target(url)
     return origin and origin .. percent_encode(target, '[ \128-\255]') or url
 end
 
-local function is_for_any_origin(name)
-    return FOR_ANY_ORIGIN[name]
+local function credentials_of(url)
+    return (url:match('^%a+://(.*)$') or url):match('^[^/?#]*@')
+end
+
+-- A line that only leaves out one of libcurl's own headers tells nothing.
+local function is_for_any_origin(name, lines)
+    return FOR_ANY_ORIGIN[name] or FAMILIES_FOR_ANY_ORIGIN[name:match('^%a*')]
+        or lines[1] and #lines == 1 and lines[1]:lower() == name .. ':'
 end
 
 local function is_not_about_body(name)
-    return not name:find('^content%-') and name ~= 'transfer-encoding'
+    return not name:find('^content%-') and name ~= 'transfer-encoding' and name ~= 'expect'
 end
 
----The request to make next, or nil if the response is no redirect.
----@param request fiber.http.Request
----@param outcome fiber.curl.Outcome
----@return fiber.http.Request?
-return function(request, outcome)
-    local status, url = outcome.status, outcome.redirect_url
-    if not url or not STATUSES[status] then
-        return nil
+-- A cookie that the redirect has set takes the place of the caller's own of that name.
+local function without_replaced(lines, cookies)
+    local kept = {}
+    for pair in table.concat(headers.texts_of(lines.cookie), ';'):gmatch('[^;%s][^;]*') do
+        kept[#kept + 1] = not cookies[pair:match('^[^=%s]*')] and 'Cookie: ' .. pair or nil
     end
+    return headers.with(lines, 'cookie', kept)
+end
+
+local function becomes_get(method, status)
+    return status == 303 and method ~= 'HEAD' or status <= 302 and method == 'POST'
+end
+
+---Whether that response is a redirect that can be followed. A streamed body cannot be sent twice.
+---@param request fiber.http.Request
+---@param head fiber.http.Response
+---@return boolean
+function redirect.is_followed(request, head)
+    return STATUSES[head.status] and head.headers.location ~= nil
+        and (not request.is_upload or becomes_get(request.method, head.status))
+end
+
+---@param request fiber.http.Request
+---@param head fiber.http.Response
+---@param url string Where it leads.
+---@return fiber.http.Request
+function redirect.next_request(request, head, url)
     local method, body, lines = request.method, request.body, request.headers
-    if status == 303 and method ~= 'HEAD' or status <= 302 and method == 'POST' then
+    local has_left_origin = request.has_left_origin
+    if becomes_get(method, head.status) then
         method, body, lines = 'GET', nil, headers.filter(lines, is_not_about_body)
     end
-    if not is_trusted(outcome.url, url) then
-        lines = headers.filter(lines, is_for_any_origin)
+    url = encode_target(url)
+    if not is_trusted(head.url, url) then
+        lines, has_left_origin = headers.filter(lines, is_for_any_origin), true
+    elseif credentials_of(request.url) and not credentials_of(url) then
+        local scheme, rest = url:match('^(%a+://)(.*)$')
+        url = scheme .. credentials_of(request.url) .. rest
     end
-    return {method = method, url = encode_target(url), body = body, headers = lines}
+    if lines.cookie and head.cookies then
+        lines = without_replaced(lines, head.cookies)
+    end
+    return {
+        method = method, url = url, body = body, headers = lines, has_left_origin = has_left_origin,
+    }
 end
+
+return redirect

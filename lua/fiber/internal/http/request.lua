@@ -2,12 +2,16 @@
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
 local headers = require('fiber.internal.http.headers')
+local json = require('fiber.internal.http.json')
 local percent_encode = require('fiber.internal.http.percent_encode')
 
 ---@class fiber.http.Request
 ---@field method string
 ---@field url string
 ---@field body? string
+---@field is_upload? boolean Whether the body is only the first piece of one that is written.
+---@field length? integer The Content-Length of such a body.
+---@field has_left_origin? boolean Whether a redirect has led to another origin.
 ---@field headers fiber.http.HeaderLines
 
 -- Servers want a length with these, even 0.
@@ -41,13 +45,29 @@ local function add_query(url, query)
 end
 
 -- A wrong length would leave the rest of the body to be read as the next request.
-local function check_length(call, lines, body)
+local function check_length(call, lines, body, is_upload)
+    local length = not is_upload and #body or nil
     for _, line in ipairs(lines or {}) do
-        if not line:find(':$') and tonumber(line:match(':(.*)$') or '') ~= #body then
-            errors.misuse('%s: header Content-Length must be the length of the body, %d',
-                call, #body)
+        if not line:find(':$') then
+            local announced = tonumber(line:match(':(.*)$') or '') or -1
+            length = length or announced % 1 == 0 and announced < 2 ^ 53 and math.floor(announced)
+            if announced ~= length or announced < #body then
+                errors.misuse('%s: header Content-Length must be the length of the body, %s%d',
+                    call, is_upload and 'at least ' or '', #body)
+            end
         end
     end
+    return is_upload and length or nil
+end
+
+local function encode_json(call, body, lines)
+    local content_type = headers.texts_of(lines['content-type'])[1]
+    if content_type and not content_type:lower():find('json') then
+        errors.misuse("%s: a table is sent as JSON, so for the Content-Type '%s' the body must be "
+            .. 'a string', call, content_type)
+    end
+    return json.encode(call, body), headers.with(lines, 'content-type',
+        lines['content-type'] or {'Content-Type: application/json'})
 end
 
 ---@param call string
@@ -59,13 +79,16 @@ end
 return function(call, method, url, body, options)
     method = headers.check_token(call, 'method', method):upper()
     headers.check_line(call, 'url', url)
-    if body ~= nil then
-        check.type(call, 'body', body, 'string')
+    local lines, is_whole = options.headers, type(body) == 'table'
+    if is_whole then
+        body, lines = encode_json(call, body, lines)
+    elseif body ~= nil and type(body) ~= 'string' then
+        check.fail(call, 'body', 'a string or a table', body)
     end
     local encoded = options.params and encode(call, options.params) or ''
     if encoded ~= '' then
         if HAS_BODY[method] and not body then
-            body = encoded
+            body, is_whole = encoded, true
         else
             url = add_query(url, encoded)
         end
@@ -75,6 +98,9 @@ return function(call, method, url, body, options)
     elseif method == 'HEAD' then
         errors.misuse('%s: a HEAD request cannot have a body', call)
     end
-    check_length(call, options.headers['content-length'], body or '')
-    return {method = method, url = url, body = body, headers = options.headers}
+    local is_upload = options.chunked and HAS_BODY[method] and not is_whole
+    return {
+        method = method, url = url, body = body, headers = lines, is_upload = is_upload,
+        length = check_length(call, lines['content-length'], body or '', is_upload),
+    }
 end

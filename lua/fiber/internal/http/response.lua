@@ -1,5 +1,7 @@
 -- Builds the table that a request returns.
-local failure = require('fiber.internal.http.failure')
+local check = require('fiber.internal.check')
+local json = require('fiber.internal.http.json')
+local shared = require('fiber.internal.shared')
 
 ---@class fiber.http.Response
 ---@field status integer
@@ -9,6 +11,21 @@ local failure = require('fiber.internal.http.failure')
 ---@field url string Where it came from, after any redirects.
 ---@field proto integer[] The major and minor version of HTTP.
 ---@field cookies? table<string, [string, string[]]> By name: the value and the attributes.
+---@field trailers? table<string, string> The fields that came after the body, as `headers`.
+local Response = {}
+
+local metatable =
+    shared('http_response_metatable', {__index = Response, __name = 'fiber.http.response'})
+
+---Decodes the body as JSON. Raises if it is none.
+---@return any
+function Response:decode()
+    check.self('response:decode', self, metatable, 'response')
+    check.type('response:decode', 'body', self.body, 'string')
+    return json.decode(self.body, self.headers['content-type'])
+end
+
+local response = {}
 
 -- A repeat of these cannot be joined to the first with a comma.
 local SINGLE = {
@@ -36,15 +53,13 @@ local function parse_cookies(lines)
     return cookies
 end
 
--- The last status line, the lists of values that follow it by name, and whether they are all there.
-local function parse_head(head)
-    local status_line, fields, values, is_whole = '', {}, nil, false
-    for line in head:gmatch('([^\n]*)\n') do
+-- The last status line, and the lists of values that follow it by name.
+local function parse_fields(text)
+    local status_line, fields, values = '', {}, nil
+    for line in text:gmatch('([^\n]*)\n') do
         local name, value = line:match('^([^:%s]+)[ \t]*:(.*)$')
         if line:find('^HTTP/') then
-            status_line, fields, values, is_whole = line, {}, nil, false
-        elseif line == '\r' or line == '' then
-            is_whole = true
+            status_line, fields, values = line, {}, nil
         elseif name then
             name = name:lower()
             values = fields[name] or {}
@@ -53,30 +68,54 @@ local function parse_head(head)
             values[#values] = trim(values[#values] .. ' ' .. trim(line))
         end
     end
-    return status_line, fields, is_whole
+    return fields, status_line
 end
 
----@param outcome fiber.curl.Outcome
----@return fiber.http.Response?
----@return fiber.http.Error?
-return function(outcome)
-    local status_line, fields, is_whole = parse_head(outcome.head)
-    -- libcurl takes a connection that ends among the headers for a response without a body.
-    if not is_whole or outcome.status < 200 and outcome.status ~= 101 then
-        return nil, failure.new(failure.CUT_SHORT, 'the connection ended in the response headers')
-    end
-    local major, minor, reason = status_line:match('^HTTP/(%d)%.?(%d?) +%d+(.*)$')
-    local headers = {}
+local function join(fields)
+    local joined = {}
     for name, values in pairs(fields) do
-        headers[name] = SINGLE[name] and values[1] or table.concat(values, ',')
+        joined[name] = SINGLE[name] and values[1] or table.concat(values, ',')
     end
-    return {
-        status = outcome.status,
+    return joined
+end
+
+---A response without its body; nil for nil.
+---@param head string? The status lines and header lines, as they came.
+---@param status integer
+---@param url string
+---@return fiber.http.Response?
+function response.of_head(head, status, url)
+    if not head then
+        return nil
+    end
+    local fields, status_line = parse_fields(head)
+    local major, minor, reason = status_line:match('^HTTP/(%d)%.?(%d?) +%d+(.*)$')
+    return setmetatable({
+        status = status,
         reason = trim(reason or ''),
-        headers = headers,
-        body = outcome.body,
-        url = outcome.url,
+        headers = join(fields),
+        url = url,
         proto = {tonumber(major or 1), tonumber(minor or 1) or 0},
         cookies = fields['set-cookie'] and parse_cookies(fields['set-cookie']),
-    }
+    }, metatable)
 end
+
+---@param text string
+---@return table<string, string>?
+function response.of_trailers(text)
+    return text:find(':', 1, true) and join((parse_fields(text)))
+end
+
+---Adds `later` to `earlier`. Either may be nil.
+---@param earlier table?
+---@param later table?
+---@return table?
+function response.merge_cookies(earlier, later)
+    for name, cookie in pairs(later or {}) do
+        earlier = earlier or {}
+        earlier[name] = cookie
+    end
+    return earlier
+end
+
+return response

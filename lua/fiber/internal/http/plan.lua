@@ -1,0 +1,75 @@
+-- Turns a request and its options into what libcurl is told.
+local curl = require('fiber.curl')
+local headers = require('fiber.internal.http.headers')
+local to_curl = require('fiber.internal.http.options').to_curl
+
+local plan = {
+    HEAD_LIMIT = 256 * 1024,
+    -- How far a streamed body may run ahead of its reader, or of the network.
+    WINDOW = 256 * 1024,
+}
+
+local UNLIMITED = 2 ^ 62
+
+-- RFC 9110, 9.2.2. Only these may be sent again when a connection breaks.
+local IDEMPOTENT =
+    {GET = true, HEAD = true, OPTIONS = true, TRACE = true, PUT = true, DELETE = true}
+
+local function add_body(settings, request)
+    if request.is_upload then
+        settings.POST, settings.POSTFIELDSIZE_LARGE = 1, request.length or -1
+    elseif request.body then
+        settings.POSTFIELDS, settings.POSTFIELDSIZE_LARGE = request.body, #request.body
+    end
+end
+
+---@param request fiber.http.Request
+---@param options table
+---@param cond fiber.Cond
+---@param previous? fiber.curl.Transfer The one that was redirected here.
+---@return fiber.curl.Plan
+function plan.of(request, options, cond, previous)
+    local settings, lines = to_curl(options), request.headers
+    local limit = (not options.chunked or options.limits_streams) and options.max_body_size or nil
+    settings.URL = request.url
+    if request.method == 'HEAD' then
+        settings.NOBODY = 1
+    else
+        -- This refuses an announced length early. The transfer counts the bytes too.
+        settings.CUSTOMREQUEST, settings.MAXFILESIZE_LARGE = request.method, limit
+    end
+    add_body(settings, request)
+    -- Under HTTP/2 the log is read, by dialer.c.
+    if options.verbose or options.http_version or request.url:find('^%a%a%a%a%a:') then
+        settings.VERBOSE = 1
+    end
+    if request.has_left_origin then
+        settings.SSLCERT, settings.SSLKEY = nil, nil
+    end
+    -- There must be one Cookie header, and libcurl joins only this option with the cookies it has.
+    if lines.cookie and (previous or options.cookies) then
+        local cookies = table.concat(headers.texts_of(lines.cookie), '; ')
+        settings.COOKIE = cookies ~= '' and cookies or nil
+        lines = headers.with(lines, 'cookie', nil)
+    end
+    local codings = options.accept_encoding
+    if codings and not lines['accept-encoding'] then
+        lines = headers.with(lines, 'accept-encoding',
+            {'Accept-Encoding: ' .. (codings == '' and curl.codings or codings)})
+    end
+    return {
+        settings = settings,
+        header_lines = headers.to_curl(lines),
+        cond = cond,
+        head_limit = plan.HEAD_LIMIT,
+        body_limit = limit or UNLIMITED,
+        window = options.chunked and plan.WINDOW or limit + 1,
+        is_streamed = options.chunked,
+        decodes = codings ~= nil,
+        sends_once = request.is_upload or not IDEMPOTENT[request.method],
+        is_verbose = options.verbose,
+        previous = previous,
+    }
+end
+
+return plan

@@ -1,0 +1,245 @@
+#include "dialer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+/* RFC 8305's Connection Attempt Delay. */
+#define STALL_SECONDS 0.25
+
+struct tried_address {
+    const struct attempt *by;
+    size_t size;
+    struct sockaddr_storage address;
+};
+
+static bool refuses_repeat(struct dialer *dialer)
+{
+    if (dialer->has_sent && dialer->sends_once && !dialer->may_repeat)
+        dialer->has_refused_repeat = true;
+    return dialer->has_refused_repeat;
+}
+
+/* Returns false if another attempt has had that address. */
+static bool claim_address(struct attempt *attempt, const struct curl_sockaddr *address)
+{
+    struct bytes *tried = &attempt->dialer->tried;
+    struct tried_address claim = {.by = attempt, .size = address->addrlen};
+    memcpy(&claim.address, &address->addr, claim.size);
+    const struct tried_address *earlier = (const struct tried_address *)tried->memory;
+    for (size_t i = 0; i < tried->size / sizeof(claim); i++) {
+        if (earlier[i].size == claim.size &&
+            memcmp(&earlier[i].address, &claim.address, claim.size) == 0)
+            return earlier[i].by == attempt;
+    }
+    return bytes_append(tried, &claim, sizeof(claim));
+}
+
+/* libcurl's own sockets would stay open in the children of io.popen and os.execute. */
+static int open_private_socket(const struct curl_sockaddr *address)
+{
+#ifdef SOCK_CLOEXEC
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+#else
+    int fd = socket(address->family, address->socktype, address->protocol);
+    if (fd >= 0)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    return fd;
+#endif
+}
+
+/* libcurl goes on to the next address if this gives no socket. */
+static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    (void)purpose;
+    struct attempt *attempt = context;
+    struct dialer *dialer = attempt->dialer;
+    if (refuses_repeat(dialer))
+        return CURL_SOCKET_BAD;
+    if (dialer->is_chosen && attempt == dialer->current) {
+        /* Its connection has ended, and the race starts again. */
+        dialer->is_chosen = false;
+        bytes_free(&dialer->tried);
+    }
+    if (dialer->is_chosen || !claim_address(attempt, address))
+        return CURL_SOCKET_BAD;
+    int fd = open_private_socket(address);
+    /* A system without IPv6 is no cause of failure. */
+    attempt->socket_failure = fd < 0 && errno != EAFNOSUPPORT ? errno : 0;
+    if (fd >= 0) {
+        attempt->fd = fd;
+        dialer->api->timer_set(dialer->timer, STALL_SECONDS);
+    }
+    return fd;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the type is libcurl's. */
+static int before_sending(void *context, char *peer, char *source, int peer_port, int source_port)
+{
+    (void)source;
+    struct attempt *attempt = context;
+    struct dialer *dialer = attempt->dialer;
+    if ((dialer->is_chosen && attempt != dialer->current) || refuses_repeat(dialer))
+        return CURL_PREREQFUNC_ABORT;
+    snprintf(attempt->connection, sizeof(attempt->connection), "%d %d %s", source_port, peer_port,
+             peer);
+    attempt->stream = 0;
+    dialer->current = attempt;
+    dialer->is_chosen = dialer->has_sent = true;
+    dialer->may_repeat = false;
+    /* The rivals cannot be stopped from inside libcurl. */
+    dialer->api->timer_set(dialer->timer, dialer->attempts->next != NULL ? 0 : FIBER_FOREVER);
+    dialer->on_send(dialer);
+    return CURL_PREREQFUNC_OK;
+}
+
+/* The number after `prefix` in `line`, or -1. */
+static long number_after(const char *line, const char *prefix)
+{
+    const char *found = strstr(line, prefix);
+    return found != NULL ? strtol(found + strlen(prefix), NULL, 10) : -1;
+}
+
+/* An HTTP/2 server that renews a connection says which streams it has not acted on, and those are
+ * safe to repeat. libcurl tells that only in its log. A line that is not understood costs an error,
+ * never a repeat. */
+static void read_log_line(struct attempt *attempt, const char *line)
+{
+    if (attempt->stream <= 0)
+        attempt->stream = number_after(line, line[0] == '[' ? "[HTTP/2] [" : "Using Stream ID: ");
+    if (strncmp(line, "HTTP/2 stream ", 14) == 0 && strstr(line, " refused by server") != NULL)
+        attempt->dialer->may_repeat = true;
+    long last_served = number_after(line, " GOAWAY, error=0, last_stream=");
+    /* A Unix socket has no port to tell it from the others. */
+    if (last_served < 0 || attempt->job.driver == NULL ||
+        number_after(attempt->connection, "") <= 0)
+        return;
+    for (struct job *job = attempt->job.driver->jobs; job != NULL; job = job->next) {
+        struct attempt *other = (struct attempt *)job;
+        if (strcmp(other->connection, attempt->connection) == 0 && other->stream > last_served)
+            other->dialer->may_repeat = true;
+    }
+}
+
+static int on_log(CURL *easy, curl_infotype kind, char *text, size_t size, void *context)
+{
+    static const char marks[] = {
+        [CURLINFO_TEXT] = '*', [CURLINFO_HEADER_IN] = '<', [CURLINFO_HEADER_OUT] = '>'};
+    (void)easy;
+    struct attempt *attempt = context;
+    if (attempt->dialer->is_verbose && kind < sizeof(marks))
+        fprintf(stderr, "%c %.*s", marks[kind], (int)size, text);
+    char line[80] = "";
+    if (kind == CURLINFO_TEXT)
+        read_log_line(attempt, memcpy(line, text, size < sizeof(line) ? size : sizeof(line) - 1));
+    return 0;
+}
+
+static struct attempt *find_running(const struct dialer *dialer)
+{
+    struct attempt *attempt = dialer->attempts;
+    while (attempt != NULL && attempt->job.driver == NULL)
+        attempt = attempt->next;
+    return attempt;
+}
+
+static void on_attempt_end(struct job *job, CURLcode result)
+{
+    struct attempt *attempt = (struct attempt *)job;
+    struct dialer *dialer = attempt->dialer;
+    if (dialer->is_chosen && attempt != dialer->current)
+        return;
+    bool is_unreachable = result == CURLE_COULDNT_CONNECT || result == CURLE_OPERATION_TIMEDOUT;
+    /* A rival that found no address to try has nothing to tell. */
+    bool is_futile = job->is_extra && attempt->fd < 0;
+    if (!dialer->is_chosen && (is_unreachable || is_futile) && find_running(dialer) != NULL) {
+        dialer->current = is_futile ? dialer->current : attempt;
+        return;
+    }
+    if (!is_futile || !is_unreachable)
+        dialer->current = attempt;
+    dialer_stop(dialer);
+    dialer->on_end(dialer, result);
+}
+
+static CURLcode start_attempt(struct dialer *dialer, struct driver *driver, CURL *easy)
+{
+    struct attempt *attempt = easy != NULL ? malloc(sizeof(*attempt)) : NULL;
+    if (attempt == NULL) {
+        curl_easy_cleanup(easy);
+        return CURLE_OUT_OF_MEMORY;
+    }
+    *attempt = (struct attempt){
+        .job = {.easy = easy, .on_end = on_attempt_end, .is_extra = dialer->attempts != NULL},
+        .dialer = dialer,
+        .next = dialer->attempts,
+        .fd = -1,
+    };
+    dialer->attempts = attempt;
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, attempt->message);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, attempt);
+    curl_easy_setopt(easy, CURLOPT_DEBUGFUNCTION, on_log);
+    curl_easy_setopt(easy, CURLOPT_DEBUGDATA, attempt);
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, before_sending);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, attempt);
+    return driver_start(driver, &attempt->job, dialer->jar);
+}
+
+static bool is_connected(const struct attempt *attempt)
+{
+    struct sockaddr_storage peer;
+    return attempt->job.driver != NULL &&
+           getpeername(attempt->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) == 0;
+}
+
+static void on_timer(void *context)
+{
+    struct dialer *dialer = context;
+    for (struct attempt *attempt = dialer->attempts; attempt != NULL; attempt = attempt->next) {
+        if (dialer->is_chosen && attempt != dialer->current)
+            driver_stop(&attempt->job);
+        else if (!dialer->is_chosen && is_connected(attempt))
+            return; /* Its TLS handshake is slow, which another address would not mend. */
+    }
+    const struct attempt *model = find_running(dialer);
+    if (!dialer->is_chosen && model != NULL)
+        start_attempt(dialer, model->job.driver, curl_easy_duphandle(model->job.easy));
+}
+
+CURLcode dialer_start(struct dialer *dialer, struct driver *driver, CURL *easy, CURLSH *jar)
+{
+    dialer->api = driver->api;
+    dialer->jar = jar;
+    dialer->timer = driver->api->timer_new(driver->loop, on_timer, dialer);
+    if (dialer->timer == NULL) {
+        curl_easy_cleanup(easy);
+        return CURLE_OUT_OF_MEMORY;
+    }
+    CURLcode code = start_attempt(dialer, driver, easy);
+    dialer->current = dialer->attempts;
+    return code;
+}
+
+void dialer_stop(struct dialer *dialer)
+{
+    for (struct attempt *attempt = dialer->attempts; attempt != NULL; attempt = attempt->next)
+        driver_stop(&attempt->job);
+    if (dialer->timer != NULL)
+        dialer->api->timer_free(dialer->timer);
+    dialer->timer = NULL;
+}
+
+void dialer_destroy(struct dialer *dialer)
+{
+    dialer_stop(dialer);
+    for (struct attempt *attempt; (attempt = dialer->attempts) != NULL; free(attempt)) {
+        dialer->attempts = attempt->next;
+        curl_easy_cleanup(attempt->job.easy);
+    }
+    bytes_free(&dialer->tried);
+    *dialer = (struct dialer){0};
+}

@@ -1,0 +1,59 @@
+/* Gets one request onto a connection: at the first of a host's addresses that answers, and once.
+ *
+ * Before 8.16 libcurl races only IPv6 against IPv4, and waits minutes for a silent address within
+ * a family. So when a connection stalls, a copy of the request is started that refuses the
+ * addresses tried so far (RFC 8305). The first attempt that is ready to send is chosen.
+ *
+ * libcurl also sends any request again if a kept-alive connection ends before the reply. That is
+ * refused here for a request that may not be repeated. */
+#pragma once
+
+#include "bytes.h"
+#include "driver.h"
+
+struct attempt {
+    /* First, so that a pointer to it is one to the attempt. */
+    struct job job;
+    struct dialer *dialer;
+    struct attempt *next;
+    /* The last socket that it opened, or -1. */
+    int fd;
+    /* Why its last socket could not be opened, which libcurl would not tell; or 0. */
+    int socket_failure;
+    /* Under HTTP/2, these name its stream: the ports and the peer, and the stream's number. */
+    char connection[64];
+    long stream;
+    char message[CURL_ERROR_SIZE];
+};
+
+struct dialer {
+    /* The owner sets these. `on_send` is a callback of libcurl's. */
+    void (*on_send)(struct dialer *);
+    void (*on_end)(struct dialer *, CURLcode);
+    bool sends_once;
+    bool is_verbose;
+    /* The server has asked for a repeat, as with a 417, or has said that it did not act. */
+    bool may_repeat;
+
+    /* Whether any byte of the request may have left. */
+    bool has_sent;
+    bool has_refused_repeat;
+    /* The one that sends; before that, the one whose failure says the most. */
+    struct attempt *current;
+    bool is_chosen;
+    struct attempt *attempts;
+    /* An array of struct tried_address. */
+    struct bytes tried;
+    const struct fiber_api *api;
+    struct fiber_timer *timer;
+    CURLSH *jar;
+};
+
+/* Takes `easy` over, whatever the result. */
+CURLcode dialer_start(struct dialer *dialer, struct driver *driver, CURL *easy, CURLSH *jar);
+
+/* Without a call of `on_end`. `current` can still be asked for its results. */
+void dialer_stop(struct dialer *dialer);
+
+/* Leaves it zeroed. May be repeated. */
+void dialer_destroy(struct dialer *dialer);
