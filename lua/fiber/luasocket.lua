@@ -2,10 +2,9 @@
 --
 -- The methods are replaced in the classes themselves. So sockets stay what they were, and those
 -- that exist already, or come from a constructor that a library has kept, cooperate too.
-require('fiber')
 local connect = require('fiber.internal.luasocket.connect')
-local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
+local lowlevel = require('fiber.lowlevel')
 local names = require('fiber.internal.luasocket.names')
 local protect = require('fiber.internal.luasocket.protect')
 local select_sockets = require('fiber.internal.luasocket.select')
@@ -78,7 +77,7 @@ end
 
 local function sleep(seconds)
     local number = tonumber(seconds)
-    core.sleep(number and number < 0 and 0 or number or seconds)
+    lowlevel.pause(number and number < 0 and 0 or number or seconds)
 end
 
 local function patch_module(socket)

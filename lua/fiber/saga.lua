@@ -1,9 +1,7 @@
 -- Steps that are undone, in reverse order, if a later one fails. State is in memory only.
-local fiber = require('fiber')
-local core = require('fiber.core')
-local lowlevel = require('fiber.lowlevel')
 local errors = require('fiber.internal.errors')
-local failures = require('fiber.internal.failures')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local make_plan = require('fiber.internal.saga_plan')
 
 -- The pause between attempts doubles up to this many seconds.
@@ -38,16 +36,18 @@ local LONGEST_BACKOFF = 5
 ---@field compensated string[] In the order in which they were undone.
 ---@field compensation_errors table<string, any> By name.
 
+---@alias fiber.saga.Failure {error: any, traceback: string?, fiber: fiber.Fiber}
+
 ---@class fiber.saga.Run
 ---@field results table<string, any>
 ---@field may_have_acted table<fiber.saga.Task, boolean>
----@field failure? fiber.Failure
+---@field failure? fiber.saga.Failure
 ---@field failed_step? string
 ---@field interruption? any To be raised again after the compensations.
 
 ---Whether the call was given up on, so that nobody knows what it did.
 local function is_inconclusive(err)
-    return core.is_cancellation(err) or lowlevel.is_interruption(err)
+    return lowlevel.is_cancellation(err) or lowlevel.is_interruption(err)
         or (errors.is_error(err) and err.type == 'TimedOut')
 end
 
@@ -57,7 +57,7 @@ end
 ---@param attempt integer
 local function call(task, run, attempt)
     local context = {key = task.key, name = task.name, attempt = attempt, results = run.results}
-    local ok, result, detail = core.try(task.fn, context)
+    local ok, result, detail = lowlevel.try(task.fn, context)
     if ok and (result or (result == nil and detail == nil)) then
         return result
     end
@@ -66,20 +66,20 @@ local function call(task, run, attempt)
         err, traceback = result, detail
     end
     -- A function that was interrupted may have put that in its own words.
-    if core.is_cancelled() or is_inconclusive(err) then
+    if lowlevel.is_cancelled() or is_inconclusive(err) then
         run.may_have_acted[task] = true
     end
     if err == nil then
         err = errors.new('FiberError', "step '%s' %s", task.name,
             ok and 'returned false' or 'raised nil')
     end
-    core.rethrow(err, traceback)
+    lowlevel.rethrow(err, traceback)
 end
 
 local function call_in_time(task, run, attempt)
     local is_in_time, result = fiber.with_timeout(task.timeout, call, task, run, attempt)
     if not is_in_time then
-        core.raise(result)
+        lowlevel.rethrow(result)
     end
     return result
 end
@@ -90,32 +90,33 @@ end
 local function call_with_retries(task, run)
     local pause = task.backoff
     for attempt = 1, math.huge do
-        local ok, result, traceback = core.try(call_in_time, task, run, attempt)
+        local ok, result, traceback = lowlevel.try(call_in_time, task, run, attempt)
         if ok then
             return result
-        elseif attempt > task.retries or core.is_cancelled()
+        elseif attempt > task.retries or lowlevel.is_cancelled()
             or lowlevel.is_interruption(result) then
-            core.rethrow(result, traceback)
+            lowlevel.rethrow(result, traceback)
         end
         local has_slept, interruption = pcall(fiber.sleep, pause)
         if not has_slept then
             -- It counts as a cancelled step, but its last error must not be lost.
             run.may_have_acted[task] = true
-            core.rethrow(core.is_cancellation(interruption) and result or interruption, traceback)
+            lowlevel.rethrow(lowlevel.is_cancellation(interruption) and result or interruption,
+                traceback)
         end
         pause = math.max(task.backoff, math.min(pause * 2, LONGEST_BACKOFF))
     end
 end
 
----@param failure fiber.Failure
+---@param failure fiber.saga.Failure
 local function report_if_real(failure)
-    if not (core.is_cancellation(failure.error) or lowlevel.is_interruption(failure.error)) then
-        failures.report(failure.error, failure.fiber, failure.traceback)
+    if not (lowlevel.is_cancellation(failure.error) or lowlevel.is_interruption(failure.error)) then
+        lowlevel.report(failure.error, failure.fiber, failure.traceback)
     end
 end
 
 ---@param run fiber.saga.Run
----@return fiber.Failure
+---@return fiber.saga.Failure
 local function capture(run, err, traceback)
     if lowlevel.is_interruption(err) then
         run.interruption = err
@@ -128,8 +129,8 @@ end
 ---@param task fiber.saga.Task
 local function note_failure(run, task, err, traceback)
     local failure = capture(run, err, traceback)
-    local is_cause = run.failure and core.is_cancellation(run.failure.error)
-        and not core.is_cancellation(err)
+    local is_cause = run.failure and lowlevel.is_cancellation(run.failure.error)
+        and not lowlevel.is_cancellation(err)
     if not run.failure or is_cause then
         run.failure, run.failed_step = failure, task.name
     else
@@ -141,10 +142,10 @@ end
 ---@param task fiber.saga.Task
 ---@return boolean ok
 local function act(run, task)
-    local ok, result, traceback = core.try(fiber.testcancel)
+    local ok, result, traceback = lowlevel.try(fiber.testcancel)
     if ok then
-        ok, result, traceback = core.try(call_with_retries, task, run)
-        if ok or core.is_cancellation(result) then
+        ok, result, traceback = lowlevel.try(call_with_retries, task, run)
+        if ok or lowlevel.is_cancellation(result) then
             run.may_have_acted[task] = true
         end
     end
@@ -164,12 +165,12 @@ local function act_in_parallel(run, stage)
             return
         end
         -- The others start first, so that the order within a group does not decide which run.
-        if not core.is_cancelled() then
+        if not lowlevel.is_cancelled() then
             fiber.yield()
         end
         group:cancel()
     end
-    local ok, err, traceback = core.try(fiber.scope, function(group)
+    local ok, err, traceback = lowlevel.try(fiber.scope, function(group)
         for _, task in ipairs(stage) do
             group:spawn(take_part, group, task)
         end
@@ -182,7 +183,7 @@ end
 ---@param run fiber.saga.Run
 ---@param stages fiber.saga.Stage[]
 ---@return fiber.saga.Report
----@return fiber.Failure[] all Everything that went wrong.
+---@return fiber.saga.Failure[] all Everything that went wrong.
 local function compensate(run, stages)
     local report = {
         step = run.failed_step,
@@ -194,7 +195,8 @@ local function compensate(run, stages)
     local all = {run.failure}
 
     local function undo(task)
-        local ok, err, traceback = core.try(fiber.shield, call_with_retries, task.compensation, run)
+        local ok, err, traceback =
+            lowlevel.try(fiber.shield, call_with_retries, task.compensation, run)
         if ok then
             table.insert(report.compensated, task.name)
         else
@@ -248,7 +250,7 @@ function saga.run(steps, options)
         for _, failure in ipairs(all) do
             report_if_real(failure)
         end
-        core.raise(run.interruption or cancellation)
+        lowlevel.rethrow(run.interruption or cancellation)
     end
     return false, report
 end

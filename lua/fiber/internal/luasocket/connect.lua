@@ -1,6 +1,7 @@
 -- Opening connections: TCP's connect, socket.connect and the TLS handshake.
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local names = require('fiber.internal.luasocket.names')
 local protect = require('fiber.internal.luasocket.protect')
 local waiting = require('fiber.internal.luasocket.waiting')
@@ -11,17 +12,17 @@ local CONSTRUCTORS = {unspec = 'tcp', inet = 'tcp4', inet6 = 'tcp6'}
 
 ---Calls `fn`, and closes `sock` if that raises: half an opening is of no use to anyone.
 local function or_close(sock, fn, ...)
-    local ok, result, err = core.try(fn, ...)
+    local ok, result, err = lowlevel.try(fn, ...)
     if not ok then
         sock:close()
-        core.rethrow(result, err)
+        lowlevel.rethrow(result, err)
     end
     return result, err
 end
 
 ---Repeats a connect that is in progress until it has an outcome.
 local function finish(raw, state, sock, address, port)
-    local started = core.now()
+    local started = fiber.now()
     while true do
         local err = waiting.wait(state, sock, 'w', 'timeout', started)
         if err then

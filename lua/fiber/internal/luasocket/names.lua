@@ -1,7 +1,5 @@
 -- Name lookup for LuaSocket, which is then given numeric addresses only.
-local core = require('fiber.core')
 local getaddrinfo = require('fiber.socket').getaddrinfo
-local interruptible = require('fiber.internal.interruptible')
 local waiting = require('fiber.internal.luasocket.waiting')
 
 local names = {}
@@ -18,8 +16,11 @@ local MESSAGES = {
 
 -- LuaSocket deals with anything else, or refuses it, without a lookup.
 local function is_name(host)
-    return type(host) == 'string' and host ~= '*' and host ~= ''
-        and not core.parse_address(host, '0', 0, 0, 0, 0)
+    if type(host) ~= 'string' or host == '*' or host == '' or host:find(':', 1, true) then
+        return false
+    end
+    return host:gsub('%d+', function(part) return tonumber(part) < 256 and 'N' end) ~= 'N.N.N.N'
+        or not host:find('^[%d.]+$')
 end
 
 ---@return fiber.Address[]?
@@ -54,9 +55,8 @@ function names.addresses_for(sock, raw, host)
     local state = waiting.state_of(sock, raw)
     local family = raw.getfd(sock) >= 0 and FAMILIES[raw.getfamily(sock)] or nil
     local timeout = waiting.patience(state)
-    local has_returned, found, err = interruptible.call(state.calls, function()
-        return look_up(host, family, timeout ~= 0 and timeout or nil)
-    end)
+    local has_returned, found, err =
+        waiting.until_closed(sock, look_up, host, family, timeout ~= 0 and timeout or nil)
     if not found then
         return nil, has_returned and err or 'closed'
     end

@@ -1,6 +1,6 @@
 -- Cancellation passes through socket.protect as any foreign error does, without calling the
 -- finalizers of socket.newtry. So the connections that the protected call opened are closed here.
-local core = require('fiber.core')
+local lowlevel = require('fiber.lowlevel')
 local shared = require('fiber.internal.shared')
 
 ---By Lua thread: the set of sockets that its innermost protected call has opened.
@@ -34,19 +34,19 @@ local function leave(outer, ok, ...)
     opened_by[this_thread()] = outer
     if ok then
         return ...
-    elseif core.is_cancellation((...)) then
+    elseif lowlevel.is_cancellation((...)) then
         for sock in pairs(opened) do
             sock:close()
         end
     end
-    core.raise((...))
+    lowlevel.rethrow((...))
 end
 
 local function closing_on_cancel(fn)
     return function(...)
         local outer = opened_by[this_thread()]
         opened_by[this_thread()] = setmetatable({}, WEAK_KEYS)
-        -- Unlike core.try, pcall lets a coroutine yield through it.
+        -- Unlike lowlevel.try, pcall lets a coroutine yield through it.
         return leave(outer, pcall(fn, ...))
     end
 end

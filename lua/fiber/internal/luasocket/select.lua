@@ -1,8 +1,7 @@
 -- socket.select. It is not limited to the first 1,024 descriptors, as LuaSocket's is.
 local check = require('fiber.internal.check')
-local core = require('fiber.core')
-local interruptible = require('fiber.internal.interruptible')
-local scope = require('fiber.internal.scope')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local waiting = require('fiber.internal.luasocket.waiting')
 
 local function descriptor_of(sock)
@@ -15,7 +14,7 @@ local function find_ready(sockets, mode)
     local ready = {}
     for _, sock in ipairs(sockets) do
         local fd = descriptor_of(sock)
-        if fd and (mode == 'r' and sock.dirty and sock:dirty() or core.wait_fd(fd, mode, 0)) then
+        if fd and (mode == 'r' and sock.dirty and sock:dirty() or fiber.wait_fd(fd, mode, 0)) then
             ready[#ready + 1] = sock
             ready[sock] = #ready
         end
@@ -27,10 +26,10 @@ end
 ---@return boolean is_closed
 local function wait_for_any(readers, writers, timeout)
     local is_closed = false
-    scope(function(watchers)
+    fiber.scope(function(watchers)
         local function watch(sock, fd, mode)
-            local has_returned, ready = interruptible.call(waiting.calls_of(sock), function()
-                return descriptor_of(sock) and core.wait_fd(fd, mode)
+            local has_returned, ready = waiting.until_closed(sock, function()
+                return descriptor_of(sock) and fiber.wait_fd(fd, mode)
             end)
             is_closed = is_closed or not (has_returned and ready)
             watchers:cancel()
@@ -43,7 +42,7 @@ local function wait_for_any(readers, writers, timeout)
                 end
             end
         end
-        core.sleep(timeout)
+        lowlevel.pause(timeout)
         watchers:cancel()
     end)
     return is_closed
@@ -61,12 +60,12 @@ return function(readers, writers, timeout)
     check.type('socket.select', 'sendt', writers, 'table')
     local seconds = timeout == nil and -1 or check.to_number(timeout)
         or check.fail('socket.select', 'timeout', 'a number', timeout)
-    local deadline = seconds < 0 and math.huge or core.now() + seconds
+    local deadline = seconds < 0 and math.huge or fiber.now() + seconds
     local is_closed = false
     while true do
-        waiting.share_thread()
+        lowlevel.share_thread()
         local readable, writable = find_ready(readers, 'r'), find_ready(writers, 'w')
-        local left = deadline - core.now()
+        local left = deadline - fiber.now()
         if readable[1] or writable[1] then
             return readable, writable
         elseif is_closed or left <= 0 then

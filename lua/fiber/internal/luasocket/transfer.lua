@@ -1,5 +1,6 @@
 -- send and receive on streams, which may get part of the way before they must wait.
-local core = require('fiber.core')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local waiting = require('fiber.internal.luasocket.waiting')
 
 local transfer = {}
@@ -7,7 +8,7 @@ local transfer = {}
 ---@type fiber.luasocket.Wrapper
 function transfer.send(method, raw)
     return function(sock, data, first, last)
-        local state, started = waiting.begin(sock, raw), core.now()
+        local state, started = waiting.begin(sock, raw), fiber.now()
         while true do
             local done, err, sent = method(sock, data, first, last)
             if done then
@@ -44,7 +45,7 @@ end
 ---@param pieces string[] Starts with the first partial result.
 ---@return string? err
 local function gather(method, state, sock, pattern, pieces, err)
-    local started, size, count = core.now(), tonumber(pattern), #pieces[1]
+    local started, size, count = fiber.now(), tonumber(pattern), #pieces[1]
     while true do
         err = waiting.wait(state, sock, 'r', err, started)
         if err then
@@ -77,11 +78,12 @@ function transfer.receive(method, raw)
             return data, err, partial
         end
         local pieces, given = {partial}, #tostring(prefix or '')
-        local ok, outcome, traceback = core.try(gather, method, state, sock, pattern, pieces, err)
+        local ok, outcome, traceback =
+            lowlevel.try(gather, method, state, sock, pattern, pieces, err)
         text = table.concat(pieces)
         if not ok then
             state.unread = #text > given and text:sub(given + 1) or nil
-            core.rethrow(outcome, traceback)
+            lowlevel.rethrow(outcome, traceback)
         end
         -- To '*a' the peer's close is a failure only if nothing came, in any of the tries.
         local has_all = outcome == 'closed' and tostring(pattern):find('^%*a') and #text > given

@@ -1,34 +1,44 @@
 -- Timeouts and waiting. LuaSocket's own timeout is set to 0, and the user's are kept here.
-local core = require('fiber.core')
-local interruptible = require('fiber.internal.interruptible')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local shared = require('fiber.internal.shared')
 local vm = require('fiber.internal.vm')
 
 ---@class fiber.luasocket.State
 ---@field block number Negative for no limit, as is `total`.
 ---@field total number
----@field calls fiber.Calls
 ---@field unread? string What a cancelled receive had taken from the socket.
 
 ---@type table<any, fiber.luasocket.State>
 local states = shared('luasocket_states', setmetatable({}, {__mode = 'k'}))
 
----@type table<any, fiber.Calls>
+---The waits in progress on each socket.
+---@type table<any, table<fiber.CancelScope, true>>
 local calls = shared('luasocket_calls', setmetatable({}, {__mode = 'k'}))
-
--- A peer that is always ready must not keep the other fibers, or a deadline, waiting.
-local LONGEST_TURN = 0.01
 
 local TLS_MODES = {wantread = 'r', wantwrite = 'w'}
 
 local waiting = {}
 
----The calls that closing `sock` interrupts.
+local function leave(running, scope, ok, has_returned, ...)
+    running[scope] = nil
+    if not ok then
+        lowlevel.rethrow(has_returned, ...)
+    elseif has_returned then
+        return true, ...
+    end
+    return false
+end
+
+---Calls `fn`, whose waits end if `sock` is closed meanwhile.
 ---@param sock any
----@return fiber.Calls
-function waiting.calls_of(sock)
-    calls[sock] = calls[sock] or {}
-    return calls[sock]
+---@param fn function
+---@return boolean has_returned
+---@return any ... What `fn` returned.
+function waiting.until_closed(sock, fn, ...)
+    local scope, running = lowlevel.cancel_scope(), calls[sock] or {}
+    calls[sock], running[scope] = running, true
+    return leave(running, scope, lowlevel.try(scope.run, scope, fn, ...))
 end
 
 ---Takes a socket over at its first use.
@@ -43,18 +53,10 @@ function waiting.state_of(sock, raw)
             block, total = raw.gettimeout(sock)
         end
         raw.settimeout(sock, 0)
-        state = {block = block, total = total, calls = waiting.calls_of(sock)}
+        state = {block = block, total = total}
         states[sock] = state
     end
     return state
-end
-
----Yields if the fiber has run for long.
-function waiting.share_thread()
-    local _, _, age = core.turn()
-    if age > LONGEST_TURN and core.can_wait() then
-        core.yield()
-    end
 end
 
 ---Starts a call that may wait.
@@ -64,7 +66,7 @@ end
 function waiting.begin(sock, raw)
     local state = waiting.state_of(sock, raw)
     if state.block ~= 0 then
-        waiting.share_thread()
+        lowlevel.share_thread()
     end
     return state
 end
@@ -80,7 +82,7 @@ function waiting.patience(state, started)
     if whole < 0 then
         return nil
     end
-    local left = math.max(whole - (started and core.now() - started or 0), 0)
+    local left = math.max(whole - (started and fiber.now() - started or 0), 0)
     return block >= 0 and math.min(block, left) or left
 end
 
@@ -97,9 +99,9 @@ function waiting.wait(state, sock, mode, err, started)
     if not wanted or patience == 0 then
         return err
     end
-    local has_returned, ready, failure = interruptible.call(state.calls, function()
-        waiting.share_thread()
-        return core.wait_fd(sock, wanted, patience)
+    local has_returned, ready, failure = waiting.until_closed(sock, function()
+        lowlevel.share_thread()
+        return fiber.wait_fd(sock, wanted, patience)
     end)
     if not has_returned or sock:getfd() < 0 then
         return 'closed'
@@ -114,7 +116,7 @@ end
 function waiting.retried(mode)
     return function(method, raw)
         return function(sock, ...)
-            local state, started = waiting.begin(sock, raw), core.now()
+            local state, started = waiting.begin(sock, raw), fiber.now()
             while true do
                 local results = vm.pack(method(sock, ...))
                 if results[1] then
@@ -154,8 +156,8 @@ end
 ---@type fiber.luasocket.Wrapper
 function waiting.close(method)
     return function(sock)
-        if calls[sock] then
-            interruptible.interrupt(calls[sock])
+        for scope in pairs(calls[sock] or {}) do
+            scope:cancel()
         end
         return method(sock)
     end
