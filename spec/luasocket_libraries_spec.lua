@@ -43,6 +43,23 @@ describe('under fiber.luasocket', function()
         return assert(ssl.wrap(plain, {mode = 'client', protocol = 'any'}))
     end
 
+    it('LuaSec tells a sender that its peer has hung up', function()
+        local secure = connect_tls(serve_tls(function() end))
+        assert(secure:dohandshake())
+        local sent, err
+        repeat
+            sent, err = secure:send(('x'):rep(10000))
+            fiber.yield()
+        until not sent
+        assert.is_string(err)
+        for _, timeout in ipairs({-1, 0}) do
+            secure:settimeout(timeout)
+            assert.is_string((select(2, secure:send('x'))))
+            assert.is_string((select(2, secure:receive())))
+        end
+        secure:close()
+    end)
+
     for name, case in pairs({
         ['socket.http'] = {library = http, serve = peers.serve, base = 'http'},
         ['ssl.https'] = {library = https, serve = serve_tls, base = 'https'},

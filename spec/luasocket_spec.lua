@@ -248,6 +248,26 @@ describe('fiber.luasocket', function()
         end)
     end)
 
+    it('lets the others run while a loop polls', function()
+        local near, far = pair()
+        local sender, limit = fiber.async(far.send, far, 'x'), fiber.now() + 30
+        near:settimeout(0)
+        repeat assert(fiber.now() < limit) until near:receive(1)
+        assert(sender:await())
+    end)
+
+    it('is not woken from socket.sleep or socket.select by a stray wakeup', function()
+        for _, call in ipairs({{socket.sleep, 100}, {socket.select, {listener}, {}, 100}}) do
+            local f = helpers.spawn(call[1], (table.unpack or unpack)(call, 2))
+            for _ = 1, 5 do
+                fiber.yield()
+                f:wakeup()
+            end
+            f:cancel()
+            assert.equal('FiberIsCancelled', select(2, f:join()).type)
+        end
+    end)
+
     describe('socket.protect', function()
         it('passes a cancellation on, and closes only what the call had opened', function()
             local older, connected = pair(), fiber.channel(1)

@@ -9,6 +9,10 @@ local transfer = {}
 function transfer.send(method, raw)
     return function(sock, data, first, last)
         local state, started = waiting.begin(sock, raw), fiber.now()
+        -- Another send would put OpenSSL in a state in which LuaSec's receive never returns.
+        if state.send_error then
+            return nil, state.send_error, (first or 1) - 1
+        end
         while true do
             local done, err, sent = method(sock, data, first, last)
             if done then
@@ -16,6 +20,7 @@ function transfer.send(method, raw)
             end
             err = waiting.wait(state, sock, 'w', err, started)
             if err then
+                state.send_error = raw.dohandshake and not err:find('^want') and err or nil
                 return nil, err, sent
             end
             first = sent + 1
@@ -30,7 +35,10 @@ end
 ---@return string text
 ---@return boolean is_complete
 local function take_unread(state, pattern, prefix)
-    local unread, size = state.unread or '', tonumber(pattern)
+    -- Taken out first, or a finalizer that receives meanwhile would get the same bytes.
+    local unread = state.unread or ''
+    state.unread = nil
+    local size = tonumber(pattern)
     local wants_line = not size and not tostring(pattern):find('^%*a')
     local stop = size and math.max(math.floor(size) - #prefix, 0)
         or wants_line and unread:find('\n', 1, true) or math.huge
@@ -75,7 +83,7 @@ function transfer.receive(method, raw)
         end
         local data, err, partial = method(sock, pattern, text)
         if data or state.block == 0 and text == prefix then
-            return data, err, partial
+            return data, not data and (err or 'closed') or nil, partial
         end
         local pieces, given = {partial}, #tostring(prefix or '')
         local ok, outcome, traceback =

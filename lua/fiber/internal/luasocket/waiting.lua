@@ -7,6 +7,7 @@ local vm = require('fiber.internal.vm')
 ---@class fiber.luasocket.State
 ---@field block number Negative for no limit, as is `total`.
 ---@field total number
+---@field send_error? string Why a TLS send has failed for good.
 ---@field unread? string What a cancelled receive had taken from the socket.
 
 ---@type table<any, fiber.luasocket.State>
@@ -52,9 +53,11 @@ function waiting.state_of(sock, raw)
         if raw.gettimeout then
             block, total = raw.gettimeout(sock)
         end
-        raw.settimeout(sock, 0)
-        state = {block = block, total = total}
+        -- A finalizer may use the socket at any allocation, and what it has set must stay.
+        local fresh = {block = block, total = total}
+        state = states[sock] or fresh
         states[sock] = state
+        raw.settimeout(sock, 0)
     end
     return state
 end
@@ -64,11 +67,9 @@ end
 ---@param raw table<string, function>
 ---@return fiber.luasocket.State
 function waiting.begin(sock, raw)
-    local state = waiting.state_of(sock, raw)
-    if state.block ~= 0 then
-        lowlevel.share_thread()
-    end
-    return state
+    -- Also with a timeout of 0, or a loop that polls would never let its peer run.
+    lowlevel.share_thread()
+    return waiting.state_of(sock, raw)
 end
 
 ---How long the next wait may last. As in LuaSocket, `block` limits the whole call unless `total`
@@ -94,6 +95,8 @@ end
 ---@param started number
 ---@return string? err The call's final error, if it must give up.
 function waiting.wait(state, sock, mode, err, started)
+    -- On OpenSSL 3.4 and later LuaSec has no message for a peer that has hung up.
+    err = err or 'closed'
     local wanted = err == 'timeout' and mode or TLS_MODES[err]
     local patience = waiting.patience(state, started)
     if not wanted or patience == 0 then
