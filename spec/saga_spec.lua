@@ -287,6 +287,41 @@ describe("a saga's attempts", function()
             .compensated)
     end))
 
+    it('are compensated if an error, or its cause, says that a request may have arrived', function()
+        local lost, cycle = {may_have_arrived = true}, {}
+        cycle.prev = cycle
+        for err, count in pairs({[lost] = 1, [{prev = lost}] = 1, [{may_have_arrived = false}] = 0,
+            [cycle] = 0}) do
+            assert.equal(count, #attempts({function() return nil, err end, refuse}).compensated)
+        end
+    end)
+
+    it("stop at an error that retry_if turns down, unlike the compensation's", tidy(function()
+        local _, report = saga.run({{
+            name = 'step', retries = 5, retry_if = function(err) return err.attempt < 2 end,
+            action = function(ctx) return nil, {attempt = ctx.attempt, may_have_arrived = true} end,
+            compensate = function(ctx) return ctx.attempt == 4 end,
+        }}, QUICK)
+        assert.same({2, {'step'}}, {report.error.attempt, report.compensated})
+    end))
+
+    it('are not hurried by a stray wakeup', function()
+        local calls = 0
+        helpers.reported_by(function()
+            local f = spawn(saga.run, {{name = 'step', retries = 1, action = function()
+                calls = calls + 1
+                return false
+            end}}, {backoff = 1000})
+            for _ = 1, 3 do
+                fiber.yield()
+                f:wakeup()
+            end
+            f:cancel()
+            f:join()
+        end)
+        assert.equal(1, calls)
+    end)
+
     it('stop at a cancel, and the last error is reported', function()
         local calls, is_undone = 0, false
         local f = spawn(saga.run, {{
@@ -390,6 +425,7 @@ describe("a saga's steps", function()
             {'timeout must be', {name = 'b', action = succeed, timeout = 0 / 0}},
             {'retries must be', {name = 'b', action = succeed, retries = -1}},
             {'retries must be', {name = 'b', action = succeed, compensation_retries = 0.5}},
+            {'retry_if must be', {name = 'b', action = succeed, retry_if = true}},
             {'parallel must be a table', {parallel = true}},
             {'parallel must be a list of steps', {parallel = first}},
             {'nested more than 100 deep', cycle},
@@ -440,5 +476,11 @@ describe('an interruption of a saga', function()
             {name = 'fetch', action = function() error('download interrupted!', 0) end},
         })
         assert.same({false, 'download interrupted!'}, {ok, report.error})
+        local count = 0
+        assert.is_false((saga.run({{name = 'fetch', retries = 2, action = function()
+            count = count + 1
+            error('interrupted!')
+        end}}, QUICK)))
+        assert.equal(3, count)
     end))
 end)

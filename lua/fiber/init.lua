@@ -15,6 +15,7 @@ local info = require('fiber.internal.info')
 local limiter = require('fiber.internal.limiter')
 local lowlevel = require('fiber.lowlevel')
 local resource_pool = require('fiber.internal.resource_pool')
+local retry = require('fiber.internal.retry')
 local scope = require('fiber.internal.scope')
 local semaphore = require('fiber.internal.semaphore')
 local settings = require('fiber.internal.settings')
@@ -90,6 +91,7 @@ local fiber = {
     ticker = ticker,
     limiter = limiter,
     pool = resource_pool,
+    retry = retry,
     lowlevel = lowlevel,
 
     wait_fd = core.wait_fd,

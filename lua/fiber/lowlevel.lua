@@ -64,4 +64,14 @@ function lowlevel.report(err, f, traceback)
     failures.report(err, f == nil and core.self() or f, traceback)
 end
 
+---A number from 0 up to 1 that leaves math.random alone, and that a test's seed replays.
+---@return number
+function lowlevel.random()
+    -- The scheduler's numbers are the same in every process, so the clock is stirred in; but not
+    -- one that stands still, as a test's does.
+    local now = core.now()
+    local noise = now ~= core.now() and now % 1 * 1e6 or 0
+    return (core.simulation.random(2 ^ 30) / 2 ^ 30 + noise) % 1
+end
+
 return lowlevel

@@ -4,9 +4,6 @@ local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local make_plan = require('fiber.internal.saga_plan')
 
--- The pause between attempts doubles up to this many seconds.
-local LONGEST_BACKOFF = 5
-
 ---@class fiber.saga.Context
 ---@field key string The same for every attempt of a step's action and of its compensation.
 ---@field name string The step's.
@@ -19,6 +16,7 @@ local LONGEST_BACKOFF = 5
 ---@field compensate? fun(ctx: fiber.saga.Context): any, any
 ---@field timeout? number Seconds for each attempt.
 ---@field retries? integer Attempts after the first.
+---@field retry_if? fun(err: any): any Whether the action's failure is worth another attempt.
 ---@field compensation_timeout? number
 ---@field compensation_retries? integer
 ---@field parallel? fiber.saga.Step[] Makes this a group of steps that run at once.
@@ -45,10 +43,18 @@ local LONGEST_BACKOFF = 5
 ---@field failed_step? string
 ---@field interruption? any To be raised again after the compensations.
 
----Whether the call was given up on, so that nobody knows what it did.
+---Whether the call was given up on or lost its reply, so that nobody knows what it did.
 local function is_inconclusive(err)
-    return lowlevel.is_cancellation(err) or lowlevel.is_interruption(err)
-        or (errors.is_error(err) and err.type == 'TimedOut')
+    if lowlevel.is_cancellation(err) or lowlevel.is_interruption(err)
+        or errors.is_error(err) and err.type == 'TimedOut' then
+        return true
+    end
+    -- The user's own errors may have these fields too, and may form a cycle.
+    local seen = {}
+    while type(err) == 'table' and not seen[err] and not rawget(err, 'may_have_arrived') do
+        seen[err], err = true, rawget(err, 'prev')
+    end
+    return type(err) == 'table' and not seen[err]
 end
 
 ---Calls the function. Returns its result, or raises for each of the ways in which it can fail.
@@ -88,24 +94,20 @@ end
 ---@param task fiber.saga.Task
 ---@param run fiber.saga.Run
 local function call_with_retries(task, run)
-    local pause = task.backoff
-    for attempt = 1, math.huge do
-        local ok, result, traceback = lowlevel.try(call_in_time, task, run, attempt)
-        if ok then
-            return result
-        elseif attempt > task.retries or lowlevel.is_cancelled()
-            or lowlevel.is_interruption(result) then
-            lowlevel.rethrow(result, traceback)
-        end
-        local has_slept, interruption = pcall(fiber.sleep, pause)
-        if not has_slept then
-            -- It counts as a cancelled step, but its last error must not be lost.
-            run.may_have_acted[task] = true
-            lowlevel.rethrow(lowlevel.is_cancellation(interruption) and result or interruption,
-                traceback)
-        end
-        pause = math.max(task.backoff, math.min(pause * 2, LONGEST_BACKOFF))
+    local ok, result, traceback
+    local has_returned, interruption = pcall(fiber.retry, function(attempt)
+        ok, result, traceback = lowlevel.try(call_in_time, task, run, attempt)
+        return ok, result
+    end, task.retrying)
+    if not has_returned then
+        -- It counts as a cancelled step, but its last error must not be lost.
+        run.may_have_acted[task] = true
+        result = lowlevel.is_cancellation(interruption) and result or interruption
     end
+    if not ok then
+        lowlevel.rethrow(result, traceback)
+    end
+    return result
 end
 
 ---@param failure fiber.saga.Failure

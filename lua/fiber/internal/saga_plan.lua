@@ -4,7 +4,6 @@ local errors = require('fiber.internal.errors')
 local shared = require('fiber.internal.shared')
 
 local CALL = 'saga.run'
-local DEFAULT_BACKOFF = 0.05
 local DEFAULT_COMPENSATION_TIMEOUT, DEFAULT_COMPENSATION_RETRIES = 30, 3
 local DEEPEST_NESTING = 100
 
@@ -12,7 +11,7 @@ local OPTIONS =
     {id = true, backoff = true, compensation_timeout = true, compensation_retries = true}
 local GROUP_FIELDS = {name = true, parallel = true}
 local STEP_FIELDS = {
-    name = true, action = true, compensate = true, timeout = true, retries = true,
+    name = true, action = true, compensate = true, timeout = true, retries = true, retry_if = true,
     compensation_timeout = true, compensation_retries = true,
 }
 
@@ -22,8 +21,7 @@ local STEP_FIELDS = {
 ---@field key string
 ---@field fn function
 ---@field timeout? number
----@field retries number
----@field backoff number
+---@field retrying fiber.RetryOptions
 ---@field compensation? fiber.saga.Task
 
 ---The actions that run at once.
@@ -38,8 +36,10 @@ local function new_id()
         ids.prefix = ('%02x'):rep(12):format(source:read(12):byte(1, 12))
         source:close()
     end
-    ids.count = ids.count + 1
-    return ('%s-%d'):format(ids.prefix, ids.count)
+    -- A finalizer that runs a saga may count on before the text is made.
+    local count = ids.count + 1
+    ids.count = count
+    return ('%s-%d'):format(ids.prefix, count)
 end
 
 ---@param id any
@@ -88,12 +88,15 @@ local function read_step(reading, place, step)
     local timeout = check.timeout(place, 'timeout', step.timeout)
     local retries = read_retries(place, 'retries', step.retries)
     local own_timeout, own_retries = read_compensation_limits(place, step)
-
-    local function task(fn, seconds, count)
-        return {name = step.name, key = key_of(reading.id, step.name), backoff = reading.backoff,
-            fn = fn, timeout = seconds, retries = count}
+    if step.retry_if ~= nil then
+        check.type(place, 'retry_if', step.retry_if, 'function')
     end
-    local action = task(step.action, timeout, retries or 0)
+
+    local function task(fn, seconds, count, retry_if)
+        return {name = step.name, key = key_of(reading.id, step.name), fn = fn, timeout = seconds,
+            retrying = {attempts = count + 1.0, backoff = reading.backoff, retry_if = retry_if}}
+    end
+    local action = task(step.action, timeout, retries or 0, step.retry_if)
     if step.compensate ~= nil then
         check.type(place, 'compensate', step.compensate, 'function')
         action.compensation = task(step.compensate,
@@ -147,7 +150,7 @@ return function(steps, options)
     local reading = {
         names = {},
         id = read_id(options.id),
-        backoff = check.timeout(CALL, 'backoff', options.backoff) or DEFAULT_BACKOFF,
+        backoff = check.timeout(CALL, 'backoff', options.backoff),
     }
     reading.timeout, reading.retries = read_compensation_limits(CALL, options)
     local stages = {}

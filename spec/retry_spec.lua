@@ -1,0 +1,100 @@
+local fiber = require('fiber')
+local helpers = require('spec.support.helpers')
+local lowlevel = require('fiber.lowlevel')
+local test = require('fiber.test')
+local tidy = require('spec.support.tidy')
+
+local pack = helpers.pack
+
+local ERROR = {}
+
+local function refuse() return false end
+
+describe('fiber.retry', function()
+    -- The virtual seconds between attempts, to the millisecond.
+    local function pauses_of(options)
+        return test.run(function()
+            local times, pauses = {}, {}
+            fiber.retry(function(attempt)
+                times[attempt] = fiber.now()
+                return false
+            end, options)
+            assert.equal(times[#times], fiber.now())
+            for index = 2, #times do
+                local pause = times[index] - times[index - 1]
+                pauses[index - 1] = math.floor(pause * 1000 + 0.5) / 1000
+            end
+            return pauses
+        end)
+    end
+
+    it('goes on through each kind of failure, and returns all results', tidy(function()
+        local failures = {refuse, error, function() return nil, ERROR end}
+        assert.same(pack(4, nil, 'x', nil), pack(fiber.retry(function(attempt)
+            if failures[attempt] then
+                return failures[attempt]()
+            end
+            return attempt, nil, 'x', nil
+        end, {attempts = math.huge, backoff = 0})))
+        assert.same(pack(), pack(fiber.retry(function(attempt) assert(attempt == 1) end)))
+        assert.same(pack(nil), pack(fiber.retry(function(attempt) return attempt > 1 or nil end)))
+    end))
+
+    it('gives the last outcome unchanged', tidy(function()
+        assert.same(pack(nil, 3, 'more'),
+            pack(fiber.retry(function(attempt) return nil, attempt, 'more' end, {backoff = 0})))
+        local function culprit() error(ERROR) end
+        local ok, err, traceback =
+            lowlevel.try(fiber.retry, function() culprit() end, {backoff = 0})
+        assert.is_true(not ok and err == ERROR)
+        helpers.assert_contains(traceback, 'culprit')
+    end))
+
+    it('doubles the pause up to its limit, and makes none after the last attempt', function()
+        assert.same({0.05, 0.1}, pauses_of())
+        assert.same({}, pauses_of({attempts = 1}))
+        assert.same({2, 4, 5}, pauses_of({attempts = 4, backoff = 2}))
+        assert.same({9, 9}, pauses_of({backoff = 9}))
+        assert.same({1, 1}, pauses_of({backoff = 9, max_backoff = 1}))
+    end)
+
+    it('shortens pauses at random by up to the share of jitter', function()
+        local pauses = pauses_of({attempts = 200, backoff = 1, max_backoff = 1, jitter = 0.5})
+        table.sort(pauses)
+        assert.is_true(pauses[1] >= 0.5 and pauses[1] < 0.7)
+        assert.is_true(pauses[199] > 0.8 and pauses[199] <= 1)
+    end)
+
+    it('stops at an error that retry_if turns down', tidy(function()
+        assert.same({nil, 2}, {fiber.retry(function(attempt) return nil, attempt end,
+            {attempts = 9, backoff = 0, retry_if = function(err) return err < 2 end})})
+    end))
+
+    it('never retries a cancellation, and is not hurried by a wakeup', tidy(function()
+        for _, fn in ipairs({helpers.block, refuse, function() return pcall(helpers.block) end}) do
+            local count = 0
+            local f = helpers.spawn(fiber.retry, function()
+                count = count + 1
+                return fn()
+            end, {backoff = 1000})
+            for _ = 1, 3 do
+                fiber.yield()
+                f:wakeup()
+            end
+            f:cancel()
+            local ok, first, second = f:join()
+            assert.same({1, 'FiberIsCancelled'}, {count, (ok and second or first).type})
+        end
+    end))
+
+    it('names misuse before any attempt', function()
+        helpers.assert_raises('fn must be a function', fiber.retry)
+        for part, options in pairs({
+            ['attempts must be'] = {attempts = 0}, ['backoff must be'] = {backoff = -1},
+            ['jitter must be'] = {jitter = 2}, ['retry_if must be'] = {retry_if = true},
+            ["unknown option 'retries'"] = {retries = 1},
+        }) do
+            helpers.assert_raises(part, fiber.retry, error, options)
+        end
+    end)
+end)
