@@ -9,6 +9,12 @@
 
 enum { AT_METATABLE = 1, AT_ATTACHMENTS, AT_COMPARE, FIRST_VALUE };
 
+/* All that the codec needs of src/lua/vm, whose own file would bring the whole runtime with it. */
+void *vm_new_userdata(lua_State *L, size_t size)
+{
+    return lua_newuserdata(L, size);
+}
+
 static bool can_attach(lua_State *L, int index)
 {
     (void)L, (void)index;
