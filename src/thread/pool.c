@@ -392,7 +392,8 @@ void pool_cancel(struct task *task)
     } else if (task->state == TASK_RUNNING) {
         list_remove(&task->link);
         list_prepend(&task->worker->running, &task->link);
-        task->is_newly_cancelled = task->worker->has_cancellation = true;
+        task->is_newly_cancelled = true;
+        task->worker->has_cancellation = true;
         notifier_notify(&task->worker->notifier);
     }
     pthread_mutex_unlock(&pool->lock);
@@ -415,18 +416,16 @@ enum pool_news pool_poll(struct pool_end *end, bool has_room, struct task **task
     enum pool_news news = POOL_NOTHING;
     pthread_mutex_lock(&pool->lock);
     stop_waiting(end);
-    if (pool->is_aborted) {
-        news = POOL_END;
-    } else if (!list_is_empty(&end->answered)) {
+    if (!list_is_empty(&end->answered) && !pool->is_aborted) {
         *task = task_at(list_shift(&end->answered));
         news = POOL_ANSWER;
-    } else if (end != &pool->owner) {
+    } else if (end != &pool->owner && !pool->is_aborted) {
         news = has_room ? find_work(pool, end, task) : POOL_NOTHING;
     } else if (pool->is_closing && pool->counts.threads == 0) {
         ASSERT(is_drained(pool));
         unlock_and_join(pool, false);
         return POOL_END;
-    } else if (!pool->is_closing && is_drained(pool)) {
+    } else if (pool->is_aborted || (!pool->is_closing && is_drained(pool))) {
         news = POOL_END;
     }
     pthread_mutex_unlock(&pool->lock);

@@ -335,13 +335,19 @@ struct shared_handle *shared_handle_new(struct scheduler *scheduler, struct shar
 
 void shared_handle_delete(struct shared_handle *handle)
 {
+    /* Withdrawing a wait deletes its cases, but for a winner, and so may change any of the list. */
+    struct list won;
+    list_create(&won);
     while (!list_is_empty(&handle->cases)) {
-        struct shared_case *option =
-            container_of(handle->cases.next, struct shared_case, in_handle);
+        struct list *link = list_shift(&handle->cases);
+        struct shared_case *option = container_of(link, struct shared_case, in_handle);
+        list_append(&won, link);
         if (option->wait != NULL)
             wait_withdraw(option->local->fiber);
-        else
-            delete_case(option);
+    }
+    for (struct list *link = won.next, *next; link != &won; link = next) {
+        next = link->next;
+        delete_case(container_of(link, struct shared_case, in_handle));
     }
     message_free_all(&handle->in_hand);
     reference_drop(&handle->reference, &handle->in_hand);

@@ -409,7 +409,9 @@ int codec_decode(lua_State *L, const char *bytes, size_t size, const struct code
 
 void codec_decode_first_string(lua_State *L, const char *bytes)
 {
-    struct reader value = {.at = bytes + sizeof(struct block), .left = CODEC_MOST_BYTES};
-    ASSERT(*value.at == TAG_STRING);
-    push_value(&(struct decoder){.L = L}, &value);
+    const char *value = bytes + sizeof(struct block);
+    ASSERT(*value == TAG_STRING);
+    uint32_t length;
+    memcpy(&length, value + 1, sizeof(length));
+    lua_pushlstring(L, value + 1 + sizeof(length), length);
 }
