@@ -51,8 +51,11 @@ end
 
 local function under_deadline(seconds)
     return function(n)
-        local value, _ = 0, nil
-        for _ = 1, n do _, value = fiber.with_timeout(seconds, increment, value) end
+        local value = 0
+        for _ = 1, n do
+            local _, result = fiber.with_timeout(seconds, increment, value)
+            value = result
+        end
         assert(value == n)
     end
 end

@@ -42,9 +42,9 @@ local function serve(connection)
     local writer = fiber.async(deliver, outbox, connection)
     -- A reset or an overlong line is raised, and ends the visit as a goodbye would.
     pcall(function()
-        for line in connection:lines() do
+        for received in connection:lines() do
             -- Control characters could take over the others' terminals.
-            line = line:gsub('%c', ' ')
+            local line = received:gsub('%c', ' ')
             if name then
                 broadcast(outbox, name .. ': ' .. line)
             elseif line:find('%S') then

@@ -169,7 +169,7 @@ describe('fiber.with_timeout', function()
         assert.equal(err, error_of(fiber.with_timeout, NEVER, error, err))
         assert.equal(err, error_of(fiber.with_timeout, 0, error, err))
         assert.equal('text', error_of(fiber.with_timeout, NEVER, error, 'text', 0))
-        assert.is_nil(error_of(fiber.with_timeout, NEVER, error))
+        assert.equal(helpers.RAISED_NIL, error_of(fiber.with_timeout, NEVER, error))
         fiber.yield()
     end))
 

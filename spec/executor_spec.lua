@@ -42,7 +42,8 @@ for _, kind in ipairs({'inline', 'fibers', 'threads'}) do
             end)
             assert.same({code = 7}, failure_of(future))
             helpers.assert_contains(future:traceback(), 'culprit')
-            assert.same(pack(false, nil), pack(pool:submit(function() error() end):await()))
+            assert.same(pack(false, helpers.RAISED_NIL),
+                pack(pool:submit(function() error() end):await()))
             assert.equal(1, value_of(pool:submit(task('echo'), 1)))
         end)
 

@@ -48,7 +48,8 @@ describe('fiber.gather', function()
     end))
 
     it('does not let an error of nil read as success', tidy(function()
-        helpers.assert_contains(select(2, fiber.gather({raising(nil)}))[1], 'raised nil')
+        helpers.assert_contains(select(2, fiber.gather({raising(nil)}))[1],
+            helpers.RAISED_NIL or 'raised nil')
     end))
 
     it('runs the tasks at once, in list order, each on its own fiber', tidy(function()

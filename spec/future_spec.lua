@@ -53,7 +53,7 @@ describe('a future', function()
         end
         helpers.assert_contains(future:traceback(), 'culprit')
         assert.is_true(future:is_done())
-        assert.same({n = 2, false}, pack(fiber.async(error):await()))
+        assert.same({n = 2, false, helpers.RAISED_NIL}, pack(fiber.async(error):await()))
     end))
 
     it('can be awaited again after a timeout', tidy(function()

@@ -195,7 +195,7 @@ describe('fiber.pool', function()
                 uses = uses + 1
                 check(pcall(pool.with, pool, use, uses % 3 == 0))
             end
-            collectgarbage('setpause', 100)
+            require('spec.support.helpers').set_collector_pause(100)
             for round = 1, 2000 do
                 on_collect(in_finalizer)
                 check(pcall(pool.with, pool, use, round % 5 == 0))

@@ -206,7 +206,8 @@ describe('a saga', function()
             return select(2, saga.run({{name = 'a', action = action}})).error
         end
         assert.equal('why', error_from(function() return false, 'why' end))
-        helpers.assert_contains(error_from(function() error() end), 'raised nil')
+        helpers.assert_contains(error_from(function() error() end),
+            helpers.RAISED_NIL or 'raised nil')
     end))
 
     it('lists only the steps that have a compensation', tidy(function()

@@ -64,7 +64,8 @@ describe('fiber.scope', function()
     end))
 
     it('raises nil and false too', tidy(function()
-        assert.is_nil(error_of(fiber.scope, function(scope) scope:spawn(error) end))
+        assert.equal(helpers.RAISED_NIL,
+            error_of(fiber.scope, function(scope) scope:spawn(error) end))
         assert.is_false(error_of(fiber.scope, function(scope) scope:spawn(error, false) end))
     end))
 

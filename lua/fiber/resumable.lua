@@ -144,7 +144,7 @@ end
 local function reclaim_stacks()
     core.check_can_wait()
     if state.start_count - state.end_count > UNCOUNTED_STACKS and collectgarbage('isrunning') then
-        collectgarbage('step', STACK_WEIGHT)
+        vm.charge_collector(STACK_WEIGHT)
     end
     unwind_dropped()
 end

@@ -40,6 +40,9 @@ return function(kind)
     -- Small steps, so that the finalizers are spread over many allocations.
     if jit then
         collectgarbage('setpause', 50)
+    elseif _VERSION == 'Lua 5.5' then
+        collectgarbage('param', 'pause', 50)
+        collectgarbage('param', 'stepsize', 32)
     else
         collectgarbage('incremental', 50, 400, 5)
     end

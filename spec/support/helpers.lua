@@ -7,6 +7,9 @@ function helpers.pack(...)
     return {n = select('#', ...), ...}
 end
 
+-- What error(nil) raises: Lua 5.5 puts a text in its place.
+helpers.RAISED_NIL = select(2, pcall(error))
+
 -- Queues a joinable fiber.
 function helpers.spawn(...)
     local f = fiber.new(...)
@@ -80,10 +83,18 @@ function helpers.litter()
     on_collect(call_finalize)
 end
 
+-- Returns the one before.
+function helpers.set_collector_pause(percent)
+    if _VERSION == 'Lua 5.5' then
+        return collectgarbage('param', 'pause', percent)
+    end
+    return collectgarbage('setpause', percent)
+end
+
 -- Has the finalizers of `litter` call `fn`, and makes the collector eager. Returns a function that
 -- ends this, and gives the number of calls.
 function helpers.keep_finalizing(fn)
-    local count, pause = 0, collectgarbage('setpause', 100)
+    local count, pause = 0, helpers.set_collector_pause(100)
     function finalize()
         count = count + 1
         fn()
@@ -91,7 +102,7 @@ function helpers.keep_finalizing(fn)
     collectgarbage()
     return function()
         finalize = nil
-        collectgarbage('setpause', pause)
+        helpers.set_collector_pause(pause)
         return count
     end
 end

@@ -57,6 +57,14 @@ function vm.on_collect(fn)
     return proxy
 end
 
+local STEP_UNITS_PER_KIBIBYTE = _VERSION == 'Lua 5.5' and 1024 or 1
+
+---Has the collector work as if that much had been allocated.
+---@param kibibytes integer
+function vm.charge_collector(kibibytes)
+    collectgarbage('step', kibibytes * STEP_UNITS_PER_KIBIBYTE)
+end
+
 ---A whole number as the VM's 64-bit integer: cdata on LuaJIT with the FFI, as in Tarantool.
 ---@param number integer
 ---@return integer

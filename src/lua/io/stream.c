@@ -19,7 +19,7 @@ void stream_tell_collector(lua_State *L, struct buffer_account *account)
         return;
     account->told = account->held;
     if (growth > 0 && lua_gc(L, LUA_GCISRUNNING, 0) > 0)
-        lua_gc(L, LUA_GCSTEP, (int)(growth / 1024));
+        vm_charge_collector(L, growth);
 }
 
 struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int directions)

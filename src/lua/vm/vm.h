@@ -61,6 +61,16 @@ static inline int vm_find_bottom_frame(lua_State *thread, lua_Debug *frame)
     return present >= 0 && lua_getstack(thread, present, frame) ? present : -1;
 }
 
+/* Has the collector work as if that many bytes had been allocated. */
+static inline void vm_charge_collector(lua_State *L, size_t size)
+{
+#if LUA_VERSION_NUM >= 505
+    lua_gc(L, LUA_GCSTEP, size);
+#else
+    lua_gc(L, LUA_GCSTEP, (int)(size / 1024));
+#endif
+}
+
 /* Pushes a userdata to which one table can be attached. */
 void *vm_new_userdata(lua_State *L, size_t size);
 

@@ -1,5 +1,6 @@
 -- Thread pools, shared channels and the codec, which are written in C.
 local core = require('fiber.core')
+local vm = require('fiber.internal.vm')
 
 ---@class fiber.core.Thread
 local thread = core.thread
@@ -18,7 +19,7 @@ end
 ---@param kibibytes integer
 function thread.feel_memory(kibibytes)
     if kibibytes > 0 and collectgarbage and collectgarbage('isrunning') then
-        collectgarbage('step', kibibytes)
+        vm.charge_collector(kibibytes)
     end
 end
 
