@@ -51,6 +51,22 @@ describe('reading a file #native', function()
     end)
 end)
 
+describe('the lines of a file', function()
+    it('come whole, at any length and with either end', test(function(path)
+        local lines, ends = {}, {}
+        for i = 1, 3000 do
+            lines[i] = ('%d\0'):format(i):rep(i % 100 == 0 and i or i % 7)
+            ends[i] = lines[i] .. (i == 3000 and '' or i % 3 == 0 and '\r\n' or '\n')
+        end
+        local count = 0
+        for line in keep(fiber.io.open(files.write(path, table.concat(ends)))):lines() do
+            count = count + 1
+            assert(line == lines[count], count)
+        end
+        assert.equal(3000, count)
+    end))
+end)
+
 describe('writing a file #native', function()
     local LINES = [[
         local output = fiber.io.open(path, 'w')

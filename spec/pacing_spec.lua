@@ -1,9 +1,20 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
+local test = require('fiber.test')
 local tidy = require('spec.support.tidy')
 
 local assert_raises, spawn = helpers.assert_raises, helpers.spawn
+
+-- Runs under the virtual clock. The test gets a function for the milliseconds since it began.
+local function timed(fn)
+    return function()
+        test.run(function()
+            local start = fiber.now()
+            fn(function(time) return math.floor(((time or fiber.now()) - start) * 1000 + 0.5) end)
+        end)
+    end
+end
 
 for _, kind in ipairs({'channel', 'shared_channel'}) do
     describe('batch of a ' .. kind, function()
@@ -42,6 +53,18 @@ for _, kind in ipairs({'channel', 'shared_channel'}) do
             assert.same({true, {2, n = 1}, false}, {taker:join()})
         end))
 
+        it('counts its time from the first message', timed(function(elapsed)
+            local ch = fiber[kind](8)
+            fiber.new(function()
+                for i = 1, 3 do
+                    fiber.sleep(0.3)
+                    ch:put(i)
+                end
+            end)
+            assert.same({{1, 2, n = 2}, 800}, {ch:batch(8, 0.5), elapsed()})
+            assert.same({3, n = 1}, ch:batch(1))
+        end))
+
         it('raises Ctrl-C, and keeps what it had taken for the next call', function()
             assert.equal('false\tkept\n', process.output(([[
                 local ch = fiber.%s(1)
@@ -63,17 +86,15 @@ for _, kind in ipairs({'channel', 'shared_channel'}) do
 end
 
 describe('a ticker', function()
-    it('ticks at whole periods from its start, and drops what nobody takes', function()
-        fiber.test.run(function()
-            local ticker = fiber.ticker(0.002)
-            local first = ticker:get()
-            fiber.sleep(0.021)
-            ticker:get()
-            local later = ticker:get()
-            assert.near(0.022, later - first, 1e-6)
-            assert.near(later, fiber.now(), 1e-6)
-        end)
-    end)
+    it('does not drift, and drops what nobody takes', timed(function(elapsed)
+        local ticker, times = fiber.ticker(0.1), {}
+        for i, pause in ipairs({0.03, 0.07, 1.05, 0, 0}) do
+            times[i] = {elapsed(ticker:get()), elapsed()}
+            fiber.sleep(pause)
+        end
+        ticker:close()
+        assert.same({{100, 100}, {200, 200}, {300, 300}, {400, 1350}, {1400, 1400}}, times)
+    end))
 
     it('stops at once when it is closed', tidy(function()
         local ticker = fiber.ticker(1000)
@@ -99,27 +120,28 @@ describe('a ticker', function()
 end)
 
 describe('a limiter', function()
-    it('gives its burst at once, and no more', function()
-        local limiter = fiber.limiter(0.001, 2)
-        assert.same({true, true, false, false},
-            {limiter:acquire(0), limiter:acquire(0), limiter:acquire(0), limiter:acquire(0.001)})
-    end)
+    it('saves up its burst, and no more', timed(function()
+        local limiter = fiber.limiter(10, 2)
+        for _ = 1, 2 do
+            assert.same({true, true, false, false, true}, {limiter:acquire(0), limiter:acquire(0),
+                limiter:acquire(0), limiter:acquire(0.06), limiter:acquire(0.06)})
+            fiber.sleep(60)
+        end
+    end))
 
-    it('serves in order and never early, whatever wakes the waiters', tidy(function()
-        local start, limiter, order, waiters = fiber.now(), fiber.limiter(500), {}, {}
-        for i = 1, 6 do
-            waiters[i] = spawn(function()
-                limiter:acquire()
-                order[#order + 1] = i
-                return fiber.now() - start >= (i - 1) / 500
+    it('serves in order, and spends nothing on those who leave', timed(function(elapsed)
+        local limiter, times, waiters = fiber.limiter(10), {}, {}
+        for i = 1, 7 do
+            waiters[i] = fiber.async(function()
+                fiber.new(pcall, fiber.wakeup, fiber.self())
+                times[i] = limiter:acquire(i == 5 and 0.15 or nil) and elapsed()
             end)
         end
-        fiber.yield()
-        for _, waiter in ipairs(waiters) do
-            waiter:wakeup()
-            assert.same({true, true}, {waiter:join()})
-        end
-        assert.same({1, 2, 3, 4, 5, 6}, order)
+        fiber.sleep(0.05)
+        waiters[2]:cancel()
+        waiters[4]:cancel()
+        waiters[7]:await()
+        assert.same({0, nil, 100, nil, false, 200, 300}, times)
     end))
 
     it('refuses bad arguments', function()

@@ -4,6 +4,9 @@
 ---@class fiber.core
 local core = {}
 
+---@type table<string, lightuserdata>
+core.line_access = {}
+
 ---Numbers by name, in the groups flag, mode, seek, kind and errno.
 ---@return table<string, table<string, integer>>
 function core.file_constants() end

@@ -240,4 +240,6 @@ void stream_open(lua_State *L, struct runtime *runtime)
     stream_add_ready_methods(L, runtime);
     lua_pop(L, 1);
     lua_setfield(L, -2, "stream_metatable");
+    stream_push_line_access(L);
+    lua_setfield(L, -2, "line_access");
 }

@@ -89,5 +89,8 @@ void stream_add_read_methods(lua_State *L, struct runtime *runtime);
 void stream_add_write_methods(lua_State *L, struct runtime *runtime);
 void stream_add_ready_methods(lua_State *L, struct runtime *runtime);
 
+/* Pushes the addresses of the functions that compiled_lines.lua calls, by name. */
+void stream_push_line_access(lua_State *L);
+
 /* flush_stream(stream [, timeout]) -> true, or nil, err: waits for the transport's `flush`. */
 int stream_flush(lua_State *L);

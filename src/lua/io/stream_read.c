@@ -245,14 +245,16 @@ static int method_sysread(lua_State *L)
 
 static const struct io_method lines = IO_METHOD("stream:lines", "([timeout])", EV_READ);
 
-/* Consumes a line of `size` bytes, and pushes it without its end. */
-static int push_line(lua_State *L, struct lua_stream *stream, size_t size)
+/* For a line of `size` bytes at the front of the buffer. */
+static size_t size_without_end(const struct lua_stream *stream, size_t size)
 {
     const char *bytes = buffer_bytes(&stream->core.input);
-    size_t kept = size;
-    if (bytes[kept - 1] == '\n')
-        kept -= kept > 1 && bytes[kept - 2] == '\r' ? 2 : 1;
-    return stream_push_input(L, stream, size, kept);
+    return bytes[size - 1] != '\n' ? size : size - (size > 1 && bytes[size - 2] == '\r' ? 2 : 1);
+}
+
+static int push_line(lua_State *L, struct lua_stream *stream, size_t size)
+{
+    return stream_push_input(L, stream, size, size_without_end(stream, size));
 }
 
 static int line_step(lua_State *L, struct lua_call *call)
@@ -275,7 +277,7 @@ static int line_step(lua_State *L, struct lua_call *call)
 
 /* The size of the next line if it can be had without a call, or else 0. The search is short, as a
  * call that follows repeats it. */
-static size_t find_plain_line(const struct lua_stream *stream)
+static size_t find_plain_line(struct lua_stream *stream)
 {
     enum { LONGEST = 4096 };
     const struct buffer *input = &stream->core.input;
@@ -284,7 +286,46 @@ static size_t find_plain_line(const struct lua_stream *stream)
     size_t most = stream->limit < LONGEST ? stream->limit : LONGEST;
     const char *bytes = buffer_bytes(input);
     const char *end = memchr(bytes, '\n', buffer_size(input) < most ? buffer_size(input) : most);
-    return end != NULL && stream->core.descriptor.fd >= 0 ? (size_t)(end - bytes) + 1 : 0;
+    if (unlikely(end == NULL || stream->core.descriptor.fd < 0))
+        return 0;
+    stream->failure = 0;
+    stream->core.is_short = false;
+    return (size_t)(end - bytes) + 1;
+}
+
+/* What compiled_lines.lua calls through the FFI. `size` is 0 if it must call next_line instead; if
+ * not, it copies the first `kept` bytes and calls take_line. */
+struct line_view {
+    const char *bytes;
+    int size;
+    int kept;
+};
+
+static void view_line(struct lua_stream *stream, struct line_view *view)
+{
+    size_t size = find_plain_line(stream);
+    view->size = (int)size;
+    if (size == 0)
+        return;
+    view->bytes = buffer_bytes(&stream->core.input);
+    view->kept = (int)size_without_end(stream, size);
+    stream->is_copying = true;
+}
+
+static void take_line(struct lua_stream *stream, struct line_view *view)
+{
+    stream->is_copying = false;
+    buffer_take(&stream->core.input, (size_t)view->size);
+    stream_recount(stream);
+}
+
+void stream_push_line_access(lua_State *L)
+{
+    lua_createtable(L, 0, 2);
+    lua_pushlightuserdata(L, (void *)view_line);
+    lua_setfield(L, -2, "view_line");
+    lua_pushlightuserdata(L, (void *)take_line);
+    lua_setfield(L, -2, "take_line");
 }
 
 /* Its upvalues are the runtime, the stream and the timeout. */
@@ -292,11 +333,8 @@ static int next_line(lua_State *L)
 {
     struct lua_stream *stream = lua_touserdata(L, lua_upvalueindex(2));
     size_t size = find_plain_line(stream);
-    if (likely(size > 0)) {
-        stream->failure = 0;
-        stream->core.is_short = false;
+    if (likely(size > 0))
         return push_line(L, stream, size);
-    }
     nanos timeout = stream_timeout(L, stream, lua_upvalueindex(3), &lines);
     struct lua_call call = begin(L, stream, &lines, timeout, line_step);
     call.request =

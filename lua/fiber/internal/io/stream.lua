@@ -6,6 +6,7 @@ local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local shared = require('fiber.internal.shared')
+local vm = require('fiber.internal.vm')
 local with_descriptors = require('fiber.internal.with_descriptors')
 
 local metatable = core.stream_metatable
@@ -64,7 +65,12 @@ function Stream:peer()
 end
 
 -- The methods outlive a reload of this file.
-local close_now = shared('stream', {close_now = Stream.close}).close_now
+local in_c = shared('stream', {close = Stream.close, lines = Stream.lines})
+local close_now = in_c.close
+
+if vm.is_compiling() then
+    rawset(Stream, 'lines', require('fiber.internal.io.compiled_lines')(in_c.lines))
+end
 
 ---Waits until what was written is in its file. Other streams hold nothing back.
 ---@param timeout? number
