@@ -198,6 +198,21 @@ describe('fiber.shared_channel', function()
                 {value_of(readers[1]), {value_of(readers[2])}, rival:get(0)})
         end)
 
+        it('lets a reader whose message crosses with a shutdown be cancelled next', function()
+            assert.equal('got\tlast\nfalse\ntrue\n', process.output([[
+                local ch, done = fiber.shared_channel(), fiber.shared_channel(1)
+                fiber.create(function()
+                    print('got', ch:get())
+                    print((pcall(ch.get, ch)))
+                end)
+                fiber.executor.threads():submit(function(out, signal)
+                    signal:put(out:put('last'))
+                end, ch, done)
+                repeat until done:count() == 1
+                print(fiber.shutdown())
+            ]]))
+        end)
+
         it('keeps no waiter of a cancelled task, or of a thread that ends', function()
             local ch, pool = fiber.shared_channel(), executors.new('threads', {size = 1})
             local future = pool:submit(function(own)

@@ -182,9 +182,10 @@ void wait_notice_cancellation(struct fiber *fiber)
     unsigned pending = fiber_cancellation(fiber);
     if (!is_ended_by(fiber, pending))
         return;
-    if (pending & CANCEL_DISMISSAL)
-        fiber->knows_dismissal = true;
     wait_end(fiber, WAIT_CANCELLED);
+    /* Another thread may have won the wait first. */
+    if ((pending & CANCEL_DISMISSAL) && fiber->wait.status == WAIT_CANCELLED)
+        fiber->knows_dismissal = true;
 }
 
 void wait_withdraw(struct fiber *fiber)
