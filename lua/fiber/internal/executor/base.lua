@@ -95,6 +95,7 @@ end
 ---@param fn fiber.Task
 ---@param options? {window: integer?} The most items that are taken and not yet given back.
 ---@return fun(): integer?, any
+---@return any ...
 function Executor:imap(source, fn, options)
     check.self('executor:imap', self, metatable, 'fiber.executor')
     return mapping.imap('executor:imap', self, source, fn, options)

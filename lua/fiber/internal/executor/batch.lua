@@ -2,19 +2,19 @@
 local jobs = require('fiber.internal.executor.job')
 local lowlevel = require('fiber.lowlevel')
 
----@class fiber.Batch
+---@class fiber.TaskBatch
 ---@field added integer
 ---@field unsettled table<integer, fiber.Job> By position, as are the results.
 ---@field unsettled_count integer
 ---@field results table<integer, any>
 ---@field first_missing number The first position that will never have a result.
 ---@field failure? {error: any, traceback: string?} The first one.
----@field private call string
----@field private executor fiber.Executor
----@field private task any
----@field private deliver function
----@field private is_enough? fun(): boolean
----@field private progress? fiber.Future
+---@field package call string
+---@field package executor fiber.Executor
+---@field package task any
+---@field package deliver function
+---@field package is_enough? fun(): boolean
+---@field package progress? fiber.Future
 local Batch = {}
 Batch.__index = Batch
 
@@ -71,7 +71,7 @@ end
 ---@param call string
 ---@param executor fiber.Executor
 ---@param fn fiber.Task
----@return fiber.Batch
+---@return fiber.TaskBatch
 function Batch.new(call, executor, fn)
     local self = setmetatable({
         call = call, executor = executor, task = executor._kind.read_task(call, 'fn', fn),

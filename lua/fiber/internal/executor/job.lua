@@ -17,7 +17,7 @@ local tasks = require('fiber.internal.executor.task')
 ---@field position? integer Among the items of a batch.
 ---@field is_subtask? boolean
 ---@field parent? fiber.RunningTask Nil if a worker's fiber forks it outside any task.
----@field lenders? fiber.RunningTask[] The tasks that wait for it, as a list and as a set.
+---@field lenders? table The tasks that wait for it, as a list and as a set.
 ---@field has_ticket? boolean Whether it counts towards the `queue` bound.
 ---@field handle? any How its executor finds it, for as long as that can cancel it.
 ---@field worker? fiber.Fiber The one of a `fibers` pool that runs it.

@@ -28,6 +28,7 @@ local function apply_cancellations()
     return handle
 end
 
+---@type function
 local testcancel = fiber.testcancel
 
 ---A task that computes never lets the main fiber run, so this is where it hears from other threads.
