@@ -4,8 +4,9 @@ local helpers = require('spec.support.helpers')
 local peers = require('spec.support.peers')
 local process = require('spec.support.process')
 local socket = require('socket')
+local virtual = require('spec.support.virtual')
 
-local pack = helpers.pack
+local pack, waiting = helpers.pack, helpers.waiting
 
 describe('fiber.luasocket', function()
     local opened, listener, port
@@ -17,14 +18,6 @@ describe('fiber.luasocket', function()
 
     local function pair()
         return keep(socket.connect('127.0.0.1', port)), keep(listener:accept())
-    end
-
-    -- A future of a call that has begun to wait.
-    local function waiting(fn, ...)
-        local call = fiber.async(fn, ...)
-        fiber.sleep(0.002)
-        assert.is_false(call:is_done())
-        return call
     end
 
     local function results_of(call)
@@ -83,7 +76,7 @@ describe('fiber.luasocket', function()
         ]]))
     end)
 
-    it('receives each pattern in pieces', function()
+    it('receives each pattern in pieces', virtual(function()
         for _, case in ipairs({
             {'*l', nil, 'abcd'}, {'*l', '>', '>abcd'}, {4, nil, 'ab\rc'}, {4, '>', '>ab\r'},
             {'*a', '>', '>ab\rcd\r\nef'},
@@ -93,12 +86,12 @@ describe('fiber.luasocket', function()
             local call = waiting(near.receive, near, case[1], case[2])
             for character in ('ab\rcd\r\nef'):gmatch('.') do
                 far:send(character)
-                fiber.sleep(0.001)
+                fiber.test.settle()
             end
             far:close()
             assert.same({case[3]}, results_of(call))
         end
-    end)
+    end))
 
     it('sends more than the buffers hold, both ways at once', function()
         local near, far = pair()

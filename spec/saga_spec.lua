@@ -3,6 +3,7 @@ local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
 local saga = require('fiber.saga')
 local tidy = require('spec.support.tidy')
+local virtual = require('spec.support.virtual')
 
 local assert_raises, block, spawn = helpers.assert_raises, helpers.block, helpers.spawn
 
@@ -226,7 +227,7 @@ describe("a saga's parallel steps", function()
         }}})})
     end))
 
-    it('are cancelled when one fails, and compensated once they have unwound', tidy(function()
+    it('are cancelled when one fails, and compensated once they have unwound', virtual(function()
         local has_unwound = false
         local steps, _, undone = order({c = refuse, d = function()
             local _, err = pcall(block)

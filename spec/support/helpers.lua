@@ -47,6 +47,20 @@ function helpers.block()
     fiber.channel():get()
 end
 
+-- Starts `fn`, and returns its future once it waits for more than its next turn.
+function helpers.waiting(fn, ...)
+    local f
+    local call = fiber.async(function(...)
+        f = fiber.self()
+        return fn(...)
+    end, ...)
+    repeat
+        fiber.yield()
+        assert(not call:is_done(), 'the call did not wait')
+    until (require('fiber.core').inspect(f).waits_for or 'fiber.yield') ~= 'fiber.yield'
+    return call
+end
+
 -- The live ones: whether an unjoined one is still listed is up to the collector.
 function helpers.count_fibers()
     local count = 0
