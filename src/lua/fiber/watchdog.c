@@ -16,6 +16,8 @@ struct lua_watchdog {
     /* The thread that has our hook, if any, and what it had before. */
     lua_State *volatile hooked;
     struct hook displaced;
+    /* On LuaJIT, the hook that was there at the last look. */
+    volatile lua_Hook known_hook;
     /* For Lua code during a poll, when no fiber's thread is free. */
     lua_State *reporter;
 };
@@ -106,6 +108,11 @@ static void set_hook(struct watchdog *watchdog)
     if (self->hooked != NULL || thread == NULL || current->fiber.id == 0 ||
         lua_gethook(thread) == on_hook)
         return;
+    /* vm_check_can_switch sets a hook for a moment, and reads what has become of it. */
+    if (VM_HAS_GLOBAL_HOOK && lua_gethook(thread) != self->known_hook) {
+        self->known_hook = lua_gethook(thread);
+        return;
+    }
     self->displaced = vm_get_hook(thread);
     self->hooked = thread;
     /* Compiled code sees no count hook, but its calls of C functions see a call hook. On Lua 5.4 a
@@ -139,7 +146,9 @@ static void dump_in_handler(struct watchdog *watchdog)
 
 static void on_turn_end(struct watchdog *watchdog, struct fiber *fiber)
 {
-    remove_hook(lua_watchdog_of(watchdog));
+    struct lua_watchdog *self = lua_watchdog_of(watchdog);
+    remove_hook(self);
+    self->known_hook = lua_gethook(runtime_of_watchdog(watchdog)->scratch);
     if (!watchdog_take(watchdog, WISH_TRACEBACK) || fiber->id == 0)
         return;
     watchdog_print("\t(where it was is not known; it let go here)");
