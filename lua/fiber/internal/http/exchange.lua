@@ -2,6 +2,7 @@
 --
 -- Its steps never wait, and keep all their state here. So a wait between them can be cancelled or
 -- time out with nothing lost, and one fiber can write while another reads.
+local dump = require('fiber.internal.dump')
 local failure = require('fiber.internal.http.failure')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
@@ -173,6 +174,14 @@ function Exchange:await(timeout, step, ...)
         self._cond:wait(left)
     end
 end
+
+dump.describe_calls(Exchange.await, function(self)
+    -- A password or a query may be a secret, and dumps end up in logs.
+    local url = self.request.url:gsub('[?#].*', ''):gsub('^([^/]*/?/?)[^/]*@', function(start)
+        return start:match('^.*//') or ''
+    end)
+    return ('for %s %s'):format(self.request.method, url)
+end)
 
 ---Starts the request.
 ---@param pool fiber.http.Pool

@@ -208,12 +208,17 @@ local function await_or_cancel(self, time_left)
     if await_handlers(self, time_left) then
         return true
     end
-    local have_all_ended = true
+    local have_all_ended, handlers = true, {}
     for f, stage in pairs(self._stages) do
         if stage ~= 'draining' then
             have_all_ended = have_all_ended and stage == 'closing'
-            f:cancel()
+            handlers[#handlers + 1] = f
         end
+    end
+    -- The order of a table's keys would differ from one run of a test to the next.
+    table.sort(handlers, function(a, b) return a:id() < b:id() end)
+    for _, f in ipairs(handlers) do
+        f:cancel()
     end
     await_handlers(self, arguments.countdown(CALL, nil))
     return have_all_ended

@@ -13,7 +13,7 @@ local simulation = core.simulation
 -- In turns, of which a yield counts for 64. Fibers that use up the first without a pause are taken
 -- to be waiting for time to pass; while they go on so, the second will do.
 local BUDGET, SPINNERS_BUDGET = 2 ^ 24, 2 ^ 16
-local MOST_IDLE_SPINS = 10000
+local MOST_IDLE_SPINS = 5000
 -- Jumps of the clock after which daemons, or a clean-up, are taken to go on for ever.
 local MOST_JUMPS, MOST_CLEAN_UP_JUMPS = 100000, 20000
 -- 2000-01-01, so that a seed gives the same run on any day.
