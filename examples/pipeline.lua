@@ -57,9 +57,15 @@ end
 -- The second stage. It runs in other Lua states, so it uses no local of this file.
 local function parse(block)
     local part = {bytes = #block, lines = 0, words = 0, longest = -1, by_word = {}}
-    local text = block:gsub('^\239\187\191', '') -- A byte order mark is no part of a word.
-    if text:find('\r', 1, true) then
-        text = text:gsub('\r\n?', '\n')
+    local text = block
+    for _, rule in ipairs({
+        {'\239\187\191', '', ''}, -- A byte order mark.
+        {'\27', '%[[%d;]*m', ''}, -- A log's colours.
+        {'\194\160', '', ' '}, -- A no-break space.
+        {'\r', '\n?', '\n'},
+    }) do
+        -- The plain search is far quicker, and mostly finds nothing.
+        text = text:find(rule[1], 1, true) and text:gsub(rule[1] .. rule[2], rule[3]) or text
     end
     local start, nul = 1, text:find('\0', 1, true)
     while start <= #text do

@@ -27,6 +27,7 @@ describe('examples/pipeline.lua', function()
         os.remove(path)
         assert.same(expected, run('-', '\239\187\191' .. (TEXT:gsub('\n', '\r\n'))))
         assert.same(expected, run('', TEXT:sub(1, -2)))
+        assert.same(expected, run('', (TEXT:gsub(' the', '\194\160\27[1;32mthe\27[0m'))))
         assert.same({0, 'lines: 0\nwords: 0\ncommonest: none\n'}, run('', ''))
     end)
 

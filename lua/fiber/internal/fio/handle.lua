@@ -75,7 +75,7 @@ end
 ---@param size? integer
 ---@return string? data '' at the end.
 ---@return fiber.Error? err
----@overload fun(self, buffer: ffi.cdata*, size?: integer): integer?, fiber.Error?
+---@overload fun(self, buffer: userdata, size?: integer): integer?, fiber.Error?
 function Handle:read(size, size_of_buffer)
     local usage = 'fh:read([size]) or fh:read(buf[, size])'
     local file, buffer = file_of(usage, self), nil
@@ -105,7 +105,7 @@ end
 ---@param offset? integer
 ---@return string? data
 ---@return fiber.Error? err
----@overload fun(self, buffer: ffi.cdata*, size: integer, offset?: integer): integer?, fiber.Error?
+---@overload fun(self, buffer: userdata, size: integer, offset?: integer): integer?, fiber.Error?
 function Handle:pread(size, offset, offset_for_buffer)
     local usage = 'fh:pread(buf, size[, offset]) or fh:pread(size[, offset])'
     local file, buffer = file_of(usage, self), nil

@@ -43,6 +43,7 @@ end
 ---@return fiber.Error? err If the working directory is gone.
 function names.abspath(path)
     path = arguments.loose_path('fio.abspath(path)', path)
+    ---@type string?, fiber.Error?
     local base, err = '', nil
     if path:sub(1, 1) ~= '/' then
         base, err = core.get_directory()

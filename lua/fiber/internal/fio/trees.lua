@@ -111,6 +111,7 @@ local function copy_contents(files, from, to)
             status.mode % tonumber('1000', 8))
     end
     -- A device may have no end.
+    ---@type any
     local data = status:is_reg() and 'more' or ''
     while not err and data ~= '' do
         data, err = files.source:read(PIECE)
