@@ -282,11 +282,11 @@ static int method_each(lua_State *L)
 static int method_close(lua_State *L)
 {
     struct lua_channel *channel = check_self(L, USAGE("close()"));
-    if (channel->core.is_closed)
-        return 0;
-    channel_close(&channel->core);
-    if (channel->on_close != NULL)
-        channel->on_close(L, channel);
+    if (!channel->core.is_closed) {
+        channel_close(&channel->core);
+        if (channel->on_close != NULL)
+            channel->on_close(L, channel);
+    }
     while (channel->runtime->close_discards_buffer && channel->core.count > 0) {
         lua_settop(L, 1);
         channel_try_get(L, channel, 1);
