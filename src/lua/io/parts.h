@@ -14,6 +14,8 @@ void stream_file_open(lua_State *L, struct runtime *runtime);
 void fio_open(lua_State *L, struct runtime *runtime);
 void fio_constants_open(lua_State *L, struct runtime *runtime);
 void socket_functions_open(lua_State *L, struct runtime *runtime);
+void raw_constants_open(lua_State *L, struct runtime *runtime);
+void raw_socket_open(lua_State *L, struct runtime *runtime);
 void child_open(lua_State *L, struct runtime *runtime);
 
 static inline void io_parts_open(lua_State *L, struct runtime *runtime)
@@ -28,5 +30,7 @@ static inline void io_parts_open(lua_State *L, struct runtime *runtime)
     fio_open(L, runtime);
     fio_constants_open(L, runtime);
     socket_functions_open(L, runtime);
+    raw_constants_open(L, runtime);
+    raw_socket_open(L, runtime);
     child_open(L, runtime);
 }

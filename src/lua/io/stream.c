@@ -43,7 +43,12 @@ struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int direct
 
 struct lua_stream *stream_test(lua_State *L, int index)
 {
-    return object_test(L, index, &stream_tag);
+    if (!lua_istable(L, index))
+        return object_test(L, index, &stream_tag);
+    lua_rawgeti(L, index, 0);
+    struct lua_stream *stream = object_test(L, lua_gettop(L), &stream_tag);
+    lua_pop(L, 1);
+    return stream;
 }
 
 struct lua_stream *stream_check(lua_State *L, const struct io_method *method)

@@ -42,7 +42,7 @@ void stream_tell_collector(lua_State *L, struct buffer_account *account);
 /* Pushes a closed stream, so that an error can leak no descriptor. descriptor_open opens it. */
 struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int directions);
 
-/* The stream at `index`, or NULL. */
+/* The stream at `index`, or NULL. Tarantool's socket is a table, with its stream under 0. */
 struct lua_stream *stream_test(lua_State *L, int index);
 
 /* The stream at index 1, open or not. */

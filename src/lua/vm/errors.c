@@ -1,5 +1,6 @@
 #include "lua/vm/errors.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -124,6 +125,8 @@ void error_push_system(lua_State *L, struct runtime *runtime, const char *operat
     error_push(L, runtime, "SystemError", "%s: %s", operation, strerror(number));
     lua_pushinteger(L, number);
     lua_setfield(L, -2, "errno");
+    /* Tarantool's code reads it after a failed call, which may have run on another thread. */
+    errno = number;
 }
 
 static bool has_text(lua_State *L, struct runtime *runtime, int index, const char *key,
