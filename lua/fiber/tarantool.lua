@@ -1,12 +1,16 @@
--- Makes Tarantool's module names work, so that `lua -l fiber.tarantool app.lua` runs its scripts.
+-- Makes Tarantool's names work, so that `lua -l fiber.tarantool app.lua` runs its scripts.
 local fiber = require('fiber')
 
 local MODULES = {
     clock = 'fiber.internal.tarantool.clock',
     compat = 'fiber.internal.tarantool.compat',
+    errno = 'fiber.internal.tarantool.errno',
     fio = 'fiber.fio',
+    ['http.client'] = 'fiber.internal.tarantool.http_client',
+    json = 'fiber.internal.tarantool.json',
     log = 'fiber.internal.tarantool.log',
-    socket = 'fiber.socket',
+    socket = 'fiber.internal.tarantool.socket',
+    uri = 'fiber.internal.tarantool.uri',
 }
 
 for name, module in pairs(MODULES) do
@@ -14,5 +18,36 @@ for name, module in pairs(MODULES) do
         return (require(module))
     end
 end
+
+-- Tarantool's modules are built in, so its scripts feel free to replace the search paths. Ours and
+-- lua-cjson are then still found where they were.
+local path, cpath, search = package.path, package.cpath, rawget(package, 'searchpath')
+table.insert(rawget(package, 'searchers') or rawget(package, 'loaders'), function(name)
+    if name ~= 'cjson' and not name:find('^fiber%.') then
+        return nil
+    end
+    local script, library = search(name, path), search(name, cpath)
+    if script then
+        return assert(loadfile(script))
+    end
+    return library and assert(package.loadlib(library, 'luaopen_' .. name:gsub('%.', '_')))
+end)
+
+---What the program has defined already stays.
+local function extend(target, additions)
+    for name, value in pairs(additions) do
+        if rawget(target, name) == nil then
+            rawset(target, name, value)
+        end
+    end
+end
+
+extend(string, require('fiber.internal.tarantool.string'))
+extend(table, require('fiber.internal.tarantool.table'))
+extend(_G, {
+    box = {NULL = require('fiber.internal.tarantool.cdata').NULL},
+    -- Libraries choose their calls by it, so it is the version whose API this is.
+    _TARANTOOL = '3.0.0-0-fiber',
+})
 
 return fiber

@@ -1,0 +1,177 @@
+-- tcp_server, and its two halves.
+local arguments = require('fiber.internal.io.arguments')
+local errno = require('fiber.internal.tarantool.errno')
+local fiber = require('fiber')
+local listen = require('fiber.internal.io.listen')
+local log = require('fiber.internal.tarantool.log')
+local lookup = require('fiber.internal.io.lookup')
+local lowlevel = require('fiber.lowlevel')
+local object = require('fiber.internal.tarantool.socket.object')
+local open = require('fiber.internal.tarantool.socket.open')
+local tcp_server = require('fiber.internal.io.server')
+
+local Socket, raw = object.methods, object.raw
+
+local TRUNCATE = {truncate = true}
+-- Without descriptors to spare the listener stays ready, so the loop pauses.
+local PAUSE_SECONDS = 0.05
+local PASSING = {[errno.EAGAIN] = true, [errno.EINTR] = true, [errno.ECONNABORTED] = true}
+local FINAL = {
+    [errno.EBADF] = true, [errno.EINVAL] = true, [errno.ENOTSOCK] = true, [errno.EOPNOTSUPP] = true,
+}
+
+local server = {}
+
+---@param main 'handler'|'prepare' The option that a bare function stands for.
+local function read_options(usage, given, main)
+    local options = type(given) == 'function' and {[main] = given} or given
+    if type(options) ~= 'table' or main == 'handler' and type(options.handler) ~= 'function'
+        or options.prepare ~= nil and type(options.prepare) ~= 'function' then
+        error(('Usage: socket.%s, %s | opts)'):format(usage, main), 0)
+    end
+    return options
+end
+
+---One socket that stands for the listeners on all of a name's addresses.
+---@param listeners fiber.Listeners
+---@param close fun() Closes them all, and removes a Unix socket's file.
+local function front_of(listeners, close)
+    local front, is_closed = object.new(listeners[1]), false
+    function front:close()
+        -- The listeners may be closed already: by drain, or as the fiber that accepts has ended.
+        if is_closed or self ~= front then
+            object.stream_of(self)
+        end
+        is_closed = true
+        close()
+        return front[0]:close()
+    end
+    function front:detach()
+        raw.disown(object.begin(self))
+        listeners.path = nil
+        self:close()
+    end
+    for _, name in ipairs({'setsockopt', 'linger'}) do
+        front[name] = function(self, ...)
+            for position = 2, #listeners do
+                Socket[name](object.new(listeners[position]), ...)
+            end
+            return Socket[name](self, ...)
+        end
+    end
+    return front
+end
+
+local function front_of_running(running)
+    local front = front_of(running._listeners, function() running:close() end)
+    function front.drain(_, timeout)
+        return running:drain(timeout)
+    end
+    ---Nothing can be accepted afterwards, so the server stops, and the socket stays open.
+    function front:shutdown(how)
+        local fd = self:fd()
+        local stream = raw.adopt(fd)
+        if stream then
+            raw.disown(self[0])
+            self[0]:close()
+            self[0] = stream
+            running:close()
+        end
+        return Socket.shutdown(self, how)
+    end
+    return front
+end
+
+---@return fiber.tarantool.Socket? server
+---@return fiber.Address|string address_or_message
+function server.tcp_server(host, port, given, timeout)
+    local options = read_options('tcp_server(host, port', given, 'handler')
+    local handler, front = options.handler, nil
+    local running, address = tcp_server(host, port or 0, {
+        handler = function(stream, from) return handler(object.new(stream), from) end,
+        name = options.name and tostring(options.name),
+        max_connections = options.max_connections,
+        prepare = function(prepared)
+            front = front_of_running(prepared)
+            return options.prepare and options.prepare(front)
+        end,
+    }, timeout)
+    if not running then
+        return object.fail_with_text(address --[[@as fiber.Error]])
+    end
+    -- The first address may have been one that this machine lacks.
+    front[0] = rawget(running, '_listeners')[1]
+    return front, address --[[@as fiber.Address]]
+end
+
+---Listens on the first of the host's addresses that this machine has.
+---@return fiber.tarantool.Socket? listener
+---@return fiber.Address|string|nil address_or_message
+function server.tcp_server_create(host, port, given, timeout)
+    local call = 'socket.tcp_server_create'
+    local prepare = read_options('tcp_server_create(host, port', given, 'prepare').prepare
+    local addresses, err = lookup.resolve(call, host, port or 0, arguments.countdown(call, timeout),
+        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE', family = host == nil and 'AF_INET' or nil})
+    for _, address in ipairs(addresses or {}) do
+        local listeners, front = {}, nil
+        local ok, result, traceback = lowlevel.try(listen.open, listeners, {address}, function()
+            front = front_of(listeners, function() listen.close(listeners) end)
+            return prepare and prepare(front)
+        end)
+        if ok and not result then
+            return front, front[0]:name()
+        end
+        listen.close(listeners)
+        err = ok and result or lowlevel.rethrow(result, traceback)
+        if err.errno ~= errno.EADDRNOTAVAIL and err.errno ~= errno.EAFNOSUPPORT then
+            break
+        end
+    end
+    return object.fail_with_text(err --[[@as fiber.Error]])
+end
+
+local function name_fiber(options, address)
+    address = address or {host = '?', port = '?'}
+    fiber.self():name(('%s/%s:%s'):format(options.name or 'server', address.host, address.port),
+        TRUNCATE)
+end
+
+local function serve(options, connection, from)
+    name_fiber(options, from)
+    local ok, err, traceback = lowlevel.try(options.handler, connection, from)
+    if raw.fd(connection) then
+        Socket.shutdown(connection)
+        Socket.close(connection)
+    end
+    if not ok then
+        lowlevel.rethrow(err, traceback)
+    end
+end
+
+---Accepts on the caller's fiber, until the socket is closed.
+---@param listener fiber.tarantool.Socket|integer
+function server.tcp_server_loop(listener, given)
+    local options = read_options('tcp_server_loop(socket', given, 'handler')
+    if type(listener) == 'number' then
+        listener = open.from_fd(listener)
+    end
+    name_fiber(options, Socket.name(listener))
+    local last_failure
+    while raw.fd(listener) and Socket.readable(listener) and raw.fd(listener) do
+        local connection, from = Socket.accept(listener)
+        local failure = not PASSING[listener._errno] and listener._errno or nil
+        if connection then
+            fiber.create(serve, options, connection, from)
+        elseif failure and failure ~= last_failure then
+            log.error('accept(%s) failed: %s', tostring(listener), errno.strerror(failure))
+        end
+        if FINAL[failure] then
+            return
+        elseif failure then
+            fiber.sleep(PAUSE_SECONDS)
+        end
+        last_failure = failure
+    end
+end
+
+return server

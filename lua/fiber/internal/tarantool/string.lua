@@ -1,0 +1,122 @@
+-- What Tarantool adds to `string`.
+local additions = {}
+
+local WHITE_SPACE = ' \t\n\v\f\r'
+
+local function is_count(value)
+    return type(value) == 'number' and value >= 0
+end
+
+local function is_text(value)
+    return type(value) == 'string'
+end
+
+local function is_character(value)
+    return type(value) == 'string' and #value == 1
+end
+
+local function is_number(value)
+    return type(value) == 'number'
+end
+
+-- A kind of argument: its test, its name in a message, and whether it may be nil.
+local TEXT, OPTIONAL_TEXT = {is_text, 'string'}, {is_text, 'string', true}
+local COUNT, OPTIONAL_COUNT = {is_count, 'positive integer'}, {is_count, 'positive integer', true}
+local FILLER, POSITION = {is_character, 'char', true}, {is_number, 'integer', true}
+
+local function refuse(level, name, position, expected, got)
+    error(("bad argument #%d to 'string.%s' (%s expected, got %s)")
+        :format(position, name, expected, got), level + 1)
+end
+
+---Adds `fn`, behind a check of its arguments.
+local function define(name, kinds, fn)
+    additions[name] = function(...)
+        for position = 1, #kinds do
+            local kind, value = kinds[position], (select(position, ...))
+            if not (kind[3] and value == nil or kind[1](value)) then
+                refuse(2, name, position, kind[2], type(value))
+            end
+        end
+        -- No tail call, so that `fn` can blame the caller.
+        return (fn(...))
+    end
+end
+
+local function split_at_spaces(text, most)
+    local parts, start = {}, text:find('%S')
+    while start do
+        local after = #parts < most and text:find('%s', start) or #text + 1
+        parts[#parts + 1] = text:sub(start, after - 1)
+        start = text:find('%S', after)
+    end
+    return parts
+end
+
+define('split', {TEXT, OPTIONAL_TEXT, OPTIONAL_COUNT}, function(text, separator, most)
+    most = most or math.huge
+    if separator == nil then
+        return split_at_spaces(text, most)
+    elseif separator == '' then
+        refuse(3, 'split', 2, 'non-empty string', 'empty string')
+    end
+    local parts, start = {}, 1
+    repeat
+        local found = #parts < most and text:find(separator, start, true)
+        parts[#parts + 1] = text:sub(start, found and found - 1 or -1)
+        start = found and found + #separator
+    until not start
+    return parts
+end)
+
+for name, share_on_left in pairs({ljust = 0, center = 0.5, rjust = 1}) do
+    define(name, {TEXT, COUNT, FILLER}, function(text, width, filler)
+        local missing = math.max(math.floor(width) - #text, 0)
+        local left = math.floor(missing * share_on_left)
+        filler = filler or ' '
+        return filler:rep(left) .. text .. filler:rep(missing - left)
+    end)
+end
+
+local function within(text, first, last)
+    return (first or last) and text:sub(first or 1, last or -1) or text
+end
+
+define('startswith', {TEXT, TEXT, POSITION, POSITION}, function(text, head, first, last)
+    return within(text, first, last):sub(1, #head) == head
+end)
+
+define('endswith', {TEXT, TEXT, POSITION, POSITION}, function(text, tail, first, last)
+    return tail == '' or within(text, first, last):sub(-#tail) == tail
+end)
+
+define('hex', {TEXT}, function(text)
+    return text:gsub('.', function(character) return ('%02x'):format(character:byte()) end)
+end)
+
+define('fromhex', {TEXT}, function(text)
+    if #text % 2 ~= 0 then
+        refuse(3, 'fromhex', 1, 'even amount of chars', 'odd amount')
+    elseif text:find('%X') then
+        refuse(3, 'fromhex', 1, 'hex string', 'non hex chars')
+    end
+    return text:gsub('..', function(digits) return string.char(tonumber(digits, 16)) end)
+end)
+
+for _, name in ipairs({'strip', 'lstrip', 'rstrip'}) do
+    define(name, {TEXT, OPTIONAL_TEXT}, function(text, characters)
+        characters = characters or WHITE_SPACE
+        local first, last = 1, #text
+        while name ~= 'rstrip' and first <= last
+            and characters:find(text:sub(first, first), 1, true) do
+            first = first + 1
+        end
+        while name ~= 'lstrip' and first <= last
+            and characters:find(text:sub(last, last), 1, true) do
+            last = last - 1
+        end
+        return text:sub(first, last)
+    end)
+end
+
+return additions
