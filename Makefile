@@ -138,6 +138,7 @@ install: $(VMS:%=install-archive-%)
 	$(need_vm)
 	@install -d "$(installed)/include"
 	@install -m 644 include/fiber.h "$(installed)/include"
+	@cp -R include/tarantool "$(installed)/include"
 	@ln -sf fiber-$(firstword $(VMS)).pc "$(installed)/lib/pkgconfig/fiber.pc"
 
 install-archive-%: $(BUILD)/%/libfiber.a

@@ -1,4 +1,6 @@
 /* The table of include/fiber.h, how a state hands it out, and the protected call behind it. */
+#include <dlfcn.h>
+
 #include "lua/capi/capi.h"
 #include "lua/capi/parts.h"
 #include "lua/fiber/waiting.h"
@@ -127,6 +129,23 @@ static const struct fiber_api *open_table(lua_State *L, int version)
     return NULL;
 }
 
+/* For include/tarantool/module.h, whose calls have no `L` to find the table by. */
+__attribute__((visibility("default"))) const struct fiber_api *fiber_api_for_tarantool(void)
+{
+    return &table;
+}
+
+/* Lua keeps a module's symbols to itself, and the drivers that it loads later need that one. */
+static void publish_symbols(void)
+{
+    Dl_info library;
+    void *handle = dladdr(&table, &library) != 0
+                       ? dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL)
+                       : NULL;
+    if (handle != NULL)
+        dlclose(handle);
+}
+
 static int forget_state(lua_State *L)
 {
     if (last_used == lua_touserdata(L, 1))
@@ -160,4 +179,7 @@ void capi_open(lua_State *L, struct runtime *runtime)
     lua_pushvalue(L, -2);
     lua_rawset(L, LUA_REGISTRYINDEX);
     lua_setfield(L, LUA_REGISTRYINDEX, "fiber.api");
+    if (last_used == NULL)
+        last_used = state;
+    publish_symbols();
 }
