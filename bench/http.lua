@@ -34,8 +34,7 @@ local function compare(label)
     assert(process.shell(('truncate -s 1G %s/huge'):format(process.quote(nginx.directory))))
     for _, case in ipairs({
         {'HTTP/1.1', nginx.http, '1.1', 0}, {'HTTP/1.1, late reader', nginx.http, '1.1', 1},
-        {'TLS', nginx.https, '1.1', 0},
-        {'HTTP/2', nginx.https, '2', 0}, {'HTTP/2, late reader', nginx.https, '2', 1},
+        {'TLS', nginx.https, '1.1', 0}, {'HTTP/2', nginx.https, '2', 0},
     }) do
         local url = case[2] .. '/huge'
         local ours = process.run_file(arg[0], {args = table.concat({url, case[3], case[4]}, ' ')})

@@ -304,8 +304,8 @@ describe('fiber.http', function()
                 'file://' .. nginx.directory .. '/large', (other.url:gsub('http', 'ftp')),
                 (other.url:gsub('http', 'gopher')),
             }) do
-                assert_fails('not supported', client:get(url))
-                assert_fails('not supported', client:get(redirecting(302, url).url))
+                assert.equal(1, assert_fails('Protocol', client:get(url)).code)
+                assert_fails('Protocol', client:get(redirecting(302, url).url))
             end
             assert.is_true(other.events:is_empty())
         end)

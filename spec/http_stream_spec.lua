@@ -73,8 +73,9 @@ describe('fiber.http', function()
 
         it('gives a large body intact over HTTP/1.1 and 2, in pieces of any size', function()
             for _, base in ipairs({nginx.http, nginx.https}) do
+                local options = {chunked = true, http_version = '2-tls'}
                 for _, what in ipairs({1000, 700000, '9999\0'}) do
-                    local stream, pieces = assert(client:get(base .. '/large', CHUNKED)), {}
+                    local stream, pieces = assert(client:get(base .. '/large', options)), {}
                     repeat
                         pieces[#pieces + 1] = assert(stream:read(what))
                     until pieces[#pieces] == ''
@@ -168,8 +169,10 @@ describe('fiber.http', function()
                     #nginx.large},
             }) do
                 local url = case[1] .. '/files/streamed' .. number
-                local stream = assert(client:put(url, nginx.large:sub(1, 10),
-                    {chunked = true, headers = {['content-length'] = case[2]}}))
+                local stream = assert(client:put(url, nginx.large:sub(1, 10), {
+                    chunked = true, http_version = '2-tls',
+                    headers = {['content-length'] = case[2]},
+                }))
                 for first = 11, #nginx.large, 50000 do
                     local piece = nginx.large:sub(first, first + 49999)
                     assert.equal(#piece, stream:write(piece))

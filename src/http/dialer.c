@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,12 @@
 
 /* RFC 8305's Connection Attempt Delay. */
 #define STALL_SECONDS 0.25
+
+#ifdef POLLRDHUP
+#define PEER_HAS_CLOSED POLLRDHUP
+#else
+#define PEER_HAS_CLOSED POLLHUP
+#endif
 
 struct tried_address {
     const struct attempt *by;
@@ -76,6 +83,18 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     return fd;
 }
 
+/* Recent versions of libcurl reuse a connection without a look if they have used it lately. If its
+ * peer has gone, this makes sure that nothing is sent on it, so that libcurl's repeat is safe. */
+static bool seal_if_closed(const struct attempt *attempt)
+{
+    curl_socket_t fd = CURL_SOCKET_BAD;
+    curl_easy_getinfo(attempt->job.easy, CURLINFO_ACTIVESOCKET, &fd);
+    struct pollfd query = {.fd = fd, .events = PEER_HAS_CLOSED};
+    if (poll(&query, 1, 0) <= 0)
+        return false;
+    return shutdown(fd, SHUT_WR) == 0 || errno == ENOTCONN;
+}
+
 /* NOLINTNEXTLINE(readability-non-const-parameter): the type is libcurl's. */
 static int before_sending(void *context, char *peer, char *source, int peer_port, int source_port)
 {
@@ -87,9 +106,12 @@ static int before_sending(void *context, char *peer, char *source, int peer_port
     snprintf(attempt->connection, sizeof(attempt->connection), "%d %d %s", source_port, peer_port,
              peer);
     attempt->stream = 0;
+    bool is_reused = attempt->fd < 0;
+    bool is_sealed = dialer->sends_once && is_reused && seal_if_closed(attempt);
     dialer->current = attempt;
-    dialer->is_chosen = dialer->has_sent = true;
-    dialer->may_repeat = false;
+    dialer->is_chosen = true;
+    dialer->has_sent |= !is_sealed;
+    dialer->may_repeat = is_sealed;
     /* The rivals cannot be stopped from inside libcurl. */
     dialer->api->timer_set(dialer->timer, dialer->attempts->next != NULL ? 0 : FIBER_FOREVER);
     dialer->on_send(dialer);

@@ -206,6 +206,10 @@ function options.to_curl(checked)
             settings[rule[2]] = value
         end
     end
+    -- Under HTTP/2 libcurl buffers up to 32 MiB for a reader that rests.
+    if checked.chunked and not checked.http_version then
+        settings.HTTP_VERSION = HTTP_VERSIONS['1.1']
+    end
     -- libcurl 7.88 fails every later request on such a connection.
     if checked.http_version == HTTP_VERSIONS['2-prior-knowledge'] then
         settings.FRESH_CONNECT, settings.FORBID_REUSE = 1, 1
