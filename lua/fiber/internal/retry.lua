@@ -1,6 +1,5 @@
 -- fiber.retry
 local check = require('fiber.internal.check')
-local fiber = require('fiber.internal.basics')
 local lowlevel = require('fiber.lowlevel')
 local vm = require('fiber.internal.vm')
 
