@@ -26,7 +26,8 @@ fiber.run(function()
     end
     local peak = resident()
     gate:close()
-    fiber.yield()
+    -- Spares are freed once they have not been needed for a second.
+    fiber.sleep(3)
     print(('before a burst of 100,000 fibers %.1f, at its peak %.1f, after it %.1f')
         :format(before, peak, resident()))
 end)

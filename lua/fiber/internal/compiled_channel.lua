@@ -1,6 +1,6 @@
--- LuaJIT only. A call of a C function ends a trace, so the transfers that involve nothing but a
--- channel's ring are made here, where they are compiled. The rules stay in C: the core, called
--- through the FFI, names the slot. Everything else goes on to the C methods.
+-- LuaJIT only. A call of a C function ends a trace, so the transfers that need no wait are made
+-- here, where they are compiled. The rules stay in C: the core, called through the FFI, names the
+-- slot of the ring, or of a waiting fiber's message. Everything else goes on to the C methods.
 --
 -- A finalizer can run between any two lines here, and use the same channel. So a slot is claimed,
 -- then read or written, and then the transfer is committed, which fails if the channel was used
@@ -12,8 +12,10 @@ local ffi = require('ffi')
 local NO_SLOT = 0
 
 local access = core.ring_access
-local rings, in_c = access.rings, getmetatable(core.channel()).__index
-local c_put, c_get, c_recv, c_each = in_c.put, in_c.get, in_c.recv, in_c.each
+local rings, registry = access.rings, access.registry
+local RENDEZVOUS, BUFFERED = getmetatable(core.channel()), getmetatable(core.channel(1))
+local plain = RENDEZVOUS.__index
+local c_put, c_get, c_recv, c_each = plain.put, plain.get, plain.recv, plain.each
 
 local function import(name)
     return ffi.cast('int (*)(void *)', access[name])
@@ -21,8 +23,9 @@ end
 
 local claim_free_slot, commit_put = import('claim_free_slot'), import('commit_put')
 local claim_oldest_slot, commit_get = import('claim_oldest_slot'), import('commit_get')
+local meet_reader, meet_writer = import('meet_reader'), import('meet_writer')
 
-local methods = getmetatable(core.channel(1)).__index
+local methods = BUFFERED.__index
 
 local function is_valid(timeout)
     return timeout == nil or (type(timeout) == 'number' and timeout >= 0)
@@ -84,6 +87,49 @@ function methods.recv(self, timeout)
     return c_recv(self, timeout)
 end
 
+local function is_rendezvous(self)
+    return type(self) == 'userdata' and getmetatable(self) == RENDEZVOUS
+end
+
+local function hand_over(self, message, timeout)
+    local slot = is_valid(timeout) and is_rendezvous(self) and meet_reader(self) or NO_SLOT
+    if slot == NO_SLOT then
+        return c_put(self, message, timeout)
+    end
+    registry[slot] = message
+    return true
+end
+
+function plain.put(self, ...)
+    local message, timeout = ...
+    if rawequal(message, nil) then
+        return c_put(self, ...)
+    end
+    return hand_over(self, message, timeout)
+end
+
+local function take_offer(slot)
+    local message = registry[slot]
+    registry[slot] = false
+    return message
+end
+
+function plain.get(self, timeout)
+    local slot = is_valid(timeout) and is_rendezvous(self) and meet_writer(self) or NO_SLOT
+    if slot == NO_SLOT then
+        return c_get(self, timeout)
+    end
+    return take_offer(slot)
+end
+
+function plain.recv(self, timeout)
+    local slot = is_valid(timeout) and is_rendezvous(self) and meet_writer(self) or NO_SLOT
+    if slot == NO_SLOT then
+        return c_recv(self, timeout)
+    end
+    return true, take_offer(slot)
+end
+
 ---@param recv function
 local function make_each(recv)
     local function next_message(self, count)
@@ -97,4 +143,4 @@ local function make_each(recv)
     end
 end
 
-methods.each, in_c.each = make_each(methods.recv), make_each(c_recv)
+methods.each, plain.each = make_each(methods.recv), make_each(plain.recv)

@@ -3,9 +3,9 @@
 #include "lua/fiber/parts.h"
 #include "lua/fiber/select.h"
 
-/* The next five are called through the FFI: they must not touch Lua, and never switch.
- * A transfer is a claim, an access to the ring, and a commit. A finalizer can run between any two,
- * and one that uses the channel voids the claim. */
+/* The functions up to choose_of_two are called through the FFI: they must not touch Lua, and never
+ * switch. A transfer is a claim, an access to the ring, and a commit. A finalizer can run between
+ * any two, and one that uses the channel voids the claim. */
 
 static int claim_free_slot(struct lua_channel *channel)
 {
@@ -37,6 +37,30 @@ static int commit_get(struct lua_channel *channel)
         return false;
     channel->claim = CLAIM_NONE;
     return channel_get_from_ring(&channel->core) != NO_SLOT;
+}
+
+/* Decides the oldest wait, and returns where in the registry that fiber's message is; or NO_SLOT,
+ * for a wait with several offers or one that another thread may have won. The fiber cannot run
+ * before compiled code has used that place. */
+static int meet(struct waitq *queue, bool has_offer)
+{
+    if (waitq_is_empty(queue))
+        return NO_SLOT;
+    const struct waiter *peer = container_of(queue->waiters.next, struct waiter, in_queue);
+    if (peer->fiber->wait.remote != NULL || (has_offer && peer->offer != 0))
+        return NO_SLOT;
+    return lua_fiber_of(waitq_wake_one(queue, WAIT_DONE)->fiber)->message_anchor;
+}
+
+static FLATTENED int meet_reader(struct lua_channel *channel)
+{
+    return meet(&channel->core.readers, false);
+}
+
+/* Buffered messages come first. */
+static FLATTENED int meet_writer(struct lua_channel *channel)
+{
+    return channel->core.count == 0 ? meet(&channel->core.writers, true) : NO_SLOT;
 }
 
 /* As select chooses: 1 or 2 for the channel to get from, or 0 if neither is ready. */
@@ -83,6 +107,10 @@ void ring_access_open(lua_State *L, struct runtime *runtime)
     set_address(L, "commit_put", (void *)commit_put);
     set_address(L, "claim_oldest_slot", (void *)claim_oldest_slot);
     set_address(L, "commit_get", (void *)commit_get);
+    set_address(L, "meet_reader", (void *)meet_reader);
+    set_address(L, "meet_writer", (void *)meet_writer);
+    lua_pushvalue(L, LUA_REGISTRYINDEX);
+    lua_setfield(L, -2, "registry");
     set_address(L, "choose_of_two", (void *)choose_of_two);
     waiting_push_brisk(
         L, runtime, select_two_gets,

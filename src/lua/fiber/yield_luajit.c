@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+#define QUOTE(text) #text
+#define TEXT_OF(macro) QUOTE(macro)
 #define STRAY_YIELD "attempt to yield across C-call boundary"
 
 /* Only the scheduler resumes with the mark, so coroutine.resume cannot end a wait. It is one line,
@@ -37,10 +39,10 @@ static const char brisk_wrapper[] =
     "local wait = first_half "
     "local function call($A) "
     "    local $R token = wait($A) "
-    "    if rawequal(token, DONE) then return $V end "
-    "    return go_on($P token) "
-    "end "
-    "return $C call";
+    "    if token == " TEXT_OF(BRISK_DONE) " then return $V end "
+                                           "    return go_on($P token) "
+                                           "end "
+                                           "return $C call";
 
 /* Only `...` knows how many arguments there are. */
 static const char counting_wrapper[] =
