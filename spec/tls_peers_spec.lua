@@ -85,6 +85,15 @@ describe('fiber.tls', function()
         end))
     end
 
+    it('lets no client resume its way past the check of its name', test(function()
+        local function greet(connection) connection:write('welcome') end
+        local flags = '-cert client.pem -key client.key '
+        local open = s_client(serve(greet, {ca_file = files.ca}), flags .. '-sess_out session')
+        local strict = s_client(serve(greet, {ca_file = files.ca, host = 'other.test'}),
+            flags .. '-sess_in session')
+        assert.same({'welcome'}, {open.stdout:match('welcome'), strict.stdout:match('welcome')})
+    end))
+
     it('follows a key update', test(function()
         local port, child = s_server('')
         local stream = keep(tls.connect(HOST, port, {ca_file = files.ca}))

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <openssl/err.h>
+#include <openssl/sha.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <string.h>
@@ -208,11 +209,24 @@ void session_prepare_context(SSL_CTX *context)
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
 }
 
+/* Servers that share a context take one another's tickets, and a client that resumes is not
+ * verified again. So a ticket is good only where the same name is asked for. */
+static bool bind_tickets(SSL *ssl, const char *host)
+{
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    return SHA256((const unsigned char *)host, strlen(host), digest) != NULL &&
+           SSL_set_session_id_context(ssl, digest, sizeof(digest)) == 1;
+}
+
 static bool set_host(SSL *ssl, const char *host)
 {
     X509_VERIFY_PARAM *checks = SSL_get0_param(ssl);
+    if (*host == '\0')
+        return true;
+    if (SSL_is_server(ssl) && !bind_tickets(ssl, host))
+        return false;
     /* An address is no name, and RFC 6066 forbids it in SNI. */
-    if (*host == '\0' || X509_VERIFY_PARAM_set1_ip_asc(checks, host) == 1)
+    if (X509_VERIFY_PARAM_set1_ip_asc(checks, host) == 1)
         return true;
     X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     return X509_VERIFY_PARAM_set1_host(checks, host, 0) == 1 &&
