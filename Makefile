@@ -110,7 +110,8 @@ $(BUILD)/$(1)/static/$(2).lua.o: $(addprefix lua/,$(lua_$(2))) scripts/embed-lua
 $(BUILD)/$(1)/static/$(2).o: $(BUILD)/$(1)/static/$(2).lua.o $(call objects,$(1),$(2)) \
 		$(if $(filter core,$(2)),$(BUILD)/$(1)/objects/static/preload.c.o)
 	@$$(COMPILE) $$(MACHINE_CODE) -r -nostdlib -o $$@ $$^
-	@$$(OBJCOPY) --wildcard --keep-global-symbol='fiber_preload*' $$@
+	@$$(OBJCOPY) --wildcard --keep-global-symbol='fiber_preload*' \
+		--keep-global-symbol=fiber_api_for_tarantool $$@
 
 -include $(patsubst %.o,%.d,$(call objects,$(1),$(2)))
 endef
