@@ -102,6 +102,26 @@ describe("Tarantool 3's socket", function()
         ]]))
     end)
 
+    it('survives any arguments', function()
+        -- On Unix sockets, so that no argument can be taken for an address to reach.
+        assert.equal('true\n', output([[
+            local values = {nil, false, -1, 0, 0.5, 0 / 0, 1e300, '', 'a\0', {}, {{}}, box.NULL}
+            local names, count = {}, 0
+            for name in pairs(getmetatable(socket('AF_UNIX', 'SOCK_STREAM', 0)).__index) do
+                names[#names + 1] = name
+            end
+            for _, name in ipairs(names) do
+                local near, far = socket.socketpair('AF_UNIX', 'SOCK_STREAM', 0)
+                far:close()
+                for i = 0, 12 * 12 - 1 do
+                    local first, second = values[i % 12 + 1], values[math.floor(i / 12) + 1]
+                    count = count + (pcall(near[name], near, first, second, second) and 0 or 1)
+                end
+            end
+            print(count > 0)
+        ]]))
+    end)
+
     if process.is_luajit then
         it('reads and writes FFI buffers, and refuses NULL', function()
             assert.equal('2\t2\thi.\tfalse\tfalse\n', output([[

@@ -92,6 +92,12 @@ print(server:close(), io.open(path) == nil, (socket.tcp_connect('unix/', path)))
 try(server.close, server)
 try(socket.tcp_server, HOST, 0, {})
 print(socket.tcp_server('unix/', ('a'):rep(200), print) == nil, errno() == errno.ENOBUFS)
+for _, options in ipairs({{handler = type}, {handler = type, prepare = function() end}}) do
+    server = socket.tcp_server(HOST, 0, options)
+    client = socket.tcp_connect(HOST, server:name().port)
+    print(server:getsockopt('socket', 'SO_REUSEADDR') > 0, server:getsockopt('tcp', 'TCP_NODELAY'),
+        client:getsockopt('tcp', 'TCP_NODELAY'), server:close())
+end
 local found = socket.getaddrinfo(HOST, '80', {type = 'SOCK_DGRAM', flags = {'AI_NUMERICHOST'}, unknown = 1})[1]
 print(found.host, found.port, found.protocol, (socket.getaddrinfo(HOST, 80, {type = 'WRONG'})))
 

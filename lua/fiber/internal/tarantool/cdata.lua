@@ -1,15 +1,13 @@
 -- The values for which Tarantool uses LuaJIT's FFI, and what stands for them without it.
 local core = require('fiber.core')
 
-local has_ffi, ffi = false, nil
-if package.loaded.jit then
-    has_ffi, ffi = pcall(require, 'ffi')
-end
+local has_ffi = package.loaded.jit ~= nil and pcall(require, 'ffi')
+---@type any
+local ffi = has_ffi and package.loaded.ffi or nil
 
 local cdata = {}
 
----@type any
-cdata.ffi = has_ffi and ffi or nil
+cdata.ffi = ffi
 
 ---box.NULL. Only as cdata is it equal to nil; the other is lua-cjson's null.
 ---@type any
@@ -29,7 +27,7 @@ end
 ---@param text string
 ---@return any
 function cdata.parse_integer(text)
-    local number = tonumber(text)
+    local number = assert(tonumber(text))
     local sign, digits = text:match('^(%-?)0*(%d+)$')
     local limit = sign == '' and '18446744073709551615' or '9223372036854775808'
     if not has_ffi or math.abs(number) < cdata.LARGE or #digits > #limit

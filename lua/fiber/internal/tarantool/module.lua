@@ -31,7 +31,7 @@ local state = shared('tarantool_module', {
 })
 
 local function token_of(f)
-    return state.tokens[f] or 2 * f:id()
+    return state.tokens[f] or (2 * f:id())
 end
 
 ---@return table? record What C has set.

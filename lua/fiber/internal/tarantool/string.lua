@@ -61,12 +61,14 @@ define('split', {TEXT, OPTIONAL_TEXT, OPTIONAL_COUNT}, function(text, separator,
         refuse(3, 'split', 2, 'non-empty string', 'empty string')
     end
     local parts, start = {}, 1
-    repeat
+    while true do
         local found = #parts < most and text:find(separator, start, true)
         parts[#parts + 1] = text:sub(start, found and found - 1 or -1)
-        start = found and found + #separator
-    until not start
-    return parts
+        if not found then
+            return parts
+        end
+        start = found + #separator
+    end
 end)
 
 for name, share_on_left in pairs({ljust = 0, center = 0.5, rjust = 1}) do

@@ -17,7 +17,7 @@ object.LONGEST_READ = 2147483647
 ---@field [string] any
 
 ---The methods. The other files add theirs.
----@type table<string, function>
+---@type table<string, any>
 object.methods = {}
 
 object.metatable = {__index = object.methods}

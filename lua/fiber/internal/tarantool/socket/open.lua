@@ -93,6 +93,7 @@ end
 ---@return table? hints Nil if one is unknown.
 ---@return integer? errno
 local function read_hints(options)
+    ---@type table<string, any>
     local hints = {flags = {}}
     for _, name in ipairs({'type', 'family', 'protocol'}) do
         hints[name] = constant(constants[name], options[name] or 0)
@@ -139,6 +140,10 @@ function open.tcp_connect(host, port, timeout, options)
         return object.fail_with_text(err --[[@as fiber.Error]])
     end
     local socket = object.new(stream)
+    -- fiber.socket turns it on, and Tarantool does not.
+    if host ~= 'unix/' then
+        socket:setsockopt('tcp', 'TCP_NODELAY', false)
+    end
     errno(0)
     return socket
 end

@@ -62,6 +62,14 @@ local function front_of(listeners, close)
     return front
 end
 
+---Turns off what fiber.socket has turned on and Tarantool does not, and calls `prepare`.
+---@return any backlog
+local function set_up(front, prepare)
+    front:setsockopt('tcp', 'TCP_NODELAY', false)
+    front:setsockopt('socket', 'SO_REUSEADDR', prepare == nil)
+    return prepare and prepare(front)
+end
+
 local function front_of_running(running)
     local front = front_of(running._listeners, function() running:close() end)
     function front.drain(_, timeout)
@@ -93,7 +101,7 @@ function server.tcp_server(host, port, given, timeout)
         max_connections = options.max_connections,
         prepare = function(prepared)
             front = front_of_running(prepared)
-            return options.prepare and options.prepare(front)
+            return set_up(front, options.prepare)
         end,
     }, timeout)
     if not running then
@@ -116,10 +124,10 @@ function server.tcp_server_create(host, port, given, timeout)
         local listeners, front = {}, nil
         local ok, result, traceback = lowlevel.try(listen.open, listeners, {address}, function()
             front = front_of(listeners, function() listen.close(listeners) end)
-            return prepare and prepare(front)
+            return set_up(front, prepare)
         end)
         if ok and not result then
-            return front, front[0]:name()
+            return front, listeners[1]:name()
         end
         listen.close(listeners)
         err = ok and result or lowlevel.rethrow(result, traceback)

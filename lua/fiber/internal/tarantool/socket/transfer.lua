@@ -95,6 +95,7 @@ end
 
 local function read_size(call, size)
     local number = tonumber(size) or check.fail(call, 'size', 'a number', size)
+    ---@cast number number
     if number < 0 then
         error(call .. '(): size can not be negative', 0)
     end
@@ -108,7 +109,7 @@ local function check_pointer(call, pointer)
     return pointer
 end
 
----@overload fun(self, buffer: ffi.cdata*, size: integer): integer?
+---@overload fun(self, buffer: userdata, size: integer): integer?
 function Socket:sysread(size, buffer_size)
     local call, stream, buffer = 'socket:sysread', begin(self), nil
     if type(size) == 'cdata' and buffer_size ~= nil then
@@ -124,7 +125,7 @@ function Socket:sysread(size, buffer_size)
     return #data
 end
 
----@overload fun(self, buffer: ffi.cdata*, size: integer): integer?
+---@overload fun(self, buffer: userdata, size: integer): integer?
 function Socket:syswrite(data, size)
     local call, stream = 'socket:syswrite', begin(self)
     if type(data) == 'cdata' and size ~= nil then
