@@ -248,7 +248,7 @@ describe('the C API #native', function()
     end)
 end)
 
-describe('the SQLite example #native', function()
+describe('the SQLite example #native #glibc', function()
     local function prefix()
         local path = native.compile('examples/sqlite/sqlite.c', 'sqlite.so',
             '-Iinclude -Wall -Wextra -Werror -shared -fPIC -pthread -lsqlite3')

@@ -199,7 +199,7 @@ describe('cancelled at each wait,', function()
         end)
     end
 
-    it('an HTTP request leaves no connection open, and its client usable', function()
+    it('an HTTP request leaves no connection open, and its client usable #curl', function()
         local function start()
             return fiber.socket.tcp_server(HOST, 0, function(connection)
                 local request = connection:read('\r\n\r\n') or ''
@@ -223,7 +223,7 @@ describe('cancelled at each wait,', function()
         end)
     end)
 
-    it('a TLS connection is closed on both sides', function()
+    it('a TLS connection is closed on both sides #openssl', function()
         local files = make_certificates()
         local function start()
             local options = files.of('server')

@@ -98,7 +98,7 @@ describe('dump', function()
         end)
     end)
 
-    it("names a request's URL, without its secrets", function()
+    it("names a request's URL, without its secrets #curl", function()
         fiber.test.run(function()
             local server = assert(fiber.socket.tcp_server('127.0.0.1', 0, function(connection)
                 connection:read({})

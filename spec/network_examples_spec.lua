@@ -6,7 +6,7 @@ local servers = require('spec.support.servers')
 local EXAMPLES = lfs.currentdir() .. '/examples/'
 
 describe('example', function()
-    it('dashboard_http renders with one service down', function()
+    it('dashboard_http renders with one service down #curl', function()
         local result = process.run_file(EXAMPLES .. 'dashboard_http.lua',
             {prefix = 'cd / &&', args = '2'})
         assert.same({

@@ -28,7 +28,7 @@ local function output(source)
 end
 
 describe('while a lookup hangs #native', function()
-    it('fiber.http is cancelled, times out, closes, and frees what it held', function()
+    it('fiber.http is cancelled, times out, closes, and frees what it held #curl', function()
         assert.equal('FiberIsCancelled\nTimedOut\nok\nthe HTTP client is closed\nok\n6\n', output([[
             local url, before = 'http://gated.test:' .. port, peers.count_descriptors()
             local client = fiber.http.new({proxy = ''})
@@ -51,14 +51,14 @@ describe('while a lookup hangs #native', function()
         ]]))
     end)
 
-    it('the state closes', function()
+    it('the state closes #curl', function()
         assert.equal('', output([[
             at_gate(fiber.http.get, 'http://gated.test:' .. port, {proxy = ''})
             os.exit(0, true)
         ]]))
     end)
 
-    it("fiber.http does not look up an interface's name", function()
+    it("fiber.http does not look up an interface's name #curl", function()
         assert.equal('45\n', output([[
             local options = {proxy = '', interface = 'gated.test'}
             print(select(2, fiber.http.get('http://127.0.0.1:' .. port, options)).code)
