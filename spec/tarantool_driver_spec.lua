@@ -4,7 +4,7 @@ local process = require('spec.support.process')
 
 local function run(source)
     local library = native.compile('spec/support/driver.c', 'driver.so',
-        '-Iinclude/tarantool -Wall -Wextra -pedantic -Werror -shared -fPIC')
+        '-Iinclude -Wall -Wextra -pedantic -Werror -shared -fPIC')
     local result = process.run(([[
         local driver = assert(package.loadlib(%q, 'luaopen_driver'))()
         local near, far = require('socket').socketpair('AF_UNIX', 'SOCK_STREAM', 0)

@@ -1,5 +1,5 @@
 /* A module that is written for Tarantool, and links to nothing. */
-#include <module.h>
+#include <tarantool/module.h>
 
 static int wait_for(lua_State *L)
 {
