@@ -39,7 +39,7 @@ static int wait_for_cancel(va_list arguments)
 {
     (void)arguments;
     struct story *story = (struct story *)fiber_get_ctx(fiber_self());
-    while (!fiber_is_cancelled()) {
+    while (story != NULL && !fiber_is_cancelled()) {
         tell(story, "awake");
         fiber_yield();
     }
