@@ -51,11 +51,13 @@ static struct addrinfo read_hints(lua_State *L)
 
 static int return_addresses(lua_State *L, struct guard *guard, const struct addrinfo *entry)
 {
+    /* musl names every entry, asked or not. */
+    bool wants_name = lua_tointeger(L, AT_FLAGS) & AI_CANONNAME;
     lua_newtable(L);
     for (int position = 1; entry != NULL; entry = entry->ai_next) {
         address_push(L, entry->ai_addr, entry->ai_addrlen);
         address_add_kind(L, entry->ai_socktype, entry->ai_protocol);
-        lua_pushstring(L, entry->ai_canonname);
+        lua_pushstring(L, wants_name && position == 1 ? entry->ai_canonname : NULL);
         lua_setfield(L, -2, "canonname");
         lua_rawseti(L, -2, position++);
     }

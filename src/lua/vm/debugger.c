@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "lua/vm/errors.h"
 #include "lua/vm/parts.h"
 
 /* Not a part of the runtime, whose memory a host may drop without closing the state. */
@@ -37,7 +38,7 @@ void debugger_open(lua_State *L, struct runtime *runtime)
     luaL_ref(L, LUA_REGISTRYINDEX);
     *listing = malloc(sizeof(**listing));
     if (*listing == NULL)
-        luaL_error(L, "not enough memory");
+        error_raise_text(L, runtime, "not enough memory");
     (*listing)->runtime = runtime;
     pthread_mutex_lock(&mutex);
     list_append(&fiber_listings, &(*listing)->in_process);
