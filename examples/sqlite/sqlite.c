@@ -182,10 +182,16 @@ static void *push_holder(lua_State *L, const char *class)
     return holder;
 }
 
+static _Noreturn void fail(lua_State *L, const char *message)
+{
+    luaL_error(L, "%s", message);
+    abort();
+}
+
 static void *check_memory(lua_State *L, void *memory)
 {
     if (memory == NULL)
-        luaL_error(L, "not enough memory");
+        fail(L, "not enough memory");
     return memory;
 }
 
@@ -256,7 +262,8 @@ static int database_query(lua_State *L)
     const char *sql = luaL_checkstring(L, 2);
     int count = lua_gettop(L) - 2;
     struct query **holder = push_holder(L, QUERY);
-    luaL_argcheck(L, *database != NULL, 1, "the database is closed");
+    if (*database == NULL)
+        fail(L, "the database is closed");
     struct query *query = *holder =
         check_memory(L, calloc(1, sizeof(*query) + (size_t)count * sizeof(struct parameter)));
     query->references = 1;

@@ -115,7 +115,10 @@ end
 
 -- Fails if `fn` and its peers leave a descriptor open. The collector does not get to help.
 function peers.assert_no_leak(fn)
-    peers.serve(function() end)
+    -- The first wait for a descriptor opens the loop, which stays open.
+    local listener = assert(socket.bind('127.0.0.1', 0))
+    fiber.wait_fd(listener, 'r', 0.001)
+    listener:close()
     peers.stop_all()
     collectgarbage()
     collectgarbage()

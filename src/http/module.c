@@ -282,7 +282,7 @@ static int transfer_find(lua_State *L)
     const char *found = from < to ? memmem(front + from, to - from, delimiter, size) : NULL;
     if (found == NULL)
         return 0;
-    lua_pushinteger(L, (lua_Integer)((size_t)(found - front) + size));
+    lua_pushinteger(L, (found - front) + (lua_Integer)size);
     return 1;
 }
 

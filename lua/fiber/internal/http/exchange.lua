@@ -53,7 +53,7 @@ function Exchange:close()
     self._cond:broadcast()
 end
 
----@private
+---@package
 function Exchange:_start()
     local transfer, err =
         self._pool:start(plan.of(self.request, self.options, self._cond, self.transfer))
@@ -80,8 +80,10 @@ end
 ---@return fiber.http.Error?
 function Exchange:failure()
     local code, message, errno = self.transfer:failure()
-    if code ~= failure.TOO_LARGE then
-        return code and failure.new(code, message, errno)
+    if not code then
+        return nil
+    elseif code ~= failure.TOO_LARGE then
+        return failure.new(code, message, errno)
     elseif message == 'head' then
         return failure.new(code,
             ('the response headers are larger than %d bytes'):format(plan.HEAD_LIMIT))
@@ -147,10 +149,10 @@ function Exchange:find_response()
     return self.response, self.error
 end
 
----Calls `step(subject, ...)` whenever there is news, until it gives a result or an error.
+---Calls `step(...)` whenever there is news, until it gives a result or an error.
 ---@generic T
 ---@param timeout? number
----@param step fun(subject: any, ...: any): T?, fiber.http.Error?
+---@param step fun(...: any): T?, fiber.http.Error?
 ---@param ... any
 ---@return T?
 ---@return fiber.http.Error?

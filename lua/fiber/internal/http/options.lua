@@ -179,7 +179,7 @@ function options.of_request(call, given, of_client)
 end
 
 ---@param checked table
----@return table<string, string|integer|false>
+---@return table<string, any>
 function options.to_curl(checked)
     local verify_host = checked.verify_host or checked.verify_host == nil and checked.verify_peer
     local settings = {

@@ -257,7 +257,10 @@ end
 function Stream:decode(timeout)
     check.self('response:decode', self, metatable, 'response')
     local text, err = self:read(math.huge, timeout)
-    return json.decode(text or lowlevel.rethrow(err), self.headers['content-type'])
+    if not text then
+        lowlevel.rethrow(err)
+    end
+    return json.decode(text --[[@as string]], self.headers['content-type'])
 end
 
 ---Stops the request, and drops what is unread. Never waits.
