@@ -223,6 +223,34 @@ describe('cancelled at each wait,', function()
         end)
     end)
 
+    it('a streamed HTTP exchange closes its connection #curl', function()
+        local function start()
+            return fiber.socket.tcp_server(HOST, 0, function(connection)
+                fiber.sleep(1)
+                connection:read('\r\n0\r\n\r\n')
+                connection:write('HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n')
+                for _ = 1, 3 do
+                    fiber.sleep(1)
+                    connection:write('piece\n')
+                end
+            end)
+        end
+        with_server(5, start, function(port)
+            fiber.scope(function(scope)
+                local client = fiber.http.new({proxy = ''})
+                scope:defer(function() client:close() end)
+                local exchange =
+                    assert(client:put(('http://%s:%d/'):format(HOST, port), nil, {chunked = true}))
+                assert(exchange:write('up'))
+                assert(exchange:write('load'))
+                assert(exchange:write(''))
+                for _ = 1, 3 do
+                    assert.equal('piece\n', exchange:read('\n'))
+                end
+            end)
+        end)
+    end)
+
     it('a TLS connection is closed on both sides #openssl', function()
         local files = make_certificates()
         local function start()
