@@ -35,7 +35,7 @@ local function raise_failure(run, circumstances, fields)
     local cause, traceback = run.failure.error, run.failure.traceback
     local err = errors.new(errors.is_error(cause) and cause.type or 'TestFailed', '%s: %s',
         circumstances, errors.explain(cause))
-    err.cause = cause
+    fields.cause = cause
     for key, value in pairs(fields) do
         err[key] = value
     end
@@ -91,7 +91,7 @@ function test.explore(fn, options)
             raise_failure(run, ('run %d failed, and test.run(fn, {seed = %d}) replays it')
                 :format(number, seed), {seed = seed})
         end
-        choices, results = math.max(choices, run.choices), run.results
+        choices, results = math.max(choices, run.choices), assert(run.results)
     end
     return vm.unpack(results, 2, results.n)
 end
@@ -118,7 +118,8 @@ function test.cancel_each_wait(fn, check_state)
             return number
         end
     end
-    return errors.misuse('%s: fn must end by itself within %d waits', call, MOST_WAITS)
+    error(errors.new('IllegalParams', '%s: fn must end by itself within %d waits', call,
+        MOST_WAITS))
 end
 
 return test

@@ -48,11 +48,12 @@ local function read_lost_frames(traceback, current)
         lines[#lines], present[#present] = nil, nil
     end
     for _, text in ipairs(lines) do
-        local file, line, rest = text:match('^(.-):(%d+): in (.*)$')
-        if file and tonumber(line) <= LAST_LINE and not is_ours(file) then
+        local file, digits, rest = text:match('^(.-):(%d+): in (.*)$')
+        local line = tonumber(digits or '')
+        if line and line <= LAST_LINE and not is_ours(file) then
             frames[#frames + 1] = {
-                file = file, line = tonumber(line), name = rest:match("([%a_][%w_]*)'$"),
-                first_line = math.min(tonumber(rest:match(':(%d+)>$') or line), tonumber(line)),
+                file = file, line = line, name = rest:match("([%a_][%w_]*)'$"),
+                first_line = math.min(tonumber(rest:match(':(%d+)>$') or '') or line, line),
                 is_field = rest:find('^field') or rest:find('^method'),
             }
         end

@@ -32,6 +32,14 @@ static struct runtime *runtime_of_watchdog(const struct watchdog *watchdog)
     return container_of(watchdog->scheduler, struct runtime, scheduler);
 }
 
+/* The VM names a function after its caller's variable, and ours say nothing. */
+static bool is_called_by_us(const struct runtime *runtime, lua_State *thread, int level)
+{
+    lua_Debug caller;
+    return lua_getstack(thread, level + 1, &caller) && lua_getinfo(thread, "S", &caller) &&
+           runtime_owns_frame(runtime, &caller);
+}
+
 /* The user's own frames. Only reads, and so allocates nothing. */
 static void print_frames(const struct runtime *runtime, lua_State *thread)
 {
@@ -41,7 +49,7 @@ static void print_frames(const struct runtime *runtime, lua_State *thread)
         lua_getinfo(thread, "Sln", &frame);
         if (frame.currentline <= 0 || runtime_owns_frame(runtime, &frame))
             continue;
-        if (frame.name != NULL)
+        if (frame.name != NULL && !is_called_by_us(runtime, thread, level))
             watchdog_print("\t%s:%d: in function '%s'", frame.short_src, frame.currentline,
                            frame.name);
         else
