@@ -91,7 +91,7 @@ int protect_mend_error(lua_State *L)
     static const char place[] = "[fiber]:1: ";
     size_t size = 0;
     const char *text = lua_type(L, 1) == LUA_TSTRING ? lua_tolstring(L, 1, &size) : "";
-    if (VM_HAS_COMPILER && strncmp(text, place, strlen(place)) == 0) {
+    if (strncmp(text, place, strlen(place)) == 0 && VM_HAS_COMPILER) {
         lua_pushlstring(L, text + strlen(place), size - strlen(place));
         lua_replace(L, 1);
     }
