@@ -244,7 +244,7 @@ describe('socket.tcp_server', function()
         assert.is_nil((lfs.attributes(path)))
     end))
 
-    it('survives running out of descriptors, with one report', function()
+    it('survives running out of descriptors, with one report #glibc', function()
         local output = process.output([[
             fiber.test.run(function()
                 local spare, reports = {}, fiber.channel(10)

@@ -152,7 +152,7 @@ describe('a stream in select', function()
 end)
 
 describe('a fiber that waits for I/O #native', function()
-    it('holds no C stack, in any call', function()
+    it('holds no C stack, in any call #glibc', function()
         assert.equal('', process.output([[
             local socket, sockets = fiber.socket, require('spec.support.sockets')
             -- The first few fibers keep theirs, as a switch is cheaper than a yield.

@@ -80,7 +80,7 @@ describe('stream:read', function()
         assert.same({true, 'a\r\n\rb\r\n\r\n'}, {reader:await()})
     end))
 
-    it('consumes nothing when it times out or is cancelled', test(function()
+    it('consumes nothing when it times out or is cancelled #glibc', test(function()
         local near, far = pair()
         far:write('half')
         assert_fails('TimedOut', near:read('\n', 0.01))

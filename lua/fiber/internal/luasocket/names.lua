@@ -6,11 +6,14 @@ local names = {}
 
 local FAMILIES = {inet4 = 'AF_INET', inet6 = 'AF_INET6'}
 
--- LuaSocket's words for the resolver's.
+-- LuaSocket's words for those of glibc's resolver, and then musl's.
 local MESSAGES = {
     ['Name or service not known'] = 'host or service not provided, or not known',
     ['Temporary failure in name resolution'] = 'temporary failure in name resolution',
     ['Non-recoverable failure in name resolution'] = 'non-recoverable failure in name resolution',
+    ['Name does not resolve'] = 'host or service not provided, or not known',
+    ['Try again'] = 'temporary failure in name resolution',
+    ['Non-recoverable error'] = 'non-recoverable failure in name resolution',
     ['timed out'] = 'timeout',
 }
 
