@@ -237,7 +237,7 @@ describe('the C API #native', function()
         ]]))
     end)
 
-    it('works in C++, and requires the module itself', function()
+    it('works in C++, and requires the module itself #debian', function()
         local path =
             native.compile('-x c++ -std=c++11 spec/support/extension.c', 'extension_cxx.so',
             '-Iinclude -Wall -Wextra -pedantic -shared -fPIC -pthread -fno-exceptions')

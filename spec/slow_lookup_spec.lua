@@ -51,6 +51,16 @@ describe('while a lookup hangs #native', function()
         ]]))
     end)
 
+    it('fiber.http still finds other names after giving up on many #curl', function()
+        assert.equal('ok\n', output([[
+            local client = fiber.http.new({proxy = ''})
+            for number = 1, 25 do
+                at_gate(client.get, client, 'http://gated.test:' .. number):cancel()
+            end
+            print(client:get('http://both.test:' .. port, {timeout = 30}).body)
+        ]]))
+    end)
+
     it('the state closes #curl', function()
         assert.equal('', output([[
             at_gate(fiber.http.get, 'http://gated.test:' .. port, {proxy = ''})

@@ -1,4 +1,4 @@
-#include "decoder.h"
+#include "http/decoder.h"
 
 #include <stdint.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 
 #include <curl/curl.h>
 
-#include "bytes.h"
+#include "http/bytes.h"
 
 /* A chain of layers, one for each coding. */
 struct decoder;

@@ -1,4 +1,4 @@
-#include "dialer.h"
+#include "http/dialer.h"
 
 #include <errno.h>
 #include <fcntl.h>

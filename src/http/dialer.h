@@ -8,8 +8,8 @@
  * refused here for a request that may not be repeated. */
 #pragma once
 
-#include "bytes.h"
-#include "driver.h"
+#include "http/bytes.h"
+#include "http/driver.h"
 
 struct attempt {
     /* First, so that a pointer to it is one to the attempt. */

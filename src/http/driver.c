@@ -1,4 +1,4 @@
-#include "driver.h"
+#include "http/driver.h"
 
 #include <errno.h>
 #include <stdlib.h>

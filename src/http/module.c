@@ -5,7 +5,7 @@
 #include <lua.h>
 #include <string.h>
 
-#include "transfer.h"
+#include "http/transfer.h"
 
 #if !CURL_AT_LEAST_VERSION(7, 87, 0)
 #error "fiber.http needs libcurl 7.87 or later"

@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-#include "decoder.h"
-#include "dialer.h"
+#include "http/decoder.h"
+#include "http/dialer.h"
 
 /* As lua/fiber/types/curl.lua has them. */
 enum stage { STAGE_CONNECTING, STAGE_SENDING, STAGE_RECEIVING, STAGE_ENDED };
