@@ -75,16 +75,19 @@ static int method_wait(lua_State *L)
     struct lua_pool_end *self = self_of(L);
     struct notifier *notifier = &check_end(L)->notifier;
     nanos timeout = lua_isnoneornil(L, 2) ? FOREVER : timeout_from_seconds(lua_tonumber(L, 2));
+    /* Such news may be stale, and must not pass for a success of lingering. */
+    if (atomic_exchange(&notifier->has_news, false))
+        return 0;
     /* So a worker whose tasks only block or compute never needs a loop, nor its descriptors. */
     if (!is_owner(self->end) && runtime->scheduler.fiber_count == 0) {
         linger_for(&self->linger, &notifier->has_news, 0);
         notifier_sleep(notifier);
         return 0;
     }
-    if (self->inbox == NULL)
+    if (self->inbox == NULL) {
         connect_to_inbox(L, runtime, self);
-    if (atomic_exchange(&notifier->has_news, false))
         return 0;
+    }
     struct fiber *fiber = waiting_prepare(L, runtime);
     waitq_add(&self->listener, fiber, &fiber->wait.own_waiter);
     wait_hold_loop(fiber);
@@ -179,7 +182,8 @@ static int method_answer(lua_State *L)
         struct answer answer = {.kind = lua_toboolean(L, 3) ? ANSWER_RETURNED : ANSWER_RAISED,
                                 .message = lua_isnil(L, 4) ? NULL : values_to_message(L, 4, NULL)};
         was_cancelled = pool_answer(lua_touserdata(L, 2), answer);
-        method_nudge(L);
+        /* A listener that is not waiting will poll anyway. */
+        on_letter(&self_of(L)->letter);
     }
     lua_pushboolean(L, was_cancelled);
     return 1;

@@ -27,7 +27,7 @@ local threads = {}
 local function count_sent(self, job, change)
     local sent_by = self._sent_by
     sent_by[job.is_daemon] = sent_by[job.is_daemon] + change
-    if self._collector then
+    if self._collector and (job.is_daemon or sent_by[true] > 0) then
         self._collector:set_daemon(sent_by[true] > 0 and sent_by[false] == 0)
     end
 end
@@ -83,6 +83,7 @@ end
 ---Only a shutdown can cancel its wait.
 ---@param self fiber.ThreadExecutor
 local function collect(self)
+    fiber.self():name('executor')
     local ok, err = pcall(take_answers, self)
     if not ok and lowlevel.is_cancellation(err) then
         exclusively(self, cancel_sent)
@@ -101,7 +102,6 @@ end
 local function start_collector(self)
     if not self._collector and not self._is_own then
         self._collector = fiber.new(collect, self)
-        self._collector:name('executor')
         activity.busy[self] = true
     end
 end
