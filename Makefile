@@ -189,11 +189,12 @@ test:
 SOAK_SECONDS ?= 600
 
 soak:
-	@+$(call prepare,test)
-	@FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
+	@scripts/install-packages test
+	@$(MAKE) -s -j2 all MODULES=core BUILD=$(BUILD)/soak CPPFLAGS=-DFIBER_ASSERTIONS
+	@BUILD=$(BUILD)/soak FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
-# `scale` takes minutes, and 8 GiB.
-BENCH ?= primitives composing servers tls readers executor files http
+# `scale` takes minutes, and 2 GiB.
+BENCH ?= primitives crowds unrelated composing servers tls readers executor files http
 
 bench:
 	@+$(call prepare,bench)

@@ -1,7 +1,7 @@
 local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
 
--- On Lua 5.4 fibers keep their stacks while few do, so these crowd them out first.
+-- Fibers keep their stacks while few do, so these crowd them out first.
 local function output(source, before)
     return process.output([[
         fiber.configure({stacks = os.getenv('STACKS')})

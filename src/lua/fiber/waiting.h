@@ -25,6 +25,16 @@ struct waiting_call {
 /* Raises if `L` must not switch; else returns the running fiber. */
 struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime);
 
+/* A yield costs more than a switch, so fibers keep their stacks while few do. */
+#ifndef FIBER_KEPT_STACKS
+#define FIBER_KEPT_STACKS 256
+#endif
+
+static inline bool waiting_has_few_stacks(const struct runtime *runtime)
+{
+    return call_stacks_in_use(&runtime->scheduler.stacks) <= FIBER_KEPT_STACKS;
+}
+
 /* waiting_prepare for a call that ends in waiting_suspend. A thread that can yield is in no
  * finalizer or hook, which spares the checks; unless a wrapper needs room for the call's values. */
 static ALWAYS_INLINE struct fiber *waiting_prepare_for(lua_State *L, struct runtime *runtime,
@@ -34,6 +44,9 @@ static ALWAYS_INLINE struct fiber *waiting_prepare_for(lua_State *L, struct runt
     if ((VM_HAS_COMPILER && !call->is_brisk) || !self->may_yield || L != self->thread ||
         self->is_yielding || self->borrowed != NULL || !lua_isyieldable(L))
         return waiting_prepare(L, runtime);
+    /* A switch, unlike a yield, must end the recording of a trace. */
+    if (VM_HAS_COMPILER && waiting_has_few_stacks(runtime))
+        vm_check_can_switch(L);
     self->suspended_in = L;
     self->can_yield = true;
     return &self->fiber;
@@ -64,19 +77,10 @@ int waiting_drive(lua_State *L, struct runtime *runtime, int result);
  */
 int waiting_yield(lua_State *L, struct lua_fiber *self);
 
-/* On Lua 5.4 a yield costs more than a switch, so fibers keep their stacks while few do. */
-#ifndef FIBER_KEPT_STACKS
-#define FIBER_KEPT_STACKS (VM_HAS_COMPILER ? 0 : 256)
-#define KEPT_STACKS_FOR_IO 256
-#else
-#define KEPT_STACKS_FOR_IO FIBER_KEPT_STACKS
-#endif
-
 static inline bool waiting_gives_stack_back(struct runtime *runtime, const struct lua_fiber *self)
 {
-    struct scheduler *scheduler = &runtime->scheduler;
-    return self->can_yield && (call_stacks_in_use(&scheduler->stacks) > FIBER_KEPT_STACKS ||
-                               !scheduler_can_keep_stack(scheduler));
+    return self->can_yield &&
+           (!waiting_has_few_stacks(runtime) || !scheduler_can_keep_stack(&runtime->scheduler));
 }
 
 /* waiting_drive of waiting_begin. Inline, so that the `finish` of a hot call is too. */

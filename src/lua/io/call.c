@@ -2,26 +2,6 @@
 
 #include "lua/vm/errors.h"
 
-struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout)
-{
-    if (timeout != 0) {
-        waiting_prepare(L, runtime);
-        /* Now, as it may raise, and the first step may take something that must be given back. */
-        waiting_state(L, runtime, sizeof(struct lua_call));
-    }
-    return (struct io_call){.self = runtime->scheduler.current, .timeout = timeout};
-}
-
-/* A wait for I/O has no wrapper that LuaJIT can compile, so there too a switch costs less than a
- * yield, and fibers keep their stacks while few do. */
-static void prefer_switch(struct runtime *runtime)
-{
-    struct scheduler *scheduler = &runtime->scheduler;
-    if (VM_HAS_COMPILER && call_stacks_in_use(&scheduler->stacks) <= KEPT_STACKS_FOR_IO &&
-        scheduler_can_keep_stack(scheduler))
-        runtime_current(runtime)->can_yield = false;
-}
-
 static int begin_wait(struct runtime *runtime, const struct lua_call *call)
 {
     const struct io_call *core = &call->core;
@@ -29,7 +9,6 @@ static int begin_wait(struct runtime *runtime, const struct lua_call *call)
     if (core->queue != NULL)
         waitq_add(core->queue, core->self, &core->self->wait.own_waiter);
     wait_hold_loop(core->self);
-    prefer_switch(runtime);
     return waiting_begin(runtime, &call->method->waiting, core->queue != NULL ? core->timeout : 0);
 }
 
