@@ -2,6 +2,16 @@
 
 #include "lua/vm/errors.h"
 
+struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout)
+{
+    if (timeout != 0) {
+        waiting_prepare(L, runtime);
+        /* Now, as it may raise, and the first step may take something that must be given back. */
+        waiting_state(L, runtime, sizeof(struct lua_call));
+    }
+    return (struct io_call){.self = runtime->scheduler.current, .timeout = timeout};
+}
+
 static int begin_wait(struct runtime *runtime, const struct lua_call *call)
 {
     const struct io_call *core = &call->core;
