@@ -81,6 +81,9 @@ local function conclude(job, ok, ...)
 end
 
 local function call(request)
+    if request.context ~= lowlevel.capture_context() then
+        return lowlevel.with_context(request.context, call, request)
+    end
     return code.resolve(request[1])(vm.unpack(request, 2, request.n))
 end
 
@@ -151,10 +154,9 @@ end
 function work(self)
     local job = exclusively(self, take, true)
     while job do
-        local request = job.request
         job.worker:set_daemon(job.is_daemon)
         lowlevel.clear_storage()
-        conclude(job, tasks.call(job, lowlevel.with_context, request.context, call, request))
+        conclude(job, tasks.call(job, call, job.request))
         job = exclusively(self, take, false)
     end
 end
