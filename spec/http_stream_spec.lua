@@ -182,7 +182,7 @@ describe('fiber.http', function()
             end
         end)
 
-        it('sends each piece without waiting for the next, and then reads the reply', function()
+        it('sends each piece before the next is ready, and then reads the reply #debian', function()
             local peer = peers.serve(function(connection, self)
                 self.events:put(peers.read_request(connection).headers['transfer-encoding'])
                 self.events:put(connection:receive(8))
@@ -196,7 +196,7 @@ describe('fiber.http', function()
             assert_raises('it is finished', stream.write, stream, 'more')
         end)
 
-        it('needs no finish for a body that is given whole', function()
+        it('needs no finish for a body that is given whole #debian', function()
             for _, body in ipairs({'text', {key = 1}}) do
                 assert.equal('POST /echo', client:post(nginx.http .. '/echo', body,
                     CHUNKED):read(100))
@@ -277,7 +277,7 @@ describe('fiber.http', function()
             end)
         end
 
-        it('sends a table, and decodes the reply', function()
+        it('sends a table, and decodes the reply #debian', function()
             local peer, value = echo(), {list = {1, 'two', true}, text = '"\r\n\0\195\169'}
             assert.same(value, client:post(peer.url, value):decode())
             assert.equal('application/json', peer.events:get().headers['content-type'])
@@ -286,14 +286,14 @@ describe('fiber.http', function()
             assert.same({1}, client:post(peer.url, '\239\187\191[1]\r\n'):decode())
         end)
 
-        it('keeps all the digits of a number', function()
+        it('keeps all the digits of a number #debian', function()
             local value = {1234567890123456, {0.1 + 0.2}, 'number_1number_', 7}
             assert.equal('[1234567890123456,[0.30000000000000004],"number_1number_",7]',
                 client:post(echo().url, value).body)
             assert.equal(1234567890123456, value[1])
         end)
 
-        it('names what cannot be encoded or decoded', function()
+        it('names what cannot be encoded or decoded #debian', function()
             local url, cycle = echo().url, {}
             cycle[1] = cycle
             for _, bad in ipairs({cycle, {print}, {0 / 0}}) do

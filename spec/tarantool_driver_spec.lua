@@ -58,7 +58,7 @@ describe("Tarantool's module.h #native", function()
         ]]))
     end)
 
-    it('converts values, reads the clocks and logs, whatever the search path', function()
+    it('converts values, reads the clocks and logs, whatever the search path #debian', function()
         assert.equal('[6,-1,1234567890123456790,-1234567890123456788,1234567890123456791]\n'
             .. 'expected int64_t as 1 argument\ntrue\tfalse\ttrue\ntrue\ttrue\nit is 100%\n', run([[
             package.path, package.cpath = '', ''

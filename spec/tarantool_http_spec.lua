@@ -53,7 +53,7 @@ describe('http.client', function()
         ]]))
     end)
 
-    it("encodes and decodes bodies, by the client's own functions too", function()
+    it("encodes and decodes bodies, by the client's own functions too #debian", function()
         assert.equal('{"a":[]}\t0\n5\tencoded\tdecoded\nfalse\n', output([[
             local response = client.post(url, {a = {}})
             print(response.body, #response:decode().a)

@@ -10,7 +10,7 @@ end
 
 describe('as Tarantool, fiber.tarantool runs', function()
     for _, name in ipairs({'values', 'socket'}) do
-        it(name .. '.lua', function()
+        it(name .. (name == 'values' and '.lua #debian' or '.lua'), function()
             local path = 'spec/scripts/tarantool/' .. name
             assert.same({status = 0, stdout = process.read_file(path .. '.out'), stderr = ''},
                 process.run_file(path .. '.lua', OPTIONS))
