@@ -61,7 +61,7 @@ function lowlevel.report(err, f, traceback)
     if traceback ~= nil then
         check.type('lowlevel.report', 'traceback', traceback, 'string')
     end
-    failures.report(err, f == nil and core.self() or f, traceback)
+    failures.report(err, f or core.self(), traceback)
 end
 
 ---A number from 0 up to 1 that leaves math.random alone, and that a test's seed replays.

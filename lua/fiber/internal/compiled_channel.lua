@@ -49,7 +49,7 @@ end
 local function put(self, message, timeout)
     local ring = is_valid(timeout) and rings[self]
     local slot = ring and claim_free_slot(self) or NO_SLOT
-    if slot ~= NO_SLOT and rawequal(ring[slot], nil) and rings[self] == ring then
+    if ring and slot ~= NO_SLOT and rawequal(ring[slot], nil) and rings[self] == ring then
         ring[slot] = message
         if commit_put(self) ~= 0 then
             return true

@@ -51,7 +51,7 @@ local function outcome_of(self)
     elseif outcome.n then
         return true, vm.unpack(outcome, 1, outcome.n)
     end
-    failures.mark_seen(outcome)
+    failures.mark_seen(outcome --[[@as fiber.Failure]])
     return false, outcome.error
 end
 

@@ -70,7 +70,7 @@ end
 ---@return integer
 function vm.int64(number)
     if has_ffi then
-        return ffi.new('int64_t', number) --[[@as integer]]
+        return (ffi --[[@as any]]).new('int64_t', number)
     end
     return number
 end

@@ -126,7 +126,7 @@ function Udp:recvfrom(size, timeout)
     return data, data and stream.printable(from) or from
 end
 
----@return true
+---@return true?
 function Udp:close()
     check.self('udp:close', self, metatable, 'UDP socket')
     self._is_closed = true

@@ -199,7 +199,7 @@ end
 ---@return fun() undo
 local function catch_errors(run)
     local current = settings.current
-    local on_error, fail_fast = assert(current.on_error), current.fail_fast
+    local on_error, fail_fast = current.on_error --[[@as fiber.ErrorHandler]], current.fail_fast
     local take_unseen = failures.keep_unseen()
     current.on_error = function(err, f, traceback)
         if state.current == run then
