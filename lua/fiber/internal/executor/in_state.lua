@@ -155,7 +155,6 @@ function work(self)
     local job = exclusively(self, take, true)
     while job do
         job.worker:set_daemon(job.is_daemon)
-        lowlevel.clear_storage()
         conclude(job, tasks.call(job, call, job.request))
         job = exclusively(self, take, false)
     end
