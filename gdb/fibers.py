@@ -20,10 +20,11 @@ def lookup_type(name):
 
 
 def listings_symbol():
-    symbol = gdb.lookup_static_symbol('fiber_listings')
-    if symbol is None:
-        raise gdb.GdbError('The module fiber is not loaded, or was built without -g.')
-    return symbol
+    # Link-time optimisation also leaves a twin that has no address.
+    for symbol in gdb.lookup_static_symbols('fiber_listings'):
+        if symbol.addr_class == gdb.SYMBOL_LOC_STATIC:
+            return symbol
+    raise gdb.GdbError('The module fiber is not loaded, or was built without -g.')
 
 
 def container_of(pointer, struct, member):
