@@ -37,6 +37,13 @@ describe('the first Ctrl-C', function()
         end)
     end
 
+    it('ends a worker that restarts itself', function()
+        local result = run([[
+            local function work() pcall(fiber.sleep, 1000) fiber.new(work) end
+            fiber.create(work) press() fiber.sleep(1000)]])
+        assert.equal(1, result.status, result.stderr)
+    end)
+
     it('does so when the module was loaded by an option', function()
         assert.equal('', interrupted_output(
             'fiber.new(function() press() compute() end) fiber.sleep(1000)', '-l fiber'))

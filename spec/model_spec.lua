@@ -77,8 +77,18 @@ describe('random programs', function()
 
     it('do exactly what the model does, in the same order', function()
         for_programs(1000, 0.5, function(program)
-            local real = run_real(program, {})
-            assert_same_trace(interpret(model, program, {choices = real.choices}).trace, real.trace)
+            local function compare()
+                local real = run_real(program, {})
+                local modelled = interpret(model, program, {choices = real.choices})
+                assert_same_trace(modelled.trace, real.trace)
+            end
+            -- A pause of the process brings on a poll, of which the model knows nothing.
+            local start = fiber.now()
+            local ok, err = pcall(compare)
+            if not ok then
+                assert(fiber.now() - start > 0.005, err)
+                compare()
+            end
         end)
     end)
 
@@ -96,10 +106,14 @@ describe('random programs', function()
         local function litter()
             for _ = 1, 10 do helpers.litter() end
         end
-        for_programs(200, 0.2, function(program)
-            local run = run_real(program, {meddler = meddler, before_operation = litter})
-            meddlings = meddlings + run.meddlings
-        end)
+        -- The larger the heap that other specs have left, the rarer the finalizers.
+        for _ = 1, 30 do
+            for_programs(200, 0.2, function(program)
+                local run = run_real(program, {meddler = meddler, before_operation = litter})
+                meddlings = meddlings + run.meddlings
+            end)
+            if meddlings > 1000 then break end
+        end
         assert.is_true(meddlings > 1000)
     end)
 end)

@@ -68,11 +68,17 @@ describe('finalizers that call the library', function()
     -- Calls `fn` from finalizers while `work` runs. The collector is eager, and on LuaJIT traces
     -- are always new, so that they exit at every guard.
     local function beside_finalizers(fn, work)
-        local stop = helpers.keep_finalizing(fn)
+        local count = 0
+        local stop = helpers.keep_finalizing(function()
+            count = count + 1
+            fn()
+        end)
         finally(stop)
-        for _ = 1, 20 do
+        -- The larger the heap that other specs have left, the rarer the finalizers.
+        for round = 1, 2000 do
             if jit then jit.flush() end
             work()
+            if round >= 20 and count > 20 then break end
         end
         assert.is_true(stop() > 20)
     end

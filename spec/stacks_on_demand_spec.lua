@@ -138,3 +138,60 @@ describe('stacks on demand', function()
         ]]))
     end)
 end)
+
+describe('a crowd of waiting fibers', function()
+    it('keeps each message apart when some are nil', function()
+        assert.equal('', output([[
+            local nils, channels = fiber.channel(), {}
+            for _ = 1, 200 do fiber.create(nils.put, nils, nil) end
+            for i = 1, 200 do
+                channels[i] = fiber.channel()
+                fiber.create(channels[i].put, channels[i], i)
+            end
+            for i = 1, 200 do
+                local ok, message = nils:recv()
+                assert(ok and message == nil and channels[i]:get() == i)
+            end
+            local reader = fiber.async(function() return nils:get(), nils:get() end)
+            fiber.yield() nils:put(nil) nils:put('next')
+            local _, first, second = reader:await()
+            assert(first == nil and second == 'next')
+        ]]))
+    end)
+
+    it('keeps no deadline and no waiter where a hook has raised', function()
+        assert.equal('', output([[
+            local function hold() fiber.cond():wait() end
+            for _ = 1, 300 do fiber.create(table.sort, {1, 2}, hold):set_daemon(true) end
+            for limit = 1, 100 do
+                assert(fiber.async(function()
+                    local ch, count = fiber.channel(), 0
+                    pcall(function()
+                        debug.sethook(function()
+                            count = count + 1
+                            if count == limit then error('limit') end
+                        end, '', 1)
+                        while count < limit do
+                            fiber.with_timeout(1000, fiber.select, {{get = ch}}, 1e-9)
+                        end
+                    end)
+                    debug.sethook()
+                    assert(not ch:has_readers() and (fiber.time_left() or 1e9) > 1000)
+                end):await())
+            end
+        ]]))
+    end)
+
+    it('passes 5,000 arguments on', function()
+        assert.equal('5000\t5000\n5000\n5000\n', output([[
+            local unpack, values = table.unpack or unpack, {}
+            for i = 1, 5000 do values[i] = i end
+            local function count(...) return select('#', ...) end
+            local function show(...) print(count(...)) end
+            print(fiber.shield(count, unpack(values)),
+                select(2, fiber.with_timeout(1000, count, unpack(values))))
+            fiber.create(show, unpack(values))
+            fiber.new(show, unpack(values))
+        ]]))
+    end)
+end)

@@ -116,7 +116,10 @@ describe('fiber.wait_fd', function()
             local others = 0
             for fd = first, first + 4 do
                 local _, err = fiber.wait_fd(fd, 'r', 0.001)
-                others = others + ((fd == sender:getfd() or err and err.errno == 9) and 0 or 1)
+                -- The script's own, or one that it has inherited from the suite.
+                local mode = require('lfs').attributes('/dev/fd/' .. fd, 'mode')
+                local is_foreign = mode and mode ~= 'other'
+                others = others + ((is_foreign or err and err.errno == 9) and 0 or 1)
             end
             child:close()
             print(others)

@@ -40,16 +40,20 @@ static int commit_get(struct lua_channel *channel)
 }
 
 /* Decides the oldest wait, and returns where in the registry that fiber's message is; or NO_SLOT,
- * for a wait with several offers or one that another thread may have won. The fiber cannot run
- * before compiled code has used that place. */
+ * for an offer of nil, a wait with several, or one that another thread may have won. The fiber
+ * cannot run before compiled code has used that place. */
 static int meet(struct waitq *queue, bool has_offer)
 {
     if (waitq_is_empty(queue))
         return NO_SLOT;
     const struct waiter *peer = container_of(queue->waiters.next, struct waiter, in_queue);
-    if (peer->fiber->wait.remote != NULL || (has_offer && peer->offer != 0))
+    struct lua_fiber *owner = lua_fiber_of(peer->fiber);
+    if (peer->fiber->wait.remote != NULL ||
+        (has_offer && (peer->offer != 0 || owner->has_nil_message)))
         return NO_SLOT;
-    return lua_fiber_of(waitq_wake_one(queue, WAIT_DONE)->fiber)->message_anchor;
+    waitq_wake_one(queue, WAIT_DONE);
+    owner->has_nil_message = false;
+    return owner->message_anchor;
 }
 
 static FLATTENED int meet_reader(struct lua_channel *channel)

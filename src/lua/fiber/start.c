@@ -65,7 +65,6 @@ static int grow_stack(lua_State *L)
 static OUT_OF_LINE void make_room(lua_State *L, struct runtime *runtime, lua_State *thread,
                                   int count)
 {
-    luaL_checkstack(L, count, "too many arguments");
     runtime_push(thread, runtime, KEPT_GROW_STACK);
     lua_pushinteger(thread, count + FEW_VALUES);
     bool has_room = lua_pcall(thread, 1, 1, 0) == 0 && lua_toboolean(thread, 1);
@@ -88,7 +87,10 @@ static OUT_OF_LINE void inherit_context(lua_State *L, const struct lua_fiber *pa
 {
     if (child->context == LUA_NOREF)
         child->context = new_anchor(L);
-    lua_rawgeti(L, LUA_REGISTRYINDEX, parent->context);
+    if (parent->context == LUA_NOREF)
+        lua_pushboolean(L, false);
+    else
+        lua_rawgeti(L, LUA_REGISTRYINDEX, parent->context);
     lua_rawseti(L, LUA_REGISTRYINDEX, child->context);
 }
 
@@ -101,9 +103,10 @@ static ALWAYS_INLINE int move_call(lua_State *L, struct runtime *runtime, lua_St
     protect_push_caller(thread, runtime, count - 1);
 #endif
     runtime_push(thread, runtime, KEPT_BODY_HANDLER);
-    for (int i = 1; i <= count; i++)
+    for (int i = 1; i <= count; i++) {
         lua_pushvalue(L, i);
-    lua_xmove(L, thread, count);
+        lua_xmove(L, thread, 1);
+    }
     return count + (VM_HAS_COMPILER ? 2 : 1);
 }
 
@@ -144,6 +147,11 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
     /* Nothing raises from here on. */
     spares_take(&runtime->spare_fibers);
     fiber_begin(&child->fiber, runtime->stacks_on_demand);
+    /* Or a worker that restarts itself would outlast Ctrl-C. */
+    if (unlikely(runtime->is_stopping) && (fiber_cancellation(&parent->fiber) & CANCEL_DISMISSAL)) {
+        fiber_dismiss(&child->fiber);
+        child->fiber.knows_dismissal = parent->fiber.knows_dismissal;
+    }
     handle_bind(L, handle, child);
     child->start_count = move_call(L, runtime, child->thread, count);
     child->may_yield = runtime->stacks_on_demand;

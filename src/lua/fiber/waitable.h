@@ -45,21 +45,28 @@ void select_add_waitable(lua_State *L, struct runtime *runtime, const struct wai
 /* A fiber's message lies in the registry, so that it is in reach whatever becomes of the thread. */
 
 /* Pops the message. Never raises. */
-static ALWAYS_INLINE void message_store(lua_State *L, const struct lua_fiber *fiber)
+static ALWAYS_INLINE void message_store(lua_State *L, struct lua_fiber *fiber)
 {
+    fiber->has_nil_message = lua_isnil(L, -1);
+    if (unlikely(fiber->has_nil_message)) {
+        lua_pop(L, 1);
+        lua_pushboolean(L, false);
+    }
     lua_rawseti(L, LUA_REGISTRYINDEX, fiber->message_anchor);
 }
 
 static ALWAYS_INLINE void message_drop(lua_State *L, const struct lua_fiber *fiber)
 {
     lua_pushboolean(L, false);
-    message_store(L, fiber);
+    lua_rawseti(L, LUA_REGISTRYINDEX, fiber->message_anchor);
 }
 
 /* Pushes the message, and lets go of it. */
 static ALWAYS_INLINE void message_take(lua_State *L, const struct lua_fiber *fiber)
 {
-    if (vm_rawgeti_collectable(L, LUA_REGISTRYINDEX, fiber->message_anchor))
+    if (unlikely(fiber->has_nil_message))
+        lua_pushnil(L);
+    else if (vm_rawgeti_collectable(L, LUA_REGISTRYINDEX, fiber->message_anchor))
         message_drop(L, fiber);
 }
 

@@ -21,10 +21,9 @@ struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime)
         hooks_notice(runtime);
     }
     self->suspended_in = L;
-    self->can_yield = self->may_yield && L == self->thread && lua_isyieldable(L);
-    if (self->can_yield)
-        vm_reserve_for_wrapper(L);
-    else if (self->fiber.borrows_stack && !lua_isyieldable(L))
+    self->can_yield =
+        self->may_yield && L == self->thread && lua_isyieldable(L) && vm_reserve_for_wrapper(L);
+    if (!self->can_yield && self->fiber.borrows_stack && !lua_isyieldable(L))
         exceptions_look_for_runtime();
     return &self->fiber;
 }

@@ -77,10 +77,12 @@ int waiting_drive(lua_State *L, struct runtime *runtime, int result);
  */
 int waiting_yield(lua_State *L, struct lua_fiber *self);
 
+/* On LuaJIT a hook could raise in the wrapper, between the halves of the call. */
 static inline bool waiting_gives_stack_back(struct runtime *runtime, const struct lua_fiber *self)
 {
     return self->can_yield &&
-           (!waiting_has_few_stacks(runtime) || !scheduler_can_keep_stack(&runtime->scheduler));
+           (!waiting_has_few_stacks(runtime) || !scheduler_can_keep_stack(&runtime->scheduler)) &&
+           !(VM_HAS_COMPILER && lua_gethookmask(self->thread) != 0);
 }
 
 /* waiting_drive of waiting_begin. Inline, so that the `finish` of a hot call is too. */

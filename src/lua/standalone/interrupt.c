@@ -157,7 +157,9 @@ void interrupt_shut_down(lua_State *L, struct standalone *standalone)
         standalone->trap_ends_at_poll = scheduler->next_poll + 2;
         set_traps(standalone);
     }
+    standalone->runtime->is_stopping = true;
     run_shutdown(L, standalone->runtime, SHUTDOWN_NOW);
+    standalone->runtime->is_stopping = false;
 }
 
 bool interrupt_is_handled(struct sigaction *action)

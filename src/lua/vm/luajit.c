@@ -107,9 +107,9 @@ int vm_resume(lua_State *thread, int argument_count)
     return lua_resume(thread, argument_count);
 }
 
-void vm_reserve_for_wrapper(lua_State *L)
+bool vm_reserve_for_wrapper(lua_State *L)
 {
-    luaL_checkstack(L, lua_gettop(L) + LUA_MINSTACK, NULL);
+    return lua_checkstack(L, lua_gettop(L) + LUA_MINSTACK);
 }
 
 void vm_load_wrapper(lua_State *L, const char *code)
@@ -176,10 +176,33 @@ static int call_from_c(lua_State *L)
     return lua_gettop(L);
 }
 
-/* The third upvalue is call_from_c, which keeps a coroutine from yielding out of the guard. */
+/* The whole guard in one C frame, for when the wrapper could raise between its halves. */
+static int run_guard(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    guard_of(L)->enter(L, runtime);
+    runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);
+    lua_insert(L, 2);
+    bool has_succeeded = lua_pcall(L, lua_gettop(L) - 3, LUA_MULTRET, 2) == 0;
+    lua_pushboolean(L, has_succeeded);
+    lua_replace(L, 2);
+    if (!has_succeeded)
+        protect_take_traceback(L, runtime_current(runtime));
+    return guard_of(L)->leave(L, runtime, has_succeeded);
+}
+
+/* The third upvalue is call_from_c, which keeps a coroutine from yielding out of the guard. The
+ * fourth is run_guard, which also stands for the guard's own value once it has done the work. */
 static int enter_guard(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
+    if (unlikely(lua_gethookmask(L) != 0 || !vm_reserve_for_wrapper(L))) {
+        for (int i = 0; i < 2; i++) {
+            lua_pushvalue(L, lua_upvalueindex(4));
+            lua_insert(L, 1);
+        }
+        return lua_gettop(L);
+    }
     guard_of(L)->enter(L, runtime);
     if (L != runtime_current(runtime)->thread && lua_isyieldable(L))
         lua_pushvalue(L, lua_upvalueindex(3));
@@ -195,6 +218,8 @@ static int leave_guard(lua_State *L)
     bool has_succeeded = lua_toboolean(L, 2);
     if (!has_succeeded)
         protect_take_traceback(L, runtime_current(runtime));
+    if (unlikely(lua_tocfunction(L, 1) == run_guard))
+        return protect_pass_on(L, runtime, has_succeeded);
     return guard_of(L)->leave(L, runtime, has_succeeded);
 }
 
@@ -206,7 +231,10 @@ void protect_push_guarded(lua_State *L, struct runtime *runtime, const struct gu
         lua_pushlightuserdata(L, runtime);
         lua_pushlightuserdata(L, (void *)guard);
         lua_pushcfunction(L, call_from_c);
-        lua_pushcclosure(L, half == 0 ? enter_guard : leave_guard, 3);
+        lua_pushlightuserdata(L, runtime);
+        lua_pushlightuserdata(L, (void *)guard);
+        lua_pushcclosure(L, run_guard, 2);
+        lua_pushcclosure(L, half == 0 ? enter_guard : leave_guard, 4);
     }
     protect_push_body(L);
     runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);

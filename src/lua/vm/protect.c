@@ -147,7 +147,6 @@ void protect_check_callable(lua_State *L, struct runtime *runtime, int index, co
     const char *bottom = runtime->scheduler.current->stack->stack.bottom;
     if (unlikely(bottom != NULL && (char *)__builtin_frame_address(0) - bottom < STACK_RESERVE))
         error_raise(L, runtime, "FiberError", "%s: C stack overflow", caller);
-    vm_reserve_for_wrapper(L);
 }
 
 static void enter_try(lua_State *L, struct runtime *runtime)

@@ -116,9 +116,10 @@ int vm_resume(lua_State *thread, int argument_count)
     return lua_resume(thread, NULL, argument_count, &result_count);
 }
 
-void vm_reserve_for_wrapper(lua_State *L)
+bool vm_reserve_for_wrapper(lua_State *L)
 {
     (void)L;
+    return true;
 }
 
 /* Puts whether the call succeeded in the place of its handler, at `index`. */

@@ -30,6 +30,8 @@ struct lua_fiber {
     int traceback;
     /* Until it starts: how many values for its call lie on `thread`. Then 0. */
     int start_count;
+    /* An anchor never holds nil: luaL_ref would take it for free. */
+    bool has_nil_message;
     /* Whether it may give its stack back: until the thread is exposed, and in this wait. */
     bool may_yield;
     bool can_yield;
@@ -129,6 +131,8 @@ struct runtime {
     bool close_discards_buffer;
     /* Set once lua_close has dropped the fibers; later finalizers can still call the module. */
     bool is_closed;
+    /* Ctrl-C is ending the script. */
+    bool is_stopping;
     /* Set once the setting fail_fast has cancelled everything. */
     bool has_failed_fast;
     /* Things besides fibers that shutdown has to see to, and the calls of fiber.run in progress. */

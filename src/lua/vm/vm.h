@@ -117,9 +117,9 @@ void vm_push_traceback(lua_State *L, int level);
 
 int vm_resume(lua_State *thread, int argument_count);
 
-/* Raises unless a wrapper has room for its copy of the running function's values. A wrapper that
+/* Whether a wrapper has room for its copy of the running function's values. A wrapper that
  * failed would leave a call half done. */
-void vm_reserve_for_wrapper(lua_State *L);
+bool vm_reserve_for_wrapper(lua_State *L);
 
 #ifdef VM_LUAJIT
 /* Pushes `code` as a chunk. */
