@@ -64,13 +64,14 @@ describe('examples/pipeline.lua', function()
             sent = sent + assert(shell.stdin:write(('seven b\n'):rep(2 ^ 15))) / 8
         end
         send()
-        local interrupter = sockets.keep(fiber.io.spawn({'kill', '-INT', pid}))
+        sockets.keep(fiber.io.spawn({'kill', '-INT', pid}))
+        local first_line
         repeat
             send()
-        until interrupter:wait(0)
-        send()
+            first_line = shell.stdout:read('\n', 0)
+        until first_line
         shell.stdin:close()
-        local output = shell.stdout:read({})
+        local output = first_line .. shell.stdout:read({})
         local counted, left = output:match('^interrupted.-\nlines: (%d+).*\n%s*(%d+)\n$')
         assert.equal(sent, counted + left)
         helpers.assert_contains(output, ('words: %d\n'):format(2 * counted))

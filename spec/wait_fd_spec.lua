@@ -117,7 +117,7 @@ describe('fiber.wait_fd', function()
             for fd = first, first + 4 do
                 local _, err = fiber.wait_fd(fd, 'r', 0.001)
                 -- The script's own, or one that it has inherited from the suite.
-                local mode = require('lfs').attributes('/dev/fd/' .. fd, 'mode')
+                local mode = require('lfs').attributes(('/dev/fd/%d'):format(fd), 'mode')
                 local is_foreign = mode and mode ~= 'other'
                 others = others + ((is_foreign or err and err.errno == 9) and 0 or 1)
             end
