@@ -37,6 +37,11 @@ describe('the first Ctrl-C', function()
         end)
     end
 
+    it('stops each child of a scope that computes', function()
+        assert.equal('', interrupted_output(
+            'fiber.gather({function() press() compute() end, compute, compute})'))
+    end)
+
     it('ends a worker that restarts itself', function()
         local result = run([[
             local function work() pcall(fiber.sleep, 1000) fiber.new(work) end

@@ -44,6 +44,7 @@ static void set_trap(lua_State *thread)
 static void set_traps(struct standalone *standalone)
 {
     struct scheduler *scheduler = &standalone->runtime->scheduler;
+    standalone->traps_cancelled_only = false;
     if (lua_gethook(standalone->hooked_thread) != trap)
         standalone->before_trap = vm_get_hook(standalone->hooked_thread);
     set_trap(standalone->hooked_thread);
@@ -64,9 +65,15 @@ static void clear_traps(struct standalone *standalone)
 
 static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
 {
-    (void)observer, (void)from;
-    if (!to->is_abandoned)
+    struct standalone *standalone = container_of(observer, struct standalone, observer);
+    (void)from;
+    if (standalone->traps_cancelled_only && to == to->scheduler->main) {
+        clear_traps(standalone);
+    } else if (!to->is_abandoned) {
+        if (lua_gethook(standalone->hooked_thread) != trap)
+            standalone->before_trap = vm_get_hook(standalone->hooked_thread);
         set_trap(lua_fiber_of(to)->base);
+    }
 }
 
 static void note_press(struct standalone *standalone)
@@ -93,7 +100,8 @@ static void stop_if_computing(lua_State *L, struct standalone *standalone)
     nanos since = runtime->scheduler.turn_started_at;
     nanos held = clock_coarse() - (since > standalone->pressed_at ? since : standalone->pressed_at);
     bool is_cancelled = self->root.causes & CANCEL_SCOPE;
-    if (held < (is_cancelled ? 2 * GRACE : GRACE) || self->knows_dismissal)
+    if (held < (is_cancelled ? 2 * GRACE : GRACE) || self->knows_dismissal ||
+        (standalone->traps_cancelled_only && fiber_cancellation(self) == 0))
         return;
     cancel_node_cancel(&self->root, CANCEL_SCOPE);
     error_raise_cancelled(L, runtime);
@@ -106,7 +114,8 @@ static void trap(lua_State *L, lua_Debug *event)
     if (event->event == LUA_HOOKRET && L == standalone->hooked_thread &&
         (standalone->before_trap.mask & LUA_MASKRET))
         standalone->before_trap.function(L, event);
-    if (!standalone->observer.is_active) {
+    if (!standalone->observer.is_active ||
+        (standalone->traps_cancelled_only && runtime_is_in_main(runtime))) {
         /* It was left on a fiber's thread, or a coroutine has inherited it. */
         if (lua_gethook(L) == trap)
             lua_sethook(L, NULL, 0, 0);
@@ -134,6 +143,11 @@ void interrupt_raise(lua_State *L, struct runtime *runtime)
     runtime->scheduler.is_interrupted = false;
     standalone->has_raised = true;
     clear_traps(standalone);
+    if (scheduler_has_work(&runtime->scheduler)) {
+        standalone->traps_cancelled_only = true;
+        standalone->trap_ends_at_poll = runtime->scheduler.next_poll + 2;
+        scheduler_set_observing(&runtime->scheduler, &standalone->observer, true);
+    }
     lua_pushliteral(L, INTERRUPTED);
     error_raise_top(L, runtime);
 }

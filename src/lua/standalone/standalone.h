@@ -25,6 +25,8 @@ struct standalone {
     struct hook before_trap;
     nanos pressed_at;
     bool has_raised;
+    /* The error is unwinding the main fiber, which may wait for children that it has cancelled. */
+    bool traps_cancelled_only;
     /* The first poll after the fibers were cancelled for Ctrl-C, or 0. */
     uint64_t trap_ends_at_poll;
 
