@@ -24,7 +24,8 @@ describe('a waiting fiber #jumps', function()
                 cond = function() fiber.cond():wait() end, sleep = function() fiber.sleep(1000) end,
                 select = function() fiber.select({{get = ch}, {put = full}, {put = full}}) end,
                 two_gets = function() fiber.select({{get = ch}, {get = ch}}) end,
-                join = function() sleeper:join() end, await = function() fiber.promise():await() end,
+                join = function() sleeper:join() end,
+                await = function() fiber.promise():await() end,
                 acquire = function() mutex:acquire() end,
                 gather = function() fiber.gather({function() ch:get() end}) end,
             }
@@ -73,7 +74,8 @@ describe('stacks on demand', function()
                         return debug.traceback(err.type .. ' ' .. err.trace[1].line)
                     end, ch)))
                     show(tostring(coroutine.isyieldable()), tostring(pcall(coroutine.yield)))
-                    show(select(2, pcall(function() coroutine.yield() end)):match('attempt to yield'))
+                    local _, refusal = pcall(function() coroutine.yield() end)
+                    show(refusal:match('attempt to yield'))
                 end)
                 for _, frame in ipairs(f:info().backtrace) do show(frame.L or frame.C) end
                 f:cancel()

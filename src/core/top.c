@@ -6,21 +6,28 @@
 
 #define AVERAGE_WEIGHT (1.0F / 16)
 
-/* Time is dropped if `usage` is NULL. */
-static void charge(struct top *top, struct cpu_usage *usage)
+static nanos take_uncharged_time(struct top *top)
 {
-    nanos now = clock_read(CLOCK_THREAD_CPUTIME_ID);
-    if (usage != NULL && now > top->charged_until) {
-        if (usage->this_iteration == 0)
-            list_append(&top->charged, &usage->in_charged);
-        usage->this_iteration += now - top->charged_until;
-    }
-    top->charged_until = now;
+    nanos since = top->charged_until;
+    top->charged_until = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    return top->charged_until - since;
+}
+
+static void charge(struct top *top, struct cpu_usage *usage, nanos time)
+{
+    if (time <= 0)
+        return;
+    if (usage->this_iteration == 0)
+        list_append(&top->charged, &usage->in_charged);
+    usage->this_iteration += time;
 }
 
 OUT_OF_LINE void top_charge(struct top *top, struct fiber *fiber)
 {
-    charge(top, fiber->id != 0 ? &fiber->cpu : NULL);
+    nanos time = take_uncharged_time(top);
+    /* A fiber without an id has finished, and its time is dropped. */
+    if (fiber->id != 0)
+        charge(top, &fiber->cpu, time);
 }
 
 static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
@@ -65,7 +72,7 @@ void top_catch_up(const struct top *top, struct cpu_usage *usage)
 
 void top_end_iteration(struct top *top)
 {
-    charge(top, &top->polling);
+    charge(top, &top->polling, take_uncharged_time(top));
     float length = (float)(top->charged_until - top->iteration_started_at);
     top->iteration_started_at = top->charged_until;
     while (!list_is_empty(&top->charged)) {

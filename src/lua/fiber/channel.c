@@ -202,7 +202,8 @@ int channel_push_count_and_message(lua_State *L, void *object, enum attempt atte
     (void)object;
     if (attempt != ATTEMPT_DONE)
         return 0;
-    lua_pushinteger(L, (lua_Integer)((size_t)lua_tointeger(L, 2) + 1));
+    size_t count = (size_t)lua_tointeger(L, 2) + 1;
+    lua_pushinteger(L, (lua_Integer)count);
     lua_insert(L, -2);
     return 2;
 }

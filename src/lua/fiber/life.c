@@ -140,7 +140,7 @@ static ALWAYS_INLINE void finish(struct runtime *runtime, struct lua_fiber *self
     self->handle = NULL;
     lua_pushboolean(runtime->scratch, false);
     lua_rawseti(runtime->scratch, LUA_REGISTRYINDEX, self->handle_anchor);
-    /* The user may hold an exposed thread, and could resume it before its next fiber starts. */
+    /* The user may hold an exposed thread, and could resume it while its next fiber has yielded. */
     bool is_exposed = self->fiber.borrows_stack && !self->may_yield;
     if (likely(status == 0 && !is_exposed && vm_reset_thread(thread, runtime->kept[KEPT_GLOBALS])))
         lua_settop(thread, 0);
@@ -157,15 +157,13 @@ static FLATTENED void run(struct fiber *fiber)
 {
     struct runtime *runtime = runtime_of_fiber(fiber);
     struct lua_fiber *self = lua_fiber_of(fiber);
-    int count = self->start_count;
     int status;
-    self->start_count = 0;
-    if (count == 0)
+    if (self->start_count == 0)
         status = waiting_resume(runtime, self);
     else if (fiber->borrows_stack)
-        status = vm_resume(self->thread, count);
+        status = vm_resume(self->thread, life_lay_out_call(runtime, self));
     else
-        status = lua_pcall(self->thread, count, LUA_MULTRET, 0);
+        status = lua_pcall(self->thread, life_lay_out_call(runtime, self), LUA_MULTRET, 0);
     while (status == LUA_YIELD) {
         if (likely(self->is_yielding)) {
             self->is_yielding = false;

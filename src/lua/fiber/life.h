@@ -12,6 +12,9 @@ int life_close(lua_State *L);
  * caller then schedules it. `usage` is for messages. */
 struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usage);
 
+/* For a fiber's first turn: puts its call on its thread, and returns the count of arguments. */
+int life_lay_out_call(struct runtime *runtime, struct lua_fiber *self);
+
 bool life_is_fibers_thread(struct runtime *runtime, lua_State *thread);
 
 /* Sets the hook that unwinds an abandoned fiber, and names it on stderr. */

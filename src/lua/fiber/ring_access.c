@@ -85,7 +85,8 @@ static FLATTENED int select_two_gets(lua_State *L)
     for (int i = 0; i < 2; i++) {
         cases[i] =
             (struct select_case){&channel_getting, object_test(L, 3 + i, &channel_tag), 3 + i};
-        luaL_argcheck(L, cases[i].object != NULL, 1, "channels expected");
+        if (cases[i].object == NULL)
+            return luaL_argerror(L, 1, "channels expected");
     }
     struct runtime *runtime = ((struct lua_channel *)cases[0].object)->runtime;
     return select_run_briskly(L, runtime, cases, 2, argument_timeout(L, runtime, 2, &select_usage));

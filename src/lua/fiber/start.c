@@ -46,12 +46,13 @@ static OUT_OF_LINE void complete_spare(lua_State *L, struct runtime *runtime)
     }
     lua_rawseti(L, LUA_REGISTRYINDEX, spare->thread_anchor);
     spare->thread = thread;
+    spare->has_used_thread = false;
 }
 
 /* A binding may have stored the thread, and be running a callback on it. */
-static bool is_usable(const struct runtime *runtime, const struct lua_fiber *spare)
+static bool is_usable(const struct runtime *runtime, const struct lua_fiber *spare, int count)
 {
-    return spare->thread != NULL &&
+    return spare->thread != NULL && (likely(count <= FEW_VALUES) || !spare->has_used_thread) &&
            (likely(runtime->unseen_borrower_count == 0) || reentry_top_frame(spare->thread) == 0);
 }
 
@@ -94,19 +95,60 @@ static OUT_OF_LINE void inherit_context(lua_State *L, const struct lua_fiber *pa
     lua_rawseti(L, LUA_REGISTRYINDEX, child->context);
 }
 
-/* Lays the call out on the new thread, and returns how many arguments the body gets. */
-static ALWAYS_INLINE int move_call(lua_State *L, struct runtime *runtime, lua_State *thread,
-                                   int count)
+static ALWAYS_INLINE void push_body(lua_State *thread, struct runtime *runtime, int count)
 {
     runtime_push(thread, runtime, KEPT_BODY);
 #ifdef VM_LUAJIT
     protect_push_caller(thread, runtime, count - 1);
+#else
+    (void)count;
 #endif
     runtime_push(thread, runtime, KEPT_BODY_HANDLER);
+}
+
+/* Pushes the function alone, or else a closure whose upvalues are it and its arguments. */
+static ALWAYS_INLINE void push_packed_call(lua_State *L, int count)
+{
+    for (int i = 1; i <= count; i++)
+        lua_pushvalue(L, i);
+    if (count > 1)
+        lua_pushcclosure(L, grow_stack, count);
+}
+
+/* Somebody may still hold a thread that has run, and resume it. While it is empty it passes for a
+ * dead coroutine, so its call waits, packed, in the message anchor. Pops that packed call. */
+static ALWAYS_INLINE void hand_over_call(lua_State *L, struct runtime *runtime,
+                                         struct lua_fiber *child, int count)
+{
+    child->start_count = count;
+    if (child->has_used_thread) {
+        lua_rawseti(L, LUA_REGISTRYINDEX, child->message_anchor);
+        return;
+    }
+    push_body(child->thread, runtime, count);
     for (int i = 1; i <= count; i++) {
         lua_pushvalue(L, i);
-        lua_xmove(L, thread, 1);
+        lua_xmove(L, child->thread, 1);
     }
+}
+
+int life_lay_out_call(struct runtime *runtime, struct lua_fiber *self)
+{
+    lua_State *thread = self->thread;
+    int count = self->start_count;
+    if (self->has_used_thread) {
+        push_body(thread, runtime, count);
+        lua_rawgeti(thread, LUA_REGISTRYINDEX, self->message_anchor);
+        if (count > 1) {
+            for (int i = 1; i <= count; i++)
+                lua_getupvalue(thread, -i, i);
+            lua_remove(thread, -count - 1);
+        }
+        lua_pushboolean(thread, false);
+        lua_rawseti(thread, LUA_REGISTRYINDEX, self->message_anchor);
+    }
+    self->has_used_thread = true;
+    self->start_count = 0;
     return count + (VM_HAS_COMPILER ? 2 : 1);
 }
 
@@ -124,13 +166,21 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
     if (runtime->watch != NULL)
         runtime->watch->on_more_work(L, runtime);
     struct lua_fiber *child;
-    do {
-        if (unlikely(runtime->spare_fibers.count == 0 || !is_usable(runtime, first_spare(runtime))))
+    for (;;) {
+        if (unlikely(runtime->spare_fibers.count == 0 ||
+                     !is_usable(runtime, first_spare(runtime), count)))
             complete_spare(L, runtime);
         child = first_spare(runtime);
-        if (unlikely(count > FEW_VALUES))
+        bool is_packed = child->has_used_thread;
+        if (likely(is_packed))
+            push_packed_call(L, count);
+        else if (unlikely(count > FEW_VALUES))
             make_room(L, runtime, child->thread, count);
-    } while (unlikely(child != first_spare(runtime)));
+        /* A finalizer may have taken that spare meanwhile, or have renewed its thread. */
+        if (likely(child == first_spare(runtime) && child->has_used_thread == is_packed))
+            break;
+        lua_settop(L, count + 1);
+    }
 
     /* No finalizer runs from here on. */
     if (unlikely(scheduler->fiber_count >= runtime->max_fibers))
@@ -152,8 +202,8 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
         fiber_dismiss(&child->fiber);
         child->fiber.knows_dismissal = parent->fiber.knows_dismissal;
     }
+    hand_over_call(L, runtime, child, count);
     handle_bind(L, handle, child);
-    child->start_count = move_call(L, runtime, child->thread, count);
     child->may_yield = runtime->stacks_on_demand;
     child->hook_version = parent == &runtime->main ? 0 : parent->hook_version;
     child->suspended_in = child->base = child->thread;

@@ -28,8 +28,10 @@ struct lua_fiber {
     /* These two are LUA_NOREF if there is none. */
     int context;
     int traceback;
-    /* Until it starts: how many values for its call lie on `thread`. Then 0. */
+    /* Until it starts: the count of its function and arguments. Then 0. */
     int start_count;
+    /* Whether a fiber has run on `thread`. */
+    bool has_used_thread;
     /* An anchor never holds nil: luaL_ref would take it for free. */
     bool has_nil_message;
     /* Whether it may give its stack back: until the thread is exposed, and in this wait. */
