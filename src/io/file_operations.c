@@ -73,6 +73,12 @@ static int close_file(struct file_call *call)
     return failure == 0 ? 0 : fail(failure);
 }
 
+/* The loop may know a pipe, so its own thread closes that. This never blocks. */
+static int close_if_pipe(struct file_call *call)
+{
+    return call->file->is_pipe ? close_file(call) : fail(EAGAIN);
+}
+
 /* Goes on from the bytes that the call has, until it has `most` or the file ends. The buffer grows
  * with what comes, since callers ask for far more than there is. */
 static int read_range(struct file_call *call, ssize_t (*read_at)(int, void *, size_t, off_t),
@@ -346,7 +352,7 @@ static int list_matches(struct file_call *call)
 static const struct file_operation operations[] = {
     {"open", open_unless_pipe, FILE_OPENED, NULL},
     {"open_pipe", open_any, FILE_OPENED, choose_lane_of_pipes},
-    {"close", close_file, FILE_NOTHING, NULL},
+    {"close", close_file, FILE_NOTHING, close_if_pipe},
     {"pread", read_at, FILE_BYTES, read_cached_at},
     {"read_pipe", read_pipe, FILE_BYTES, read_pipe},
     {"write", write_here, FILE_NOTHING, NULL},

@@ -176,6 +176,8 @@ static int close_file(lua_State *L)
     release(subject);
     if (holder->call == NULL)
         return return_failure(L, runtime, ENOMEM);
+    if (file_call_try(holder->call))
+        return conclude(L, runtime, holder);
     if (can_wait)
         return run(L, runtime, holder);
     holder->call->call.run(&holder->call->call);
