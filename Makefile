@@ -58,7 +58,10 @@ need_vm = $(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4, 5.5 or LuaJ
 	apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
 MODULES := core $(foreach name,$(OPTIONAL_MODULES),$(if $(call has_header,$(name)),$(name)))
 
-objects = $(sources_$(2):src/%=$(BUILD)/$(1)/objects/%.o)
+# These layers include no Lua header, so all VMs share their objects.
+LUALESS = src/os/% src/core/% src/io/% src/thread/%
+objects = $(patsubst src/%,$(BUILD)/objects/%.o,$(filter $(LUALESS),$(sources_$(2)))) \
+	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2))))
 
 .PHONY: all clean static install dist demo test bench lint sanitize portability soak rocks
 .PHONY: objects check-vm install-module
@@ -73,6 +76,10 @@ objects: $(foreach vm,$(VMS),$(foreach name,$(MODULES),$(call objects,$(vm),$(na
 # For a Lua that is compiled as C++ with C++ names, LUA_LINKAGE=c++ renames our calls to it.
 lua_names = $(if $(filter c++,$(LUA_LINKAGE)),$(BUILD)/$(1)/lua_names.h)
 compile_for = $(COMPILE) -I$(incdir_$(1)) $(addprefix -include ,$(call lua_names,$(1)))
+
+$(BUILD)/objects/%.o: src/% Makefile
+	@mkdir -p $(@D)
+	@$(COMPILE) -MMD -MP -c -o $@ $<
 
 # The rules for the VM $(1).
 define vm_rules
