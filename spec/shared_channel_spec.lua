@@ -140,6 +140,34 @@ describe('fiber.shared_channel', function()
             end)
         end
 
+        -- The peer has always done its part before the call, which so never has to wait.
+        for name, call in pairs({
+            get = function(ch) return ch:get() end,
+            put = function(ch) return ch:put(1) end,
+            select = function(ch) return fiber.select({{get = ch}}) end,
+        }) do
+            it(('lets a fiber be cancelled whose %s is always ready'):format(name), function()
+                local ch, count = fiber.shared_channel(1), 0
+                local peer = on_thread(function(other, method)
+                    local passed = 0
+                    while other[method](other, 3600) do
+                        passed = passed + 1
+                    end
+                    return passed
+                end, ch, name == 'put' and 'get' or 'put')
+                local is_ready = name == 'put' and ch.is_empty or ch.is_full
+                fiber.scope(function(scope)
+                    scope:spawn(scope.cancel, scope)
+                    while true do
+                        repeat until is_ready(ch) -- luacheck: ignore
+                        count = count + (call(ch) and 1)
+                    end
+                end)
+                ch:close()
+                assert.equal(count, value_of(peer) - ch:count())
+            end)
+        end
+
         it('carries each kind of value unchanged', function()
             local there, back = fiber.shared_channel(1), fiber.shared_channel(1)
             on_thread(function(from, to)

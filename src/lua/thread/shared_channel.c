@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "io/call.h"
 #include "lua/fiber/channel.h"
 #include "lua/thread/parts.h"
 #include "lua/thread/shared_object.h"
@@ -59,11 +60,41 @@ static void connect_to_inbox(lua_State *L, const struct shared_object *self)
     }
 }
 
+static uint64_t current_turn(const struct shared_object *self)
+{
+    const struct fiber *fiber = self->runtime->scheduler.current;
+    return fiber->id << 32 ^ fiber->switches;
+}
+
+static void count_transfer(struct shared_object *self)
+{
+    uint64_t turn = current_turn(self);
+    self->transfers = self->turn == turn ? self->transfers + 1 : 1;
+    self->turn = turn;
+}
+
+/* A local channel makes its user wait once the buffer is used up. Another thread can keep this one
+ * ready for ever, and then no other fiber would run, and no deadline or cancellation be noticed. */
+static void share_thread(lua_State *L, const struct shared_object *self)
+{
+    static const struct wait_kind kind = {"fiber.yield", CANCEL_ANY, true};
+    struct runtime *runtime = self->runtime;
+    if (self->transfers <= self->handle->reference.target->capacity ||
+        self->turn != current_turn(self) || !io_call_is_turn_long(runtime->scheduler.current) ||
+        !waiting_is_possible(L, runtime))
+        return;
+    waiting_check(L, runtime, &kind, wait_park(waiting_prepare(L, runtime), &kind, 0));
+    waiting_resync(L, runtime);
+}
+
 static void prepare_case(lua_State *L, void *object, int offer)
 {
+    enum { AT_TIMEOUT = 2 };
     if (offer != 0)
         take_snapshot(L, object, offer, "fiber.select");
     connect_to_inbox(L, object);
+    if (!lua_isnumber(L, AT_TIMEOUT) || lua_tonumber(L, AT_TIMEOUT) > 0)
+        share_thread(L, object);
 }
 
 static struct message *new_offer(lua_State *L, const struct shared_object *self, int offer)
@@ -91,13 +122,15 @@ static const enum attempt attempts[] = {
 static enum attempt try_put(lua_State *L, void *object, int index, int offer)
 {
     (void)index;
-    const struct shared_object *self = object;
+    struct shared_object *self = object;
     struct message *message = new_offer(L, self, offer);
     if (unlikely(message == NULL))
         raise_out_of_memory(L, self);
     enum shared_result result = shared_channel_put(shared_handle_lock(self->handle), message);
     shared_handle_unlock(self->handle);
-    if (result != SHARED_DONE)
+    if (result == SHARED_DONE)
+        count_transfer(self);
+    else
         message_release(message);
     return attempts[result];
 }
@@ -105,12 +138,14 @@ static enum attempt try_put(lua_State *L, void *object, int index, int offer)
 static enum attempt try_get(lua_State *L, void *object, int index, int offer)
 {
     (void)index, (void)offer;
-    const struct shared_object *self = object;
+    struct shared_object *self = object;
     struct message *message = NULL;
     enum shared_result result = shared_channel_get(shared_handle_lock(self->handle), &message);
     shared_handle_unlock(self->handle);
-    if (result == SHARED_DONE)
+    if (result == SHARED_DONE) {
+        count_transfer(self);
         push_received(L, self, message);
+    }
     return attempts[result];
 }
 
@@ -161,6 +196,7 @@ static enum attempt finish(lua_State *L, struct runtime *runtime, void *object, 
     struct message *message;
     if (!shared_handle_take_result(runtime->scheduler.current, &message))
         raise_out_of_memory(L, object);
+    count_transfer(object);
     if (status == WAIT_DONE && receives)
         push_received(L, object, message);
     else
@@ -216,6 +252,8 @@ static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
 {
     if (timeout > 0 && self->handle->inbox == NULL)
         connect_to_inbox(L, self);
+    if (timeout > 0)
+        share_thread(L, self);
     return single_wait_run(L, self->runtime, wait, self, timeout, NULL);
 }
 

@@ -27,7 +27,7 @@ struct shared_object *shared_object_push(lua_State *L, struct runtime *runtime,
     if (object == NULL) {
         lua_pop(L, 1);
         object = object_new(L, &shared_object_tag);
-        *object = (struct shared_object){&shared_object_tag, runtime, all, NULL};
+        *object = (struct shared_object){.tag = &shared_object_tag, .runtime = runtime, .all = all};
         object_set_class(L, &shared_object_tag);
         if (all->is_closed)
             error_raise(L, runtime, "FiberError", "shared channel: the Lua state is closing");

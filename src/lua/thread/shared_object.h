@@ -11,6 +11,9 @@ struct shared_object {
     struct shared_objects *all;
     /* Read it with shared_object_handle. */
     struct shared_handle *handle;
+    /* The last turn of a fiber in which it made transfers, and how many. */
+    uint64_t turn;
+    uint64_t transfers;
 };
 
 struct shared_objects {
