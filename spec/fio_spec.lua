@@ -81,7 +81,7 @@ describe('fiber.fio', function()
         assert.is_false((fiber.with_timeout(0.001, reader.read, reader, 10)))
         writer:write('sent')
         writer:close()
-        assert.same({'sent', ''}, {reader:read(10), reader:read(10)})
+        assert.same({'se', 'nt', ''}, {reader:read(2), reader:read(), reader:read(10)})
     end))
 
     it('closes what a cancelled open gets, and serves others meanwhile', test(function(path)

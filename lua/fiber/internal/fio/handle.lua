@@ -87,8 +87,8 @@ function Handle:read(size, size_of_buffer)
         if not status then
             return nil, err
         end
-        -- The files of /proc claim to be empty.
-        size = status:is_reg() and not buffer and math.huge or status.size
+        -- Pipes and the files of /proc claim to be empty.
+        size = (status:is_reg() or self._is_pipe) and not buffer and math.huge or status.size
     end
     size = check_size(usage, size)
     fiber.lowlevel.share_thread()
