@@ -168,15 +168,51 @@ for _, kind in ipairs({'fibers', 'threads'}) do
             assert.equal(4, pool:stats().cancelled)
         end)
 
-        if not jit then
-            it('leaving the loop of imap cancels what is in flight', function()
+        it('leaving the loop of imap cancels what is in flight', function()
+            fiber.async(function()
                 for _ in pool:imap(each_of({0, 1000, 1000}), 'fiber.sleep') do -- luacheck: ignore
                     break
                 end
-                pool:close()
-                assert.equal(2, pool:stats().cancelled)
-            end)
-        end
+            end):await()
+            if jit then
+                jit.flush()
+                collectgarbage()
+            end
+            pool:close()
+            assert.equal(2, pool:stats().cancelled)
+        end)
+
+        it('a failure in imap ends the wait of its source', function()
+            local items = {'x'}
+            assert_raises('bad argument', collect, pool, function()
+                return table.remove(items) or helpers.block()
+            end, 'math.abs')
+        end)
+
+        it('imap refuses a second reader while the first waits, and goes on', function()
+            local source = fiber.channel()
+            local next_result = pool:imap(source, 'math.abs')
+            local first = fiber.async(next_result)
+            fiber.yield()
+            assert_raises('already waiting', next_result)
+            source:put(-5)
+            assert.same({true, 1, 5}, {first:await()})
+        end)
+
+        it("an error in a cancelled task's clean-up fails its scope", function()
+            local started = fiber.shared_channel()
+            assert.same({}, helpers.reported_by(function()
+                assert_raises('cannot tidy', fiber.scope, function(scope)
+                    scope:submit(pool, function(signal)
+                        signal:put(true)
+                        pcall(require('fiber').sleep, 1000)
+                        error('cannot tidy')
+                    end, started)
+                    started:get()
+                    scope:cancel()
+                end)
+            end))
+        end)
 
         it('imap and scope:submit fork with one place', function()
             local only = executors.new(kind, {size = 1, queue = 0})

@@ -9,6 +9,7 @@ local lowlevel = require('fiber.lowlevel')
 ---@field results table<integer, any>
 ---@field first_missing number The first position that will never have a result.
 ---@field failure? {error: any, traceback: string?} The first one.
+---@field feeding? fiber.CancelScope Around the wait for the next item. A failure cancels it.
 ---@field package call string
 ---@field package executor fiber.Executor
 ---@field package task any
@@ -25,6 +26,9 @@ function Batch:fail(err, traceback)
     if not self.failure then
         self.failure = {error = err, traceback = traceback}
         jobs.cancel_all(self.unsettled)
+        if self.feeding then
+            self.feeding:cancel()
+        end
     end
 end
 

@@ -14,6 +14,7 @@ local tasks = require('fiber.internal.executor.task')
 ---@field is_accounted_for? boolean Whether its error needs no report.
 ---@field future? fiber.Future
 ---@field retired? fiber.Future Resolved when it is, for a submitter that must know.
+---@field late_failure? {error: any, traceback: string?} For that one: raised once cancelled.
 ---@field position? integer Among the items of a batch.
 ---@field is_subtask? boolean
 ---@field parent? fiber.RunningTask Nil if a worker's fiber forks it outside any task.
@@ -62,9 +63,13 @@ function jobs.settle(job, ok, ...)
             exclusively(job.executor, tasks.release, job)
         end
     elseif job.future and not ok and not lowlevel.is_cancellation((...)) then
-        -- Its own future has said "cancelled". One that nobody has takes this to `on_error`.
         local err, traceback = ...
-        lowlevel.reject(lowlevel.future(), err, traceback, false)
+        if job.retired then
+            job.late_failure = {error = err, traceback = traceback}
+        else
+            -- Its own future has said "cancelled". One that nobody has takes this to `on_error`.
+            lowlevel.reject(lowlevel.future(), err, traceback, false)
+        end
     end
 end
 

@@ -1,8 +1,11 @@
 -- `map` and `imap`: one function over many items.
 local Batch = require('fiber.internal.executor.batch')
 local check = require('fiber.internal.check')
+local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
 local jobs = require('fiber.internal.executor.job')
+local lowlevel = require('fiber.lowlevel')
+local vm = require('fiber.internal.vm')
 
 local mapping = {}
 
@@ -56,6 +59,7 @@ function mapping.imap(call, executor, source, fn, options)
     window = window ~= nil and check.count(call, 'window', window, 1, WIDEST_WINDOW)
         or executor._size < math.huge and 2 * executor._size or UNSIZED_WINDOW
     local given, has_more = 0, true
+    batch.feeding = not channel and lowlevel.cancel_scope() or nil
 
     local function has_room()
         return has_more and batch.added - given < window and not batch.failure
@@ -73,8 +77,8 @@ function mapping.imap(call, executor, source, fn, options)
     local function take_ready_items()
         while has_room() do
             if not channel then
-                local item = source()
-                take(item ~= nil, item)
+                local has_returned, item = batch.feeding:run(source)
+                take(has_returned and item ~= nil and not batch.failure, item)
             else
                 local has_item, item = channel:recv(0)
                 if not has_item and item == 'timeout' then
@@ -100,8 +104,20 @@ function mapping.imap(call, executor, source, fn, options)
         end
     end
 
+    local function cancel_tasks()
+        jobs.cancel_all(batch.unsettled)
+    end
+
+    -- LuaJIT's `for` closes nothing. Only the iterator holds this, so they are collected together.
+    local loop = {vm.on_collect(cancel_tasks)}
+
     local function next_result()
+        if loop.is_advancing and not batch.failure then
+            errors.misuse('%s: the iterator is already waiting for its next result', call)
+        end
+        loop.is_advancing = true
         batch:guard(advance)
+        loop.is_advancing = false
         if not has_result() or given + 1 >= batch.first_missing then
             return batch:raise_failure()
         end
@@ -111,8 +127,7 @@ function mapping.imap(call, executor, source, fn, options)
         return given, result
     end
 
-    return next_result, nil, nil,
-        setmetatable({}, {__close = function() jobs.cancel_all(batch.unsettled) end})
+    return next_result, nil, nil, setmetatable({}, {__close = cancel_tasks})
 end
 
 return mapping

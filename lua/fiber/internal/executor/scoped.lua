@@ -10,7 +10,9 @@ local lowlevel = require('fiber.lowlevel')
 local function end_with_task(job, was_awaited, ok, ...)
     jobs.cancel(job)
     fiber.shield(job.retired.await, job.retired)
-    if not was_awaited then
+    if job.late_failure then
+        lowlevel.rethrow(job.late_failure.error, job.late_failure.traceback)
+    elseif not was_awaited then
         lowlevel.rethrow(ok, ...)
     elseif not ok then
         lowlevel.rethrow((...), job.future:traceback())
@@ -37,6 +39,7 @@ return function(scope, executor, fn, ...)
     jobs.submit(call, job)
     local has_spawned, child = pcall(scope.spawn, scope, follow, job)
     if not has_spawned then
+        job.retired = nil
         jobs.cancel(job)
         error(child, 0)
     end
