@@ -89,6 +89,7 @@ static void share_thread(lua_State *L, const struct shared_object *self)
 
 static void prepare_case(lua_State *L, void *object, int offer)
 {
+    /* Select's own argument. Without it, that slot has no number. */
     enum { AT_TIMEOUT = 2 };
     if (offer != 0)
         take_snapshot(L, object, offer, "fiber.select");
