@@ -188,6 +188,18 @@ describe('test.run', function()
         bystander:await()
     end)
 
+    it('leaves a limiter and a ticker from before it working', function()
+        local limiter, ticks = fiber.limiter(1000), fiber.ticker(0.001)
+        test.run(function()
+            ticks:get()
+            limiter:acquire()
+        end)
+        assert.is_true(limiter:acquire(10))
+        assert.is_true(ticks:recv(10) and ticks:recv(10))
+        ticks:close()
+        fiber.yield()
+    end)
+
     it('works from any fiber, and is ended by its cancellation', function()
         local count = helpers.count_fibers()
         assert.same({true, 5},

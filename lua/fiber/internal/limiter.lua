@@ -21,6 +21,10 @@ local metatable = {__index = Limiter, __name = 'fiber.limiter'}
 
 ---@param self fiber.Limiter
 local function refill(self, now)
+    -- The clock goes back when a test ends, and the next user must not wait for it to catch up.
+    if now < self._counted_at then
+        self._counted_at, self._woken_at = -math.huge, -math.huge
+    end
     local slack = now - self._woken_at < TIMER_SLACK and TIMER_SLACK * self._rate or 0
     local earned = (now - self._counted_at) * self._rate
     self._permits, self._counted_at = math.min(self._permits + earned, self._burst + slack), now

@@ -14,7 +14,9 @@ local function tick(ticks, start, period)
         -- Nobody else puts, so this is a pause that `close` ends.
         if not ticks:recv(math.max(time - fiber.now(), 0)) then
             ticks:put(time)
-            count = math.max(count, math.floor((fiber.now() - start) / period)) + 1
+            -- Rounding can put this one short of `count`; the end of a test, far short of it.
+            local passed = math.floor((fiber.now() - start) / period)
+            count = (passed == count - 1 and count or passed) + 1
         end
     end
 end
