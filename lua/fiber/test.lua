@@ -9,8 +9,9 @@ require('fiber')
 local SEED_SCALES = core.simulation.SEED_SCALES
 local LARGEST_SEED = 2 ^ 53
 local PATIENCE = 2
--- A function that never ends unless it is cancelled would have no last wait.
-local MOST_WAITS = 10000
+-- A function that never ends unless it is cancelled would have no last wait. The time that it takes
+-- to find that out grows with the square of this.
+local MOST_WAITS = 1000
 
 ---@class fiber.test
 local test = {settle = runs.settle}
