@@ -98,6 +98,18 @@ describe('dump', function()
         end)
     end)
 
+    it("names a task's key, however long", function()
+        fiber.test.run(function()
+            local key = ('key'):rep(40)
+            local gathering = fiber.async(fiber.gather,
+                {[key] = helpers.block, [true] = helpers.block})
+            fiber.test.settle()
+            assert_contains(fiber.dump(), "as task '" .. key .. "' of")
+            assert_contains(fiber.dump(), 'as task true of')
+            gathering:cancel()
+        end)
+    end)
+
     it("names a request's URL, without its secrets #curl", function()
         fiber.test.run(function()
             local server = assert(fiber.socket.tcp_server('127.0.0.1', 0, function(connection)

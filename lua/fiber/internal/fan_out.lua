@@ -89,7 +89,9 @@ local function run_task(batch, position)
 end
 
 dump.describe_calls(run_task, function(batch, position)
-    return ('as task %s of %s'):format(check.describe(batch.keys[position]), batch.call)
+    local key = batch.keys[position]
+    return ('as task %s of %s'):format(type(key) == 'string' and "'" .. key .. "'"
+        or type(key) == 'boolean' and tostring(key) or check.describe(key), batch.call)
 end)
 
 ---@class fiber.GatherOptions
