@@ -47,6 +47,24 @@ describe('a C host #native', function()
         ]]))
     end)
 
+    it('keeps a dump_signal until the last state that has it closes', function()
+        local result = run([[
+            local a, b = host.open(), host.open()
+            local SET = "fiber = require('fiber') fiber.configure({dump_signal = 'SIGUSR1'})"
+            host.run(a, SET)
+            host.run(b, SET)
+            host.close(a)
+            os.execute('kill -USR1 $PPID')
+            host.run(b, 'fiber.step()')
+            host.close(b)
+            io.write('alive')
+            io.flush()
+            os.execute('kill -USR1 $PPID')
+        ]])
+        assert.equal('alive', result.stdout)
+        assert.is_true(result.status > 128)
+    end)
+
     it('reaps a child that a finalizer started during lua_close #valgrind', function()
         assert.equal('true\n', output([[
             local state = host.open()

@@ -20,8 +20,11 @@ enum { NUDGES_BEFORE_DUMP_IN_HANDLER = 10 };
 static struct watchdog *_Atomic watchdogs[MOST_WATCHDOGS];
 static atomic_int running_handlers;
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
-static int listed_count;
-static struct sigaction before_nudges;
+/* A handler belongs to the process, so the last watchdog that uses it puts the earlier one back. */
+static struct {
+    int users;
+    struct sigaction earlier;
+} handlers[NSIG];
 
 void watchdog_print(const char *format, ...)
 {
@@ -67,20 +70,24 @@ static void on_signal(int number, siginfo_t *details, void *context)
     atomic_fetch_sub(&running_handlers, 1);
     errno = failure;
     /* Go's runtime, for one, uses the same signal. */
-    if (number != SIGURG || before_nudges.sa_handler == SIG_DFL ||
-        before_nudges.sa_handler == SIG_IGN)
+    const struct sigaction *earlier = &handlers[number].earlier;
+    if (number != SIGURG || earlier->sa_handler == SIG_DFL || earlier->sa_handler == SIG_IGN)
         return;
-    if (before_nudges.sa_flags & SA_SIGINFO)
-        before_nudges.sa_sigaction(number, details, context);
+    if (earlier->sa_flags & SA_SIGINFO)
+        earlier->sa_sigaction(number, details, context);
     else
-        before_nudges.sa_handler(number);
+        earlier->sa_handler(number);
 }
 
-static void handle(int number, struct sigaction *earlier)
+/* Under the list's lock. */
+static void set_handling(int number, bool is_wanted)
 {
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_RESTART | SA_SIGINFO};
     sigfillset(&action.sa_mask);
-    sigaction(number, &action, earlier);
+    if (is_wanted && handlers[number].users++ == 0)
+        sigaction(number, &action, &handlers[number].earlier);
+    else if (!is_wanted && --handlers[number].users == 0)
+        sigaction(number, &handlers[number].earlier, NULL);
 }
 
 /* Replaces `old` with `fresh` in the list, and returns whether it was there. */
@@ -92,10 +99,7 @@ static bool relist(struct watchdog *old, struct watchdog *fresh)
         i++;
     if (i < MOST_WATCHDOGS) {
         atomic_store(&watchdogs[i], fresh);
-        if (fresh != NULL && listed_count++ == 0)
-            handle(SIGURG, &before_nudges);
-        else if (fresh == NULL && --listed_count == 0)
-            sigaction(SIGURG, &before_nudges, NULL);
+        set_handling(SIGURG, fresh != NULL);
     }
     pthread_mutex_unlock(&list_lock);
     while (atomic_load(&running_handlers) > 0)
@@ -251,10 +255,12 @@ static void stop(struct watchdog *watchdog)
 static void set_dump_signal(struct watchdog *watchdog, int number)
 {
     int before = atomic_exchange(&watchdog->dump_signal, number);
-    if (before != 0 && before != number)
-        sigaction(before, &watchdog->before_dump_signal, NULL);
-    if (number != 0 && before != number)
-        handle(number, &watchdog->before_dump_signal);
+    pthread_mutex_lock(&list_lock);
+    if (number != 0)
+        set_handling(number, true);
+    if (before != 0)
+        set_handling(before, false);
+    pthread_mutex_unlock(&list_lock);
 }
 
 int watchdog_configure(struct watchdog *watchdog, nanos longest_turn, int dump_signal)

@@ -36,7 +36,6 @@ struct watchdog {
     _Atomic pthread_t owner;
     atomic_int wishes;
     atomic_int dump_signal;
-    struct sigaction before_dump_signal;
 
     /* The process that has the thread, or 0: the child of a fork has none. */
     pid_t process;

@@ -2,6 +2,7 @@
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
+local shared = require('fiber.internal.shared')
 
 local signal = {}
 
@@ -42,6 +43,8 @@ function signal.subscribe(...)
         local number, full_name = signal.look_up('fiber.signal', name)
         if UNWATCHABLE[full_name] then
             errors.misuse('fiber.signal: %s cannot be watched', full_name)
+        elseif full_name == shared('settings', {}).dump_signal then
+            errors.misuse('fiber.signal: %s is the dump_signal', full_name)
         elseif not is_listed[number] then
             names[#names + 1], numbers[#numbers + 1], is_listed[number] = name, number, true
         end

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "core/signal.h"
 #include "lua/fiber/parts.h"
 #include "lua/vm/errors.h"
 
@@ -179,10 +180,17 @@ static int set_watchdog(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct lua_watchdog *self = lua_touserdata(L, lua_upvalueindex(2));
     nanos longest_turn = lua_toboolean(L, 1) ? timeout_from_seconds(lua_tonumber(L, 1)) : FOREVER;
+    int number = (int)lua_tointeger(L, 2);
+    /* To no loop, a signal that any loop watches is another's. */
+    if (number != 0 && number != atomic_load(&self->core.dump_signal) &&
+        signal_find_obstacle(NULL, number) != NULL) {
+        error_raise_misuse(L, runtime,
+                           "fiber.configure: the dump_signal must not be one that fiber.signal "
+                           "watches, or that is blocked in this thread");
+    }
     self->core.watches_main = runtime->watch != NULL && !runtime->host_alerter.is_active;
-    int failure = self->reporter == NULL
-                      ? 0
-                      : watchdog_configure(&self->core, longest_turn, (int)lua_tointeger(L, 2));
+    int failure =
+        self->reporter == NULL ? 0 : watchdog_configure(&self->core, longest_turn, number);
     if (failure != 0) {
         error_push_system(L, runtime, "fiber.configure: cannot start the watchdog", failure);
         error_raise_top(L, runtime);
