@@ -100,6 +100,15 @@ describe('dump_signal', function()
         assert.equal('Deadlock\n', result.stdout)
         assert.is_true(result.status > 128)
     end)
+
+    it('and fiber.signal do not take a signal from each other', function()
+        local signals = fiber.signal('usr1')
+        assert_raises('that fiber.signal watches', fiber.configure, {dump_signal = 'usr1'})
+        signals:close()
+        fiber.configure({dump_signal = 'usr1'})
+        finally(function() fiber.configure({dump_signal = false}) end)
+        assert_raises('SIGUSR1 is the dump_signal', fiber.signal, 'usr1')
+    end)
 end)
 
 describe('fail_fast', function()
@@ -107,6 +116,7 @@ describe('fail_fast', function()
         ['has ended'] = '',
         ['waits'] = 'fiber.sleep(100) print("went on")',
         ['is in fiber.run'] = 'fiber.run()',
+        ['only steps'] = 'while true do fiber.step(100) end',
         ['catches its cancellation'] = 'pcall(fiber.sleep, 100)',
         ['catches it for ever'] = 'while true do pcall(fiber.sleep, 100) end',
     }) do

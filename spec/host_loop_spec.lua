@@ -94,6 +94,7 @@ describe('fiber.next_timeout', function()
                 local timeout = fiber.next_timeout()
                 print(timeout and ('%d'):format(math.ceil(timeout / 100 - 0.01) * 100))
             end
+            fiber.create(fiber.sleep, math.huge)
             show()
             fiber.create(fiber.sleep, 1000)
             show()

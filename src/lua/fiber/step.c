@@ -17,6 +17,7 @@ static nanos read_seconds(lua_State *L, struct runtime *runtime, int index)
 static int fiber_step(lua_State *L)
 {
     static const struct wait_kind kind = {.name = "fiber.step"};
+    static const struct wait_kind last_kind = {.name = "fiber.step", .ended_by = CANCEL_ANY};
     struct runtime *runtime = runtime_of(L);
     struct scheduler *scheduler = &runtime->scheduler;
     run_check_in_main(L, runtime, "fiber.step");
@@ -31,6 +32,9 @@ static int fiber_step(lua_State *L)
     do
         waiting_check(L, runtime, &kind, wait_park(self, &kind, 0));
     while (end != 0 && scheduler_has_work(scheduler) && clock_now() < end);
+    /* A script that only ever steps would never learn that it is to end. */
+    if (runtime->has_failed_fast)
+        waiting_check(L, runtime, &last_kind, wait_park(self, &last_kind, 0));
     lua_pushboolean(L, scheduler->awaited_count > 0);
     return 1;
 }
@@ -67,7 +71,8 @@ static int fiber_next_timeout(lua_State *L)
 {
     struct scheduler *scheduler = &runtime_of(L)->scheduler;
     nanos delay = scheduler_has_work(scheduler) ? 0 : timers_delay(&scheduler->timers);
-    if (delay == FOREVER)
+    /* A sleep without end is a timer a century away, which would overflow a host's timeout. */
+    if (delay > LONGEST_TIMEOUT / 2)
         lua_pushnil(L);
     else if (delay == 0)
         lua_pushinteger(L, 0);
