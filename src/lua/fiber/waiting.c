@@ -97,8 +97,8 @@ OUT_OF_LINE int waiting_drive(lua_State *L, struct runtime *runtime, int result)
     return result;
 }
 
-OUT_OF_LINE void waiting_fail(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
-                              enum wait_status status)
+OUT_OF_LINE void waiting_push_cancellation(lua_State *L, struct runtime *runtime,
+                                           const struct wait_kind *kind, enum wait_status status)
 {
     const char *reason = runtime->scheduler.deadlocked_in;
     waiting_resync(L, runtime);
@@ -108,12 +108,13 @@ OUT_OF_LINE void waiting_fail(lua_State *L, struct runtime *runtime, const struc
         error_raise(L, runtime, "OutOfMemory", "%s: cannot allocate a stack for the next fiber: %s",
                     kind->name, runtime->scheduler.stacks.memory.failure);
     }
-    if (status != WAIT_DEADLOCK)
-        error_raise_cancelled(L, runtime);
-    runtime_push_callback(L, runtime, "describe_deadlock");
-    lua_pushstring(L, reason);
-    lua_call(L, 1, 1);
-    error_raise(L, runtime, "Deadlock", "%s", lua_tostring(L, -1));
+    if (status == WAIT_DEADLOCK) {
+        runtime_push_callback(L, runtime, "describe_deadlock");
+        lua_pushstring(L, reason);
+        lua_call(L, 1, 1);
+        error_raise(L, runtime, "Deadlock", "%s", lua_tostring(L, -1));
+    }
+    error_push_cancelled(L, runtime);
 }
 
 void waiting_push_function(lua_State *L, struct runtime *runtime, lua_CFunction function)

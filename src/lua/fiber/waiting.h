@@ -10,7 +10,7 @@
  * C code that must keep its frame calls waiting_prepare, waitq_add and wait_park instead. */
 #pragma once
 
-#include "lua/vm/runtime.h"
+#include "lua/vm/errors.h"
 
 /* Constant: one for each call that waits. */
 struct waiting_call {
@@ -102,9 +102,18 @@ static ALWAYS_INLINE int waiting_suspend(lua_State *L, struct runtime *runtime,
     return likely(result != WAITING) ? result : waiting_drive(L, runtime, result);
 }
 
+/* For waiting_fail. A failure that is no cancellation it raises itself. */
+void waiting_push_cancellation(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
+                               enum wait_status status);
+
 /* Raises for a wait that has failed (wait_has_failed). */
-_Noreturn void waiting_fail(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
-                            enum wait_status status);
+static ALWAYS_INLINE _Noreturn void waiting_fail(lua_State *L, struct runtime *runtime,
+                                                 const struct wait_kind *kind,
+                                                 enum wait_status status)
+{
+    waiting_push_cancellation(L, runtime, kind, status);
+    error_raise_top(L, runtime);
+}
 
 /* Raises if the wait has failed, or the fiber is cancelled in a way that `kind` yields to.
  * For a call that gives up without having waited, `status` is WAIT_TIMED_OUT. */

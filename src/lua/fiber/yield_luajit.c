@@ -76,7 +76,11 @@ static int second_half(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct lua_fiber *self = runtime_current(runtime);
     lua_remove(L, 1);
-    int result = self->call->finish(L, runtime, wait_conclude(&self->fiber));
+    enum wait_status status = wait_conclude(&self->fiber);
+    /* It never waits twice, and a tail call is one frame less for an error to unwind. */
+    if (self->call->is_brisk)
+        return self->call->finish(L, runtime, status);
+    int result = self->call->finish(L, runtime, status);
     return likely(result != WAITING) ? result : waiting_drive(L, runtime, result);
 }
 

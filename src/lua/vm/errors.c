@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdarg.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "lua/vm/parts.h"
@@ -79,13 +78,11 @@ OUT_OF_LINE void error_raise(lua_State *L, struct runtime *runtime, const char *
     error_raise_top(L, runtime);
 }
 
-OUT_OF_LINE void error_raise_top(lua_State *L, struct runtime *runtime)
+OUT_OF_LINE void error_before_raise(lua_State *L, struct runtime *runtime)
 {
     vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
     if (runtime->watch != NULL)
         runtime->watch->before_raise(L, runtime);
-    lua_error(L);
-    abort();
 }
 
 void error_raise_text(lua_State *L, struct runtime *runtime, const char *text)
@@ -110,9 +107,15 @@ void error_raise_hinted(lua_State *L, struct runtime *runtime, const char *messa
     error_raise_top(L, runtime);
 }
 
+void error_push_cancelled(lua_State *L, struct runtime *runtime)
+{
+    error_push(L, runtime, CANCELLED_TYPE, "fiber is cancelled");
+}
+
 void error_raise_cancelled(lua_State *L, struct runtime *runtime)
 {
-    error_raise(L, runtime, CANCELLED_TYPE, "fiber is cancelled");
+    error_push_cancelled(L, runtime);
+    error_raise_top(L, runtime);
 }
 
 void error_push_timed_out(lua_State *L, struct runtime *runtime)

@@ -8,8 +8,16 @@ void error_push(lua_State *L, struct runtime *runtime, const char *type, const c
 _Noreturn void error_raise(lua_State *L, struct runtime *runtime, const char *type,
                            const char *format, ...);
 
-/* Raises the value on top of the stack. Safe after a switch. */
-_Noreturn void error_raise_top(lua_State *L, struct runtime *runtime);
+void error_before_raise(lua_State *L, struct runtime *runtime);
+
+/* Raises the value on top of the stack. Safe after a switch. Inline, since on LuaJIT each C frame
+ * that an error unwinds costs about as much as two fibers do to make. */
+static ALWAYS_INLINE _Noreturn void error_raise_top(lua_State *L, struct runtime *runtime)
+{
+    error_before_raise(L, runtime);
+    lua_error(L);
+    __builtin_unreachable();
+}
 
 /* Raises a plain string, with the place of the user's call before it. */
 _Noreturn void error_raise_text(lua_State *L, struct runtime *runtime, const char *text);
@@ -21,6 +29,7 @@ _Noreturn void error_raise_text(lua_State *L, struct runtime *runtime, const cha
 _Noreturn void error_raise_hinted(lua_State *L, struct runtime *runtime, const char *message,
                                   const char *hint);
 
+void error_push_cancelled(lua_State *L, struct runtime *runtime);
 _Noreturn void error_raise_cancelled(lua_State *L, struct runtime *runtime);
 
 void error_push_timed_out(lua_State *L, struct runtime *runtime);
