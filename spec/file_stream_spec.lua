@@ -40,7 +40,7 @@ describe('reading a file #native', function()
         ]])))
     end)
 
-    it('lets a child go on from the right place, and serves a call that cannot wait', function()
+    it('lets a child go on from its place, and serves a call that cannot wait #glibc', function()
         assert.equal('a\tb\n300000\n', (on_disk('ab' .. ('c'):rep(300000), [[
             disk('cold', 1)
             local input = fiber.io.open(path)

@@ -103,7 +103,8 @@ describe('fiber.http', function()
                         local base = index % 2 == 0 and nginx.http or nginx.https
                         for round = 1, 3 do
                             local path = ('/echo/%d/%d'):format(index, round)
-                            assert.equal('GET ' .. path, client:get(base .. path, options).body)
+                            local response = assert(client:get(base .. path, options))
+                            assert.equal('GET ' .. path, response.body)
                         end
                     end)
                 end

@@ -9,8 +9,8 @@ local function output(source)
 end
 
 describe('as Tarantool, fiber.tarantool runs', function()
-    for _, name in ipairs({'values', 'socket'}) do
-        it(name .. (name == 'values' and '.lua #debian' or '.lua'), function()
+    for name, tag in pairs({values = '#debian', socket = '#glibc'}) do
+        it(name .. '.lua ' .. tag, function()
             local path = 'spec/scripts/tarantool/' .. name
             assert.same({status = 0, stdout = process.read_file(path .. '.out'), stderr = ''},
                 process.run_file(path .. '.lua', OPTIONS))

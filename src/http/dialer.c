@@ -83,16 +83,13 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     return fd;
 }
 
-/* Recent versions of libcurl reuse a connection without a look if they have used it lately. If its
- * peer has gone, this makes sure that nothing is sent on it, so that libcurl's repeat is safe. */
-static bool seal_if_closed(const struct attempt *attempt)
+/* Recent versions of libcurl reuse a connection without a look if they have used it lately. */
+static bool has_peer_gone(const struct attempt *attempt)
 {
     curl_socket_t fd = CURL_SOCKET_BAD;
     curl_easy_getinfo(attempt->job.easy, CURLINFO_ACTIVESOCKET, &fd);
     struct pollfd query = {.fd = fd, .events = PEER_HAS_CLOSED};
-    if (poll(&query, 1, 0) <= 0)
-        return false;
-    return shutdown(fd, SHUT_WR) == 0 || errno == ENOTCONN;
+    return poll(&query, 1, 0) > 0;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the type is libcurl's. */
@@ -103,15 +100,17 @@ static int before_sending(void *context, char *peer, char *source, int peer_port
     struct dialer *dialer = attempt->dialer;
     if ((dialer->is_chosen && attempt != dialer->current) || refuses_repeat(dialer))
         return CURL_PREREQFUNC_ABORT;
+    bool is_reused = attempt->fd < 0;
+    attempt->is_stale = dialer->sends_once && is_reused && has_peer_gone(attempt);
+    if (attempt->is_stale)
+        return CURL_PREREQFUNC_ABORT;
     snprintf(attempt->connection, sizeof(attempt->connection), "%d %d %s", source_port, peer_port,
              peer);
     attempt->stream = 0;
-    bool is_reused = attempt->fd < 0;
-    bool is_sealed = dialer->sends_once && is_reused && seal_if_closed(attempt);
     dialer->current = attempt;
     dialer->is_chosen = true;
-    dialer->has_sent |= !is_sealed;
-    dialer->may_repeat = is_sealed;
+    dialer->has_sent = true;
+    dialer->may_repeat = false;
     /* The rivals cannot be stopped from inside libcurl. */
     dialer->api->timer_set(dialer->timer, dialer->attempts->next != NULL ? 0 : FIBER_FOREVER);
     dialer->on_send(dialer);
@@ -168,11 +167,28 @@ static struct attempt *find_running(const struct dialer *dialer)
     return attempt;
 }
 
+static CURLcode start_attempt(struct dialer *dialer, CURL *easy, bool is_extra);
+
+/* Begins the race anew, on a new connection. */
+static CURLcode redial(struct dialer *dialer, const struct attempt *stale)
+{
+    for (struct attempt *rival = dialer->attempts; rival != NULL; rival = rival->next)
+        driver_stop(&rival->job);
+    dialer->is_chosen = false;
+    bytes_free(&dialer->tried);
+    curl_easy_setopt(stale->job.easy, CURLOPT_FRESH_CONNECT, 1L);
+    CURLcode code = start_attempt(dialer, curl_easy_duphandle(stale->job.easy), false);
+    dialer->current = dialer->attempts;
+    return code;
+}
+
 static void on_attempt_end(struct job *job, CURLcode result)
 {
     struct attempt *attempt = (struct attempt *)job;
     struct dialer *dialer = attempt->dialer;
     if (dialer->is_chosen && attempt != dialer->current)
+        return;
+    if (attempt->is_stale && (result = redial(dialer, attempt)) == CURLE_OK)
         return;
     bool is_unreachable = result == CURLE_COULDNT_CONNECT || result == CURLE_OPERATION_TIMEDOUT;
     /* A rival that found no address to try has nothing to tell. */
@@ -187,7 +203,7 @@ static void on_attempt_end(struct job *job, CURLcode result)
     dialer->on_end(dialer, result);
 }
 
-static CURLcode start_attempt(struct dialer *dialer, struct driver *driver, CURL *easy)
+static CURLcode start_attempt(struct dialer *dialer, CURL *easy, bool is_extra)
 {
     struct attempt *attempt = easy != NULL ? malloc(sizeof(*attempt)) : NULL;
     if (attempt == NULL) {
@@ -195,7 +211,7 @@ static CURLcode start_attempt(struct dialer *dialer, struct driver *driver, CURL
         return CURLE_OUT_OF_MEMORY;
     }
     *attempt = (struct attempt){
-        .job = {.easy = easy, .on_end = on_attempt_end, .is_extra = dialer->attempts != NULL},
+        .job = {.easy = easy, .on_end = on_attempt_end, .is_extra = is_extra},
         .dialer = dialer,
         .next = dialer->attempts,
         .fd = -1,
@@ -208,7 +224,7 @@ static CURLcode start_attempt(struct dialer *dialer, struct driver *driver, CURL
     curl_easy_setopt(easy, CURLOPT_DEBUGDATA, attempt);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, before_sending);
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, attempt);
-    return driver_start(driver, &attempt->job, dialer->jar);
+    return driver_start(dialer->driver, &attempt->job, dialer->jar);
 }
 
 static bool is_connected(const struct attempt *attempt)
@@ -229,19 +245,20 @@ static void on_timer(void *context)
     }
     const struct attempt *model = find_running(dialer);
     if (!dialer->is_chosen && model != NULL)
-        start_attempt(dialer, model->job.driver, curl_easy_duphandle(model->job.easy));
+        start_attempt(dialer, curl_easy_duphandle(model->job.easy), true);
 }
 
 CURLcode dialer_start(struct dialer *dialer, struct driver *driver, CURL *easy, CURLSH *jar)
 {
     dialer->api = driver->api;
+    dialer->driver = driver;
     dialer->jar = jar;
     dialer->timer = driver->api->timer_new(driver->loop, on_timer, dialer);
     if (dialer->timer == NULL) {
         curl_easy_cleanup(easy);
         return CURLE_OUT_OF_MEMORY;
     }
-    CURLcode code = start_attempt(dialer, driver, easy);
+    CURLcode code = start_attempt(dialer, easy, false);
     dialer->current = dialer->attempts;
     return code;
 }

@@ -20,6 +20,8 @@ struct attempt {
     int fd;
     /* Why its last socket could not be opened, which libcurl would not tell; or 0. */
     int socket_failure;
+    /* It was given a kept-alive connection whose peer had gone, and has sent nothing on it. */
+    bool is_stale;
     /* Under HTTP/2, these name its stream: the ports and the peer, and the stream's number. */
     char connection[64];
     long stream;
@@ -45,6 +47,7 @@ struct dialer {
     /* An array of struct tried_address. */
     struct bytes tried;
     const struct fiber_api *api;
+    struct driver *driver;
     struct fiber_timer *timer;
     CURLSH *jar;
 };

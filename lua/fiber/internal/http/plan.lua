@@ -43,6 +43,10 @@ function plan.of(request, options, cond, previous)
     if options.verbose or options.http_version or request.url:find('^%a%a%a%a%a:') then
         settings.VERBOSE = 1
     end
+    -- libcurl 8.22 would reuse a connection from another source address.
+    if options.interface and math.floor(curl.version / 256) == 0x0816 then
+        settings.FRESH_CONNECT = 1
+    end
     if request.has_left_origin then
         settings.SSLCERT, settings.SSLKEY = nil, nil
     end
