@@ -83,11 +83,11 @@ describe('random programs', function()
                 assert_same_trace(modelled.trace, real.trace)
             end
             -- A pause of the process brings on a poll, of which the model knows nothing.
-            local start = fiber.now()
-            local ok, err = pcall(compare)
-            if not ok then
-                assert(fiber.now() - start > 0.005, err)
-                compare()
+            for tries_left = 5, 0, -1 do
+                local start = fiber.now()
+                local ok, err = pcall(compare)
+                if ok then break end
+                assert(tries_left > 0 and fiber.now() - start > 0.005, err)
             end
         end)
     end)

@@ -138,7 +138,7 @@ read_new_case(lua_State *L, struct runtime *runtime, struct select_case *option,
 
 /* Returns the new top of the stack. */
 static int read_case(lua_State *L, struct runtime *runtime, struct select_case *option, int number,
-                     int top)
+                     int top, bool may_wait)
 {
     struct select_memory *memory = runtime->select;
     int table = top + 1;
@@ -167,7 +167,7 @@ static int read_case(lua_State *L, struct runtime *runtime, struct select_case *
         top++;
     }
     if (unlikely(option->waitable->prepare != NULL))
-        option->waitable->prepare(L, option->object, option->waitable->sends ? top : 0);
+        option->waitable->prepare(L, option->object, option->waitable->sends ? top : 0, may_wait);
     return top;
 }
 
@@ -364,7 +364,7 @@ static FLATTENED int select_cases(lua_State *L)
         top++;
     }
     for (int i = 0; i < (int)count; i++)
-        top = read_case(L, runtime, &options[i], i + 1, top);
+        top = read_case(L, runtime, &options[i], i + 1, top, timeout > 0);
     return run(L, runtime, &selecting, options, (int)count, timeout);
 }
 

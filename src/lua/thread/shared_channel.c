@@ -87,14 +87,12 @@ static void share_thread(lua_State *L, const struct shared_object *self)
     waiting_resync(L, runtime);
 }
 
-static void prepare_case(lua_State *L, void *object, int offer)
+static void prepare_case(lua_State *L, void *object, int offer, bool may_wait)
 {
-    /* Select's own argument. Without it, that slot has no number. */
-    enum { AT_TIMEOUT = 2 };
     if (offer != 0)
         take_snapshot(L, object, offer, "fiber.select");
     connect_to_inbox(L, object);
-    if (!lua_isnumber(L, AT_TIMEOUT) || lua_tonumber(L, AT_TIMEOUT) > 0)
+    if (may_wait)
         share_thread(L, object);
 }
 
