@@ -32,6 +32,13 @@ describe('fiber.io.run', function()
         assert.equal(0, run({'true'}, {input = input}).code)
     end))
 
+    it("goes on feeding the child's own child, while that has an output", test(function()
+        local input = ('x'):rep(500000)
+        -- It begins to read only when its parent has been reaped.
+        local script = 'exec 3<&0; { while kill -0 $$ 2>/dev/null; do :; done; cat <&3; } &'
+        assert.is_true(run(shell(script), {input = input, timeout = 30}).stdout == input)
+    end))
+
     it("kills the child's group when it is cancelled", test(function()
         -- The grandchild has the only other copy of the connection, which ends when it does.
         local near, far = sockets.pair()
@@ -49,6 +56,8 @@ describe('fiber.io.run', function()
         assert_fails('OutputTooLong', run({'yes'}, {max_output = 1000}))
         assert_fails('OutputTooLong', run(shell('yes >&2'), {max_output = 0}))
         assert.equal('ab', run({'printf', 'ab'}, {max_output = 2}).stdout)
+        assert.equal('ab', run({'cat'}, {input = 'ab', stdin = 'PIPE',
+            max_output = rawget(math, 'maxinteger')}).stdout)
     end))
 
     it('names what is wrong', test(function()

@@ -31,7 +31,8 @@ local function feed(stdin, input)
 end
 
 local function collect(job, name)
-    local text, err = job.child[name]:read(job.max_output + 1)
+    -- As a float, or the largest integer would wrap around.
+    local text, err = job.child[name]:read(job.max_output + 1.0)
     if text and #text > job.max_output then
         err = errors.new('OutputTooLong', '%s: %s is longer than max_output, %d bytes',
             CALL, name, job.max_output)
@@ -42,19 +43,24 @@ local function collect(job, name)
     end
 end
 
-local function communicate(job)
+local function collect_all(scope, job)
     local child, result = job.child, job.result
-    fiber.scope(function(scope)
-        local feeder = child.stdin and scope:spawn(feed, child.stdin, job.input)
-        for _, name in ipairs({'stdout', 'stderr'}) do
-            if child[name] then
-                scope:spawn(function() return job.failure or collect(job, name) end)
-            end
+    for _, name in ipairs({'stdout', 'stderr'}) do
+        if child[name] then
+            scope:spawn(function() return job.failure or collect(job, name) end)
         end
-        local code, detail = child:wait()
-        result.code, result.signal = code, code and detail
-        job.failure = job.failure or not code and detail or nil
-        -- One of its own children may have the pipe, and never read it.
+    end
+    local code, detail = child:wait()
+    result.code, result.signal = code, code and detail
+    job.failure = job.failure or not code and detail or nil
+end
+
+local function communicate(job)
+    fiber.scope(function(scope)
+        local feeder = job.child.stdin and scope:spawn(feed, job.child.stdin, job.input)
+        -- One of the child's own children may have stdin. While that has an output open too, it
+        -- may be reading; after that, it may never read.
+        fiber.scope(function(inner) collect_all(inner, job) end)
         if feeder then
             feeder:cancel()
         end
@@ -76,7 +82,7 @@ local function read_spawn_options(options)
     end
     if options.input ~= nil then
         check.type(CALL, 'input', options.input, 'string')
-        if copy.stdin ~= 'pipe' then
+        if tostring(copy.stdin):lower() ~= 'pipe' then
             errors.misuse('%s: give input or stdin, not both', CALL)
         end
     end
