@@ -42,6 +42,16 @@ describe('http.client', function()
         ]]))
     end)
 
+    it('takes the numbers that Tarantool does, and 0 for off', function()
+        assert.equal('close\ntimeout=1\n408\n', output([[
+            print(client.get(url, {keepalive_idle = 0, keepalive_interval = 0, proxy_port = 0,
+                low_speed_time = 0.5}).body:match('Connection: (%S+)'))
+            print(client.get(url, {keepalive_idle = 1.5, keepalive_interval = 60000}).body
+                :match('timeout=%S+'))
+            print(client.get(url, {timeout = -1}).status)
+        ]]))
+    end)
+
     it('makes up a status for a failure, and raises for those that have none', function()
         assert.equal('408\t444\t595\ncurl: \n', output([[
             local silent = socket('AF_INET', 'SOCK_STREAM', 'tcp')

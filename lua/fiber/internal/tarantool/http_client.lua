@@ -9,10 +9,14 @@ local QUERY_METHODS = {GET = true, HEAD = true, DELETE = true}
 local BODY_METHODS = {POST = true, PUT = true, PATCH = true}
 
 -- As in Tarantool, other keys are ignored, and any value will do for a flag.
-local OPTIONS = [[accept_encoding ca_file ca_path http_version interface keepalive_idle
-    keepalive_interval low_speed_limit low_speed_time max_body_size max_redirects no_proxy params
-    proxy proxy_port proxy_user_pwd ssl_cert ssl_key timeout unix_socket]]
+local OPTIONS = [[accept_encoding ca_file ca_path http_version interface max_body_size max_redirects
+    no_proxy params proxy proxy_user_pwd ssl_cert ssl_key timeout unix_socket]]
 local FLAGS = {'chunked', 'follow_location', 'verbose', 'verify_host', 'verify_peer'}
+-- Tarantool drops their fractions, and below 1 they are off. By name, the most that libcurl takes.
+local COUNTS = {
+    keepalive_idle = 32767, keepalive_interval = 32767, low_speed_limit = 2 ^ 31 - 1,
+    low_speed_time = 2 ^ 31 - 1, proxy_port = math.huge,
+}
 
 -- By libcurl's error number: the status and the reason that Tarantool makes up. The rest raise.
 local FAILURES = {
@@ -81,22 +85,29 @@ local function encode_body(client, body, options)
 end
 
 ---As in Tarantool, a connection is kept only if both keep-alive options are given.
-local function read_headers(given)
+local function read_headers(given, options)
     check.type('http.client', 'headers', given.headers or {}, 'table')
     local headers = {}
     for name, value in pairs(given.headers or {}) do
         headers[name] = value
     end
-    local is_kept = given.keepalive_idle and given.keepalive_interval
+    local is_kept = options.keepalive_idle and options.keepalive_interval
     default_header(headers, 'Connection', is_kept and 'Keep-Alive' or 'close')
     if is_kept then
-        default_header(headers, 'Keep-Alive', 'timeout=' .. tostring(given.keepalive_idle))
+        default_header(headers, 'Keep-Alive', 'timeout=' .. options.keepalive_idle)
     end
     return headers
 end
 
+---Tarantool's users pass `deadline - now`, which may be negative.
+local function to_timeout(given)
+    local seconds = check.to_number(given)
+    return seconds and math.max(seconds, 0) or given
+end
+
 local function read_options(given)
     check.type('http.client', 'options', given, 'table')
+    ---@type table<string, any>
     local options = {verify_host = true}
     for name in OPTIONS:gmatch('%S+') do
         if given[name] ~= nil then
@@ -108,7 +119,14 @@ local function read_options(given)
             options[name] = given[name] and true or false
         end
     end
-    options.headers = read_headers(given)
+    for name, most in pairs(COUNTS) do
+        local number = given[name] == nil and 0 or check.to_number(given[name])
+            or check.fail('http.client', name, 'a number', given[name])
+        ---@cast number number
+        options[name] = number >= 1 and math.floor(math.min(number, most)) or nil
+    end
+    options.timeout = to_timeout(options.timeout)
+    options.headers = read_headers(given, options)
     return options
 end
 
@@ -160,7 +178,7 @@ local function forward(self, method, argument, timeout)
     local stream = self._stream
     local result, err = nil, self._failure
     if stream then
-        result, err = stream[method](stream, argument, timeout or STREAM_TIMEOUT)
+        result, err = stream[method](stream, argument, to_timeout(timeout or STREAM_TIMEOUT))
         copy_head(self, stream)
     end
     return result or err:raise()
@@ -181,7 +199,7 @@ end
 
 function Stream:finish(timeout)
     if self._stream then
-        local ok, err = self._stream:finish(timeout or STREAM_TIMEOUT)
+        local ok, err = self._stream:finish(to_timeout(timeout or STREAM_TIMEOUT))
         local _ = ok and copy_head(self, self._stream) or copy_failure(self, err)
     end
 end
