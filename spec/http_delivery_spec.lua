@@ -87,6 +87,50 @@ describe('fiber.http', function()
         end
     end)
 
+    it('returns a 417, and does not ask again', function()
+        local peer = peers.serve(function(connection, self)
+            self.events:put(connection:receive())
+            connection:send(peers.response('417 No', 'Connection: close\r\n', ''))
+            connection:receive('*a')
+        end)
+        local keeping = peers.serve(function(connection, self)
+            for line in function() return connection:receive() end do
+                if line == '' then
+                    self.events:put(line)
+                    connection:send(peers.response('417 No', '', ''))
+                end
+            end
+        end)
+        for _, server in ipairs({peer, keeping}) do
+            for count, method in ipairs({'POST', 'PUT'}) do
+                local response = assert(client:request(method, server.url, 'x',
+                    {headers = {expect = '100-continue'}}))
+                assert.same({417, count}, {response.status, server.events:count()})
+            end
+        end
+    end)
+
+    it('gives the headers that follow a switch to HTTP/2, and those of any other switch', function()
+        local function frame(kind, flags, stream, payload)
+            return string.char(0, 0, #payload, kind, flags, 0, 0, 0, stream) .. payload
+        end
+        local switch = 'HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n'
+        local peer = peers.serve(function(connection)
+            peers.read_request(connection)
+            connection:send(switch:format('h2c'))
+            connection:receive(#'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n')
+            -- SETTINGS; HEADERS, with the status 200 and `x-a: b`; and the last DATA.
+            connection:send(frame(4, 0, 0, '') .. frame(1, 4, 1, '\136\0\3x-a\1b')
+                .. frame(0, 1, 1, 'hi'))
+            connection:receive('*a')
+        end)
+        local response = assert(client:get(peer.url, {http_version = '2'}))
+        assert.same({200, {2, 0}, {['x-a'] = 'b'}, 'hi'},
+            {response.status, response.proto, response.headers, response.body, response.trailers})
+        assert.equal(101, client:get(peers.stalling(switch:format('other')).url,
+            {chunked = true}).status)
+    end)
+
     it('says of every failure whether the request may have arrived', function()
         local gone = peers.stalling('').url
         peers.stop_all()

@@ -228,6 +228,27 @@ describe('fiber.http', function()
             assert.equal(count * #BLOCK, peer.events:get())
         end)
 
+        it('is sent whole by finish, though the headers came before its end', function()
+            local peer = peers.serve(function(connection, self)
+                peers.read_request(connection)
+                connection:send(ENDLESS .. 'go')
+                self.events:put((connection:receive('*a')))
+            end)
+            local stream = assert(client:post(peer.url, nil, CHUNKED))
+            stream:write('a')
+            assert.equal('go', stream:read(2))
+            stream:write('b')
+            assert(stream:finish())
+            stream:close()
+            assert.equal('1\r\na\r\n1\r\nb\r\n0\r\n\r\n', peer.events:get())
+        end)
+
+        it('is not waited for by finish once the whole response is in', function()
+            local stream = assert(client:post(nginx.https .. '/hello', BLOCK:rep(20),
+                {chunked = true, http_version = '2-tls'}))
+            assert.same({true, 'hello'}, {stream:finish(), stream:read(5)})
+        end)
+
         it('tells the writer of a refusal, a hang-up and a failure to connect', function()
             local function write_until_error(url)
                 local stream, err = client:post(url, nil, CHUNKED)
@@ -291,6 +312,8 @@ describe('fiber.http', function()
             assert.equal('[1234567890123456,[0.30000000000000004],"number_1number_",7]',
                 client:post(echo().url, value).body)
             assert.equal(1234567890123456, value[1])
+            assert.same({['1234567890123456'] = 1, a = 2},
+                client:post(echo().url, {[1234567890123456] = 1, a = 2}):decode())
         end)
 
         it('names what cannot be encoded or decoded #debian', function()

@@ -25,7 +25,7 @@ struct tried_address {
 
 static bool refuses_repeat(struct dialer *dialer)
 {
-    if (dialer->has_sent && dialer->sends_once && !dialer->may_repeat)
+    if (dialer->is_answered || (dialer->has_sent && dialer->sends_once && !dialer->may_repeat))
         dialer->has_refused_repeat = true;
     return dialer->has_refused_repeat;
 }

@@ -34,9 +34,11 @@ struct dialer {
     void (*on_end)(struct dialer *, CURLcode);
     bool sends_once;
     bool is_verbose;
-    /* The server has asked for a repeat, as with a 417, or has said that it did not act. */
-    bool may_repeat;
+    /* A final response has come. After a 417 libcurl would send the request again, without end. */
+    bool is_answered;
 
+    /* The server cannot have acted on what was sent, or has said that it did not. */
+    bool may_repeat;
     /* Whether any byte of the request may have left. */
     bool has_sent;
     bool has_refused_repeat;

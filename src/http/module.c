@@ -207,7 +207,8 @@ static int transfer_progress(lua_State *L)
     lua_pushinteger(L, (lua_Integer)transfer->body.size);
     lua_pushinteger(L, (lua_Integer)transfer->upload.size);
     lua_pushboolean(L, transfer->dialer.has_sent);
-    return 4;
+    lua_pushboolean(L, transfer->is_upload_end_taken);
+    return 5;
 }
 
 static int transfer_head(lua_State *L)

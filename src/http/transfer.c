@@ -1,6 +1,7 @@
 #include "http/transfer.h"
 
 #include <string.h>
+#include <strings.h>
 
 /* More lines of Content-Encoding than this are an attempt to waste our time. */
 enum { MOST_CODING_LINES = 8 };
@@ -29,19 +30,28 @@ static void on_send(struct dialer *dialer)
     announce_progress(transfer);
 }
 
+/* Whether the head that has just ended is the last. After a switch to HTTP/2, another follows. */
+static bool is_final_head(CURL *easy)
+{
+    long status = 0;
+    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+    if (status != 101)
+        return status >= 200;
+    struct curl_header *upgrade;
+    return curl_easy_header(easy, "Upgrade", 0, CURLH_1XX, -1, &upgrade) != CURLHE_OK ||
+           strcasecmp(upgrade->value, "h2c") != 0;
+}
+
 static bool add_head_line(struct transfer *transfer, const char *line, size_t size)
 {
-    transfer->dialer.may_repeat = true;
     if (size > transfer->head_limit - transfer->head.size)
         return fail(transfer, CURLE_FILESIZE_EXCEEDED, "head");
     if (!bytes_append(&transfer->head, line, size))
         return fail(transfer, CURLE_OUT_OF_MEMORY, NULL);
     bool is_blank = size > 0 && size <= 2 && line[size - 1] == '\n' && line[0] <= '\r';
-    if (!is_blank || transfer->stage != STAGE_SENDING)
-        return true;
-    long status = 0;
-    curl_easy_getinfo(transfer->dialer.current->job.easy, CURLINFO_RESPONSE_CODE, &status);
-    if (status >= 200 || status == 101) {
+    if (is_blank && transfer->stage == STAGE_SENDING &&
+        is_final_head(transfer->dialer.current->job.easy)) {
+        transfer->dialer.is_answered = true;
         transfer->head_size = transfer->head.size;
         transfer->stage = STAGE_RECEIVING;
         announce_progress(transfer);
@@ -134,6 +144,7 @@ static size_t on_upload(char *room, size_t one, size_t size, void *context)
     size_t count = size < upload->size ? size : upload->size;
     memcpy(room, bytes_front(upload), count);
     bytes_consume(upload, count);
+    transfer->is_upload_end_taken = count == 0;
     if (upload->size == 0)
         announce_progress(transfer);
     return count;
@@ -159,8 +170,9 @@ static void on_end(struct dialer *dialer, CURLcode result)
 {
     struct transfer *transfer = (struct transfer *)dialer;
     if (dialer->has_refused_repeat) {
-        fail(transfer, CURLE_GOT_NOTHING,
-             "the connection ended before the response, and the request is not one to repeat");
+        if (!dialer->is_answered)
+            fail(transfer, CURLE_GOT_NOTHING,
+                 "the connection ended before the response, and the request is not one to repeat");
     } else if (result == CURLE_ABORTED_BY_CALLBACK) {
         fail(transfer, result, "the HTTP client is closed");
     } else if (result != CURLE_OK) {

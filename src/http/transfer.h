@@ -40,6 +40,8 @@ struct transfer {
     uint64_t body_total;
     struct bytes upload;
     bool has_upload_ended;
+    /* libcurl has been told of that end. It does not ask past a Content-Length. */
+    bool is_upload_end_taken;
     /* CURLPAUSE_RECV and CURLPAUSE_SEND. */
     int paused;
     /* libcurl is done, though `encoded` may not be. */

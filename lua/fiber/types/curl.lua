@@ -28,6 +28,7 @@ local Transfer = {}
 ---@return integer buffered Bytes of the response's body.
 ---@return integer unsent Bytes of the request's.
 ---@return boolean has_sent Whether any of the request may have left.
+---@return boolean is_end_taken Whether libcurl has come to the end of an upload without a length.
 function Transfer:progress() end
 
 ---@return string? head The status lines and header lines, once they have all come.

@@ -27,25 +27,31 @@ local function exact_text(number)
     end
 end
 
+local function is_long(value)
+    return type(value) == 'number' and math.abs(value) ~= math.huge
+        and tonumber(('%.14g'):format(value)) ~= value
+end
+
 -- lua-cjson keeps 14 digits, which changes an id or a time in microseconds. So a longer number
--- goes through it as a string between marks.
+-- goes through it as a string: between marks, unless it is a key.
 local function mark_long_numbers(value, mark)
-    if type(value) == 'number' and tonumber(('%.14g'):format(value)) ~= value then
+    if is_long(value) then
         return mark .. exact_text(value) .. mark
     elseif type(value) ~= 'table' then
         return value
     end
     local copy
     for key, item in next, value do
-        local marked = mark_long_numbers(item, mark)
-        if not rawequal(marked, item) then
+        local marked, exact_key = mark_long_numbers(item, mark), is_long(key) and exact_text(key)
+        if exact_key or not rawequal(marked, item) then
             if not copy then
                 copy = {}
                 for other_key, other in next, value do
                     copy[other_key] = other
                 end
             end
-            copy[key] = marked
+            copy[key] = nil
+            copy[exact_key or key] = marked
         end
     end
     return copy or value
@@ -71,7 +77,8 @@ end
 function json.encode(call, value)
     local ok, text = pcall(encode, codec(call), value)
     if not ok then
-        errors.misuse('%s: the body cannot be encoded as JSON: %s', call, errors.to_text(text))
+        errors.misuse('%s: the body cannot be encoded as JSON: %s', call,
+            (errors.to_text(text):gsub('^.-:%d+: ', '')))
     end
     return text
 end

@@ -229,8 +229,23 @@ local function is_all_in(transfer)
     return stage == exchange.ENDED or buffered >= WINDOW
 end
 
----Ends the request's body and waits for the response's headers. For a request that has no body to
----write, stops the response instead, first giving it `timeout` to arrive.
+---A server may send its headers before it has the body, which a `close` would then cut short. This
+---gives up on the body if the server refuses it, has said all, or may be waiting for us to read.
+---@param self fiber.http.Stream
+local function find_head_after_body(self)
+    local status, err = find_head(self)
+    local transfer = uploading(self)
+    if not status or status >= 300 or not transfer then
+        return status, err
+    end
+    local _, buffered, unsent, _, is_end_taken = transfer:progress()
+    local length = status == 204 and 0 or tonumber(self.headers['content-length'] or '')
+    return is_end_taken or self._owed and unsent == 0 or is_all_in(transfer)
+        or length and self._taken + buffered >= length
+end
+
+---Ends the request's body, and waits for it to go out and for the response's headers. For a request
+---that has no body to write, stops the response instead, first giving it `timeout` to arrive.
 ---@param timeout? number
 ---@return true? ok
 ---@return fiber.http.Error? err
@@ -238,7 +253,7 @@ function Stream:finish(timeout)
     local seconds, current = begin(self, 'response:finish', timeout), self._exchange
     if self._is_upload then
         end_upload(self, 'response:finish')
-        local status, err = current:await(seconds, find_head, self)
+        local status, err = current:await(seconds, find_head_after_body, self)
         return status and true, err
     end
     current:await(timeout and seconds or 0, function()
