@@ -14,6 +14,17 @@ local function fail(message)
     os.exit(1)
 end
 
+-- Not `print`, which tells of no failure.
+local function say(line)
+    local count, err = fiber.io.stdout:write(line .. '\n')
+    if count then
+        count, err = fiber.io.stdout:flush()
+    end
+    if not count then
+        fail(err)
+    end
+end
+
 local function open_input(path)
     if #arg > 1 then
         fail('expected one file, or `-` for standard input')
@@ -189,17 +200,18 @@ local function main()
     end
     if not ok then
         fail(result)
-    elseif not result then
-        print('interrupted: every line that was read has been counted')
     end
-    print('lines: ' .. totals.lines)
-    print('words: ' .. totals.words)
-    print('commonest: ' .. commonest(totals.by_word))
+    if not result then
+        say('interrupted: every line that was read has been counted')
+    end
+    say('lines: ' .. totals.lines)
+    say('words: ' .. totals.words)
+    say('commonest: ' .. commonest(totals.by_word))
     if totals.has_forgotten then
-        print('(there were too many different words to keep, so those counts may be low)')
+        say('(there were too many different words to keep, so those counts may be low)')
     end
     if totals.longest_at then
-        print(('longest: line %d, of %d bytes'):format(totals.longest_at, totals.longest))
+        say(('longest: line %d, of %d bytes'):format(totals.longest_at, totals.longest))
     end
 end
 

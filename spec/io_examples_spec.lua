@@ -40,6 +40,12 @@ describe('examples/pipeline.lua', function()
         assert.matches('^pipeline: line 1201 has a NUL byte[^\n]*\n$', failed[2])
     end)
 
+    it('fails if it cannot write its totals', function()
+        local failed = run('>/dev/full', TEXT)
+        assert.equal(1, failed[1])
+        helpers.assert_contains(failed[2], 'No space left')
+    end)
+
     it('shows its progress on a terminal', test(function()
         local terminal = sockets.keep(fiber.io.spawn(
             {'script', '-qec', process.interpreter .. ' examples/pipeline.lua', '/dev/null'}))

@@ -214,6 +214,13 @@ describe('stream:write', function()
         assert.equal(written, #far:read({}))
     end))
 
+    it('tells the caller of with_timeout too', sockets.virtual(function()
+        local near, far = pair()
+        local _, err = fiber.with_timeout(1, near.write, near, FLOOD)
+        near:close()
+        assert.same({'TimedOut', #far:read({})}, {err.type, err.written})
+    end))
+
     it('keeps the writes of several fibers apart and in order', test(function()
         local near, far = pair()
         local size = #FLOOD / 2

@@ -89,8 +89,12 @@ static int leave_deadline(lua_State *L, struct runtime *runtime, bool has_succee
         return lua_gettop(L) - 1;
     if (!absorbs || !error_is_cancellation(L, runtime, 3))
         protect_rethrow(L, runtime);
-    lua_settop(L, 2);
     error_push_timed_out(L, runtime);
+    /* Or a caller who goes on with a write that was cut short would send those bytes twice. */
+    lua_getfield(L, 3, "written");
+    lua_setfield(L, -2, "written");
+    lua_replace(L, 3);
+    lua_settop(L, 3);
     return 2;
 }
 
