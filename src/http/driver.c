@@ -18,25 +18,33 @@ static void end_job(struct job *job, CURLcode result)
     job->on_end(job, result);
 }
 
-static void act(struct driver *driver, curl_socket_t fd, int mask)
+/* Returns whether a job has ended. */
+static bool act(struct driver *driver, curl_socket_t fd, int mask)
 {
     int count;
+    bool has_ended_any = false;
     CURLMcode code = curl_multi_socket_action(driver->multi, fd, mask, &count);
     for (const CURLMsg *message; (message = curl_multi_info_read(driver->multi, &count)) != NULL;) {
         char *job = NULL;
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &job);
         end_job((struct job *)job, message->data.result);
+        has_ended_any = true;
     }
     /* No event may ever come for the others. */
     while (code != CURLM_OK && driver->jobs != NULL)
         end_job(driver->jobs, CURLE_OUT_OF_MEMORY);
+    return has_ended_any;
 }
 
-static void on_ready(void *driver, int fd, int events)
+static void on_ready(void *context, int fd, int events)
 {
-    act(driver, fd,
-        (events & FIBER_READABLE ? CURL_CSELECT_IN : 0) |
-            (events & FIBER_WRITABLE ? CURL_CSELECT_OUT : 0));
+    struct driver *driver = context;
+    bool has_ended_any = act(driver, fd,
+                             (events & FIBER_READABLE ? CURL_CSELECT_IN : 0) |
+                                 (events & FIBER_WRITABLE ? CURL_CSELECT_OUT : 0));
+    /* As HTTP/2 streams end, libcurl 8.23 may read the replies of others and not wake those. */
+    while (has_ended_any && driver->sockets[fd] != NULL)
+        has_ended_any = act(driver, fd, CURL_CSELECT_IN);
 }
 
 static void on_due(void *driver)
