@@ -66,3 +66,16 @@ bool os_install_guard_region(void *start, size_t size)
 }
 
 #endif
+
+#if defined(__GLIBC__) && !defined(FIBER_POSIX)
+#include <malloc.h>
+
+void os_trim_heap(void)
+{
+    malloc_trim(0);
+}
+#else
+void os_trim_heap(void)
+{
+}
+#endif

@@ -1,4 +1,4 @@
-/* Address space for stacks. All sizes and addresses are in whole pages. */
+/* Address space for stacks, and the heap. All sizes and addresses are in whole pages. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,3 +12,6 @@ void os_discard_pages(void *start, size_t size);
 
 /* Makes any access fault, at no cost in mappings. Returns false where the system cannot. */
 bool os_install_guard_region(void *start, size_t size);
+
+/* Gives the free pages of malloc's heap back to the system, where malloc does not by itself. */
+void os_trim_heap(void);

@@ -11,6 +11,7 @@
 #include "lua/fiber/waitable.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
+#include "os/memory.h"
 
 /* A joiner gets the error alone, so nobody could read the traceback of a joinable fiber. But a test
  * fails if no joiner comes. */
@@ -190,7 +191,9 @@ static void delete_fiber(struct lua_fiber *fiber)
 
 static bool sweep(struct scheduler *scheduler)
 {
+    enum { WORTH_A_TRIM = 4096 };
     struct runtime *runtime = container_of(scheduler, struct runtime, scheduler);
+    size_t count_before = runtime->spare_fibers.count;
     for (struct list *link; (link = spares_take_unneeded(&runtime->spare_fibers)) != NULL;) {
         struct lua_fiber *spare = container_of(link, struct lua_fiber, fiber.in_line);
         int anchors[] = {spare->thread_anchor, spare->handle_anchor, spare->message_anchor,
@@ -199,6 +202,8 @@ static bool sweep(struct scheduler *scheduler)
             luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, anchors[i]);
         delete_fiber(spare);
     }
+    if (count_before - runtime->spare_fibers.count >= WORTH_A_TRIM)
+        os_trim_heap();
     return runtime->spare_fibers.count > LASTING_SPARES;
 }
 
