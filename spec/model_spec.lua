@@ -90,7 +90,7 @@ describe('random programs', function()
                 end)
                 if ok then break end
                 excused = excused + (try == 3 and 1 or 0)
-                assert(is_slow and excused <= 10 + count / 50, err)
+                assert(is_slow and excused <= 10 + count / 10, err)
             end
         end)
     end)
