@@ -76,6 +76,8 @@ describe('random programs', function()
     end)
 
     it('do exactly what the model does, in the same order', function()
+        -- Under an emulator, some programs are too slow on every try.
+        local is_emulated = (os.getenv('LUA_PROGRAM') or ''):find('qemu') ~= nil
         local count, excused = 0, 0
         for_programs(1000, 0.5, function(program)
             count = count + 1
@@ -90,7 +92,7 @@ describe('random programs', function()
                 end)
                 if ok then break end
                 excused = excused + (try == 3 and 1 or 0)
-                assert(is_slow and excused <= 10 + count / 10, err)
+                assert(is_slow and excused <= (is_emulated and 10 + count / 10 or 0), err)
             end
         end)
     end)
