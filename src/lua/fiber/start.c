@@ -106,7 +106,8 @@ static ALWAYS_INLINE void push_body(lua_State *thread, struct runtime *runtime, 
     runtime_push(thread, runtime, KEPT_BODY_HANDLER);
 }
 
-/* Pushes the function alone, or else a closure whose upvalues are it and its arguments. */
+/* Pushes the function alone, or else a closure whose upvalues are it and its arguments. That is
+ * never called, so any C function will do. */
 static ALWAYS_INLINE void push_packed_call(lua_State *L, int count)
 {
     for (int i = 1; i <= count; i++)
