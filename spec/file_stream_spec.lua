@@ -80,8 +80,8 @@ describe('writing a file #native', function()
             disk('stopped', 1)
             local size = 25000
             repeat
-                local count, _, written = output:write(('x'):rep(1000), 0.01)
-                size = size + (count or written)
+                local count, err = output:write(('x'):rep(1000), 0.01)
+                size = size + (count or err.written)
             until not count
             print(size < 1000000)
             local closing = fiber.async(output.close, output)
@@ -112,8 +112,8 @@ describe('writing a file #native', function()
         assert.same({'28\t2\n', 'abcd'}, {on_disk('', [[
             local output = fiber.io.open(path, 'w')
             disk('room', 2)
-            local _, err, written = output:write('abcd')
-            print(err.errno, written)
+            local _, err = output:write('abcd')
+            print(err.errno, err.written)
             disk('room', -1)
             assert(output:write('cd'))
         ]])})

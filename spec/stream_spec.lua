@@ -202,8 +202,7 @@ end)
 describe('stream:write', function()
     it('tells how much went out when it times out or is cancelled', test(function()
         local near, far = pair()
-        local result, err, written = near:write(FLOOD, 0)
-        assert.equal(written, assert_fails('TimedOut', result, err).written)
+        local written = assert_fails('TimedOut', near:write(FLOOD, 0)).written
         assert.is_true(written > 0)
         assert.equal(written, #far:read(written))
 

@@ -140,19 +140,28 @@ static void release_sigpipe(const sigset_t *mask, bool may_be_pending)
     pthread_sigmask(SIG_SETMASK, mask, NULL);
 }
 
+void (*descriptor_on_closed_output)(void);
+
+static ssize_t notice_closed_output(int fd, ssize_t count)
+{
+    if (unlikely(count == -EPIPE) && fd == STDOUT_FILENO && descriptor_on_closed_output != NULL)
+        descriptor_on_closed_output();
+    return count;
+}
+
 void descriptor_flush_stdio(void)
 {
     if (!os_stdout_may_be_pending())
         return;
     sigset_t mask;
     hold_sigpipe(&mask);
-    release_sigpipe(&mask, fflush(stdout) != 0 && errno == EPIPE);
+    ssize_t result = count_or_failure(fflush(stdout));
+    release_sigpipe(&mask, result == -EPIPE);
+    notice_closed_output(STDOUT_FILENO, result);
 }
 
-static ssize_t write_descriptor(struct transport *transport, const char *bytes, size_t size)
+static ssize_t write_some(const struct descriptor *descriptor, const char *bytes, size_t size)
 {
-    const struct descriptor *descriptor = descriptor_of(transport);
-    transport->awaited = EV_WRITE;
     if (descriptor->kind == DESCRIPTOR_SOCKET)
         return count_or_failure(send(descriptor->fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL));
     if (descriptor->kind == DESCRIPTOR_FILE)
@@ -168,6 +177,13 @@ static ssize_t write_descriptor(struct transport *transport, const char *bytes, 
     /* A reader that leaves in the middle of a write raises it too. */
     release_sigpipe(&mask, count != -EAGAIN && count < (ssize_t)size);
     return count;
+}
+
+static ssize_t write_descriptor(struct transport *transport, const char *bytes, size_t size)
+{
+    const struct descriptor *descriptor = descriptor_of(transport);
+    transport->awaited = EV_WRITE;
+    return notice_closed_output(descriptor->fd, write_some(descriptor, bytes, size));
 }
 
 static int shut_down_socket(struct transport *transport, int directions)

@@ -71,5 +71,8 @@ static inline int descriptor_begin(struct descriptor *descriptor, struct io_call
     return result != 0 || call->has_waited ? result : descriptor_pace(descriptor, call);
 }
 
+/* If set, any thread calls it when a write finds that nobody reads standard output any more. */
+extern void (*descriptor_on_closed_output)(void);
+
 /* Writes what the C library has buffered for standard output, and raises no SIGPIPE. */
 void descriptor_flush_stdio(void);

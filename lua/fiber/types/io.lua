@@ -56,7 +56,6 @@ function Stream:set_limit(size) end
 ---@param timeout? number
 ---@return integer? size
 ---@return fiber.Error? err
----@return integer? written How much went out before the failure.
 function Stream:write(data, timeout) end
 
 ---Writes what goes out without waiting.

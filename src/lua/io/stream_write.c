@@ -18,8 +18,7 @@ static OUT_OF_LINE int fail(lua_State *L, const struct lua_call *call, int failu
     lua_setfield(L, -2, "written");
     if (is_cancelled)
         error_raise_top(L, runtime);
-    lua_pushinteger(L, (lua_Integer)call->write.written);
-    return 3;
+    return 2;
 }
 
 static int return_count(lua_State *L, const struct lua_call *call)
