@@ -3,8 +3,9 @@ local process = require('spec.support.process')
 
 -- The interpreter's own compiler does not survive every failed allocation.
 local function run(source)
-    local result = process.run('if jit then jit.off() end ' .. native.require('faults') .. source,
-        {prefix = native.preload('faults')})
+    local result = process.run('if jit then jit.off() end ' .. native.require('faults') .. source
+        -- Fibers that die of it are reported, which is no failure here.
+        .. ' os.exit(0, true)', {prefix = native.preload('faults')})
     assert.same({0, 'ok\n'}, {result.status, result.stdout}, result.stderr)
 end
 

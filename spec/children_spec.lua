@@ -146,10 +146,10 @@ describe('running children', function()
         ]]))
     end)
 
-    it('end their waits although SIGCHLD is ignored', function()
-        assert.equal('10\n', process.output([[
+    it('give their exit codes although SIGCHLD was ignored', function()
+        assert.equal('3\n', process.output([[
             local cat = fiber.io.spawn({'cat'})
-            print(select(2, fiber.io.spawn({'true'}):wait()).errno)
+            print(fiber.io.spawn({'sh', '-c', 'exit 3'}):wait())
             cat:close()
         ]], {prefix = 'env --ignore-signal=CHLD'}))
     end)
@@ -163,3 +163,13 @@ describe('running children', function()
         os.remove(script)
     end))
 end)
+
+it('an error of fiber.io.run has the output so far', test(function()
+    local ready = process.temporary_file('')
+    local call = fiber.async(fiber.io.run,
+        {'sh', '-c', 'echo out; echo err >&2; rm $0; sleep 60', ready})
+    while fiber.fio.path.exists(ready) do fiber.sleep(0.001) end
+    call:cancel()
+    local _, err = call:await()
+    assert.same({'out\n', 'err\n'}, {err.stdout, err.stderr})
+end))

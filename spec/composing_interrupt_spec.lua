@@ -16,7 +16,7 @@ local PRELUDE = [[
 
 local function interrupted_output(source)
     local result = process.run(PRELUDE .. source)
-    assert.equal(1, result.status, result.stderr)
+    assert.equal(130, result.status, result.stderr)
     helpers.assert_contains(result.stderr, 'interrupted!')
     return result.stdout
 end
@@ -45,17 +45,17 @@ describe('Ctrl-C', function()
                 print('went on')
             ]]):format(work)))
         end)
-
-        it('goes on its way from a compensation that is ' .. work .. ', after the rest', function()
-            assert.equal('undone\n', interrupted_output(([[
-                fiber.saga.run({
-                    {name = 'a', action = function() end,
-                        compensate = function() print('undone') end},
-                    {name = 'b', action = function() end, compensate = %s},
-                    {name = 'c', action = function() return false end},
-                })
-                print('went on')
-            ]]):format(work)))
-        end)
     end
+
+    it('lets a compensation finish, and the rest, and then goes on its way', function()
+        assert.equal('b\na\n', interrupted_output([[
+            fiber.saga.run({
+                {name = 'a', action = function() end, compensate = function() print('a') end},
+                {name = 'b', action = function() end,
+                    compensate = function() press() PIPE:close() fiber.yield() print('b') end},
+                {name = 'c', action = function() return false end},
+            })
+            print('went on')
+        ]]))
+    end)
 end)

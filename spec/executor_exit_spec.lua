@@ -68,7 +68,7 @@ describe('with executors,', function()
         end)
 
         it('reports a failure that nobody saw', function()
-            assert_ends("pool:submit(function() error('lost') end)", 0, 'lost\nstack traceback')
+            assert_ends("pool:submit(function() error('lost') end)", 1, 'lost\nstack traceback')
         end)
 
         for _, kind in ipairs({'fibers', 'threads'}) do
@@ -236,7 +236,7 @@ describe('with executors,', function()
                 io.popen('kill -INT $PPID'):close()
                 require('spec.support.tasks').until_cancelled(at, 'sleep', 1000)
             end, gate):await()
-        ]], 1, 'interrupted!')
+        ]], 130, 'interrupted!')
     end)
 
     it('Ctrl-C drops queued tasks, and does not wait for ever for a blocked one', function()
@@ -250,7 +250,7 @@ describe('with executors,', function()
             end, gate)
             pool:submit('_G.print', 'queued')
             blocked:await()
-        ]], 1, 'interrupted!'))
+        ]], 130, 'interrupted!'))
     end)
 
     it('fiber.shutdown waits for the clean-up of tasks, and leaves the pool usable', function()

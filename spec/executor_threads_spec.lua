@@ -73,7 +73,7 @@ describe('executor.threads', function()
             end)))
         end)
 
-        it('have signals blocked, and leave the mask of the caller alone', function()
+        it('block no signal that their programs would inherit, and watch none', function()
             local function read_mask()
                 local file = assert(io.open('/proc/thread-self/status'))
                 local mask = file:read('*a'):match('SigBlk:%s*%x*(%x%x%x%x)')
@@ -81,11 +81,7 @@ describe('executor.threads', function()
                 return tonumber(mask, 16)
             end
             local before, pool = read_mask(), new_pool()
-            local SIGINT_BIT, SIGTERM_BIT = 2, 2 ^ 14
-            local mask = value_of(pool:submit(read_mask))
-            assert.same({1, 1},
-                {math.floor(mask / SIGINT_BIT) % 2, math.floor(mask / SIGTERM_BIT) % 2})
-            assert.equal(before, read_mask())
+            assert.equal(before, value_of(pool:submit(read_mask)))
             assert_contains(failure_of(pool:submit('fiber.signal', 'TERM')), 'the main thread')
         end)
 

@@ -34,3 +34,24 @@ describe('a timer', function()
         assert.is_true(turns < 20)
     end)
 end)
+
+describe('a consumer whose channel is always ready', function()
+    for name, take in pairs({
+        each = function(ch) return ch:each()(ch, 0) end,
+        recv = function(ch) return ch:recv() end,
+        batch = function(ch) return ch:batch(1) end,
+        select = function(ch) return fiber.select({{get = ch}, {get = fiber.channel()}}) end,
+    }) do
+        it('meets its deadline in ' .. name .. ', and loses nothing', function()
+            local ch, taken = fiber.channel(1), 0
+            assert.is_false((fiber.with_timeout(0.001, function()
+                repeat
+                    ch:put(true)
+                    take(ch)
+                    taken = taken + 1
+                until taken == 1e9
+            end)))
+            assert.equal(1, ch:count())
+        end)
+    end
+end)

@@ -212,3 +212,57 @@ describe('a task of fiber.gather', function()
         assert.same({'empty', 'empty'}, (fiber.gather({swap, swap}, {limit = 1})))
     end)
 end)
+
+describe('a task that returns nil and an error', function()
+    local function refuse() return nil, 'refused' end
+
+    it('has failed for gather, unlike one that returns a lone false or nil', virtual(function()
+        local results,
+            errors = fiber.gather({refuse, function() return false end, fiber.testcancel})
+        assert.same({{[2] = false}, {'refused'}}, {results, errors})
+    end))
+
+    it('does not win a race', function()
+        local reports = helpers.reported_by(function()
+            assert.equal(2, (fiber.race({refuse, fiber.yield})))
+            helpers.assert_raises('refused', function() return _G.assert(fiber.race({refuse})) end)
+        end)
+        assert.same({1, 'refused'}, {#reports, reports[1].error})
+    end)
+
+    it('fails map', virtual(function()
+        local pool = fiber.executor.inline()
+        assert.equal('refused', helpers.error_of(pool.map, pool, {1}, refuse))
+    end))
+end)
+
+describe('a message that a task has taken', function()
+    local function getters(a, b)
+        return {function() return a:get() end, function() return b:get() end}
+    end
+
+    it('stays in its channel if the race is won before that task starts', function()
+        local a, b = fiber.channel(1), fiber.channel(1)
+        a:put('a')
+        b:put('b')
+        assert.same({1, 'a', 1}, {1, select(2, fiber.race(getters(a, b))), b:count()})
+    end)
+
+    it("is reported if it is a loser's", function()
+        local a, b = fiber.channel(), fiber.channel()
+        local reports = helpers.reported_by(function()
+            fiber.new(function() fiber.yield() a:put('a') b:put('b') end)
+            assert.same({1, 'a'}, {fiber.race(getters(a, b))})
+        end)
+        assert.same({1, 'b'}, {#reports, reports[1].error.results[1]})
+    end)
+
+    it('is reported if its gather is cancelled', function()
+        local a = fiber.channel(1)
+        a:put('a')
+        local reports = helpers.reported_by(function()
+            assert.is_false((fiber.with_timeout(0, fiber.gather, getters(a, fiber.channel()))))
+        end)
+        assert.same({1, 'a'}, {#reports, reports[1].error.results[1]})
+    end)
+end)

@@ -185,7 +185,7 @@ describe('a failure that nobody awaited', function()
         ['by os.exit with a close'] = 'fiber.yield() os.exit(0, true)'}) do
         it('is printed when the script ends ' .. name, function()
             local result = process.run("KEPT = fiber.async(error, 'unseen') " .. ending)
-            assert.equal(0, result.status)
+            assert.equal(ending:find('exit') and 0 or 1, result.status)
             assert.equal(1, select(2, result.stderr:gsub('failed: unseen', '')), result.stderr)
         end)
     end

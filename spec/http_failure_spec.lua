@@ -243,7 +243,7 @@ describe('a process that uses fiber.http', function()
 
     it('lets a daemon make a request in its clean-up, and drops one that will not stop', function()
         assert.equal('hello\n', output([[
-            require('fiber.core').write_error = function() end -- It would be named.
+            require('fiber.core').report_loss = function() end -- It would be named.
             fiber.create(function() while true do pcall(client.get, client, url) end end)
                 :set_daemon(true)
             fiber.create(function()

@@ -188,3 +188,13 @@ describe('a slice', function()
         assert.equal('fiber has not yielded for more than 0.001 seconds\n', result.stderr)
     end)
 end)
+
+it("a fiber's name stays on its line in a dump and in a report", function()
+    local result = require('spec.support.process').run([[fiber.create(function()
+        fiber.name('job\ndone')
+        io.stderr:write(fiber.dump(), '\n')
+        error('failed')
+    end)]])
+    assert.same({2, nil},
+        {select(2, result.stderr:gsub('job\\ndone', '')), result.stderr:find('\ndone')})
+end)

@@ -14,7 +14,7 @@ end
 
 local function interrupted_output(source, flags)
     local result = run(source, flags)
-    assert.equal(1, result.status, result.stderr)
+    assert.equal(130, result.status, result.stderr)
     helpers.assert_contains(result.stderr, 'interrupted!')
     assert.is_nil(result.stderr:find('failed'), result.stderr)
     return result.stdout
@@ -46,7 +46,7 @@ describe('the first Ctrl-C', function()
         local result = run([[
             local function work() pcall(fiber.sleep, 1000) fiber.new(work) end
             fiber.create(work) press() fiber.sleep(1000)]])
-        assert.equal(1, result.status, result.stderr)
+        assert.equal(130, result.status, result.stderr)
     end)
 
     it('does so when the module was loaded by an option', function()
@@ -77,7 +77,7 @@ describe('the first Ctrl-C', function()
             scope:spawn(fiber.shield, function() fiber.yield() press() fiber.yield() end)
             scope:spawn(error, 'earlier')
         end)]])
-        assert.equal(1, result.status)
+        assert.equal(130, result.status)
         helpers.assert_contains(result.stderr, 'failed: earlier')
         helpers.assert_contains(result.stderr, 'interrupted!')
     end)

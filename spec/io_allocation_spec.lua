@@ -10,7 +10,9 @@ describe('when each allocation of an I/O call fails in turn #native', function()
         it(('in %s, by %s, nothing is lost or leaked'):format(name, source), function()
             -- The interpreter's own compiler does not survive every failed allocation.
             local result = process.run('if jit then jit.off() end ' .. native.require('faults')
-                .. ("dofile('spec/support/starve_io.lua')(faults, %q, %q)"):format(name, source),
+                .. ("dofile('spec/support/starve_io.lua')(faults, %q, %q)"):format(name, source)
+                -- Fibers that die of it are reported, which is no failure here.
+                .. ' os.exit(0, true)',
                 {prefix = native.preload('faults')})
             assert.same({0, 'ok\n'}, {result.status, result.stdout}, result.stderr)
         end)

@@ -7,7 +7,7 @@ local test = sockets.test
 
 local function start(example, argument)
     local command = ('exec %s examples/%s.lua %s'):format(process.interpreter, example, argument)
-    return sockets.keep(fiber.io.spawn({'sh', '-c', command}))
+    return sockets.keep(fiber.io.spawn({'sh', '-c', command}, {stderr = 'pipe'}))
 end
 
 describe('examples/pipeline.lua', function()

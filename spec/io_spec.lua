@@ -7,7 +7,7 @@ local assert_fails, assert_raises = sockets.assert_fails, helpers.assert_raises
 local begin, keep, test = sockets.begin, sockets.keep, sockets.test
 
 local function spawn(argv, options)
-    return keep(fiber.io.spawn(argv, options))
+    return keep(fiber.io.spawn(argv, options or {stderr = 'pipe'}))
 end
 
 local function output_of(argv, options)
@@ -79,8 +79,9 @@ describe('the standard streams', function()
         assert.equal(1000000, #child.stdout:read({}))
     end))
 
-    it('give an error once the reader has gone', test(function()
+    it('give an error once the reader has gone, if SIGPIPE is watched', test(function()
         local child = spawn({'sh', '-c', command_for([[
+            fiber.signal('SIGPIPE')
             fiber.io.stdin:read(1)
             io.write('buffered')
             io.stderr:write(tostring(select(2, fiber.io.stdout:write('x'))))
@@ -208,32 +209,48 @@ describe('fiber.io.spawn', function()
         end
     end))
 
-    it('kills a running child at close', test(function()
+    it('lets a child finish at close, or else ends it', test(function()
+        local path = process.temporary_file('')
+        local sort = spawn({'sh', '-c', 'sort >$0', path})
+        sort.stdin:write('b\na\n')
+        assert.same({true, 'a\nb\n'}, {sort:close(), process.read_file(path)})
+        os.remove(path)
+
         local sleeper = spawn({'sleep', 60})
-        local waiter = begin(sleeper.wait, sleeper)
-        sleeper:close()
-        assert.same({true, 137, 'SIGKILL'}, {waiter:await()})
+        local deaf = spawn({'sh', '-c', 'trap "" TERM; echo; exec sleep 60'})
+        deaf.stdout:read('\n')
+        local _, errors = fiber.gather({
+            function() return sleeper:close() end, function() return deaf:close() end,
+        })
+        assert.same({'TimedOut', 'TimedOut', 143, 137},
+            {errors[1].type, errors[2].type, sleeper:wait(0), (deaf:wait(0))})
+    end))
+
+    it('inherits stderr, and adds to the environment', function()
+        local result = process.run([[fiber.io.spawn({'sh', '-c', 'echo $OLD $NEW >&2'},
+            {add_env = {NEW = 2}}):wait()]], {prefix = 'OLD=1 NEW=1'})
+        assert.equal('1 2\n', result.stderr)
+    end)
+
+    it('never collects a running child, or its pipes', test(function()
+        local gate, dropped = process.temporary_file(''), setmetatable({}, {__mode = 'v'})
+        fiber.async(function()
+            dropped[1] = fiber.io.spawn(
+                {'sh', '-c', 'while [ -e "$0" ]; do sleep 0.01; done; echo', gate})
+        end):await()
+        collectgarbage()
+        collectgarbage()
+        os.remove(gate)
+        assert.equal(0, keep(dropped[1]):wait())
     end))
 
     it('leaves no zombie of a dropped handle, even if no fiber ever waits', function()
         assert.equal('reaped\n', process.output([[
-            local pid = fiber.io.spawn({'cat'}).pid
+            local pid = fiber.io.spawn({'true'}).pid
             repeat collectgarbage() until not io.open('/proc/' .. pid)
             print('reaped')
         ]]))
     end)
-
-    it('keeps all pipes open while one is in use', test(function()
-        local gate = process.temporary_file('')
-        local stdout = fiber.io.spawn({'sh', '-c',
-            'while [ -e "$0" ]; do sleep 0.01; done; echo oops >&2; echo done', gate}).stdout
-        collectgarbage()
-        collectgarbage()
-        os.remove(gate)
-        assert.equal('done\n', stdout:read({}))
-        stdout = nil -- luacheck: ignore 311
-        collectgarbage()
-    end))
 
     it('does not run out of descriptors through dropped handles', function()
         assert.equal('', process.output([[
@@ -242,11 +259,11 @@ describe('fiber.io.spawn', function()
         ]], {prefix = 'ulimit -n 64;'}))
     end)
 
-    it('passes on no stray descriptor, and no blocked or ignored signal', test(function()
+    it('passes on no stray descriptor, and no blocked signal, but ignored ones', test(function()
         keep(io.open('/dev/null'))
         sockets.pair()
         assert.equal('0\n1\n2\n', output_of({'sh', '-c', 'ls /proc/$$/fd; true'}))
-        assert.equal('SigBlk:\t0000000000000000\n00000\n', process.output([[
+        assert.equal('SigBlk:\t0000000000000000\n01000\n', process.output([[
             local status = fiber.io.spawn({'cat', '/proc/self/status'}).stdout:read({})
             print(status:match('SigBlk:%s*%x+'))
             print(status:match('SigIgn:%s*%x-(%x%x%x%x%x)\n'))

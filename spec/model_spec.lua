@@ -97,6 +97,15 @@ describe('random programs', function()
         end)
     end)
 
+    it('lose, double and reorder nothing in a crowd', function()
+        local gate = fiber.channel()
+        for_programs(100, 0.1, function(program)
+            run_real(program, {before_tasks = function()
+                for _ = 1, 300 do fiber.create(gate.get, gate) end
+            end})
+        end)
+    end)
+
     it('lose, double and reorder nothing when timeouts race in real time', function()
         for_programs(150, 0.3, function(program)
             run_real(program, {short_seconds = 0.0004})

@@ -4,7 +4,7 @@ local native = require('spec.support.native')
 local process = require('spec.support.process')
 
 local function run(source)
-    local result = process.run(native.require('host') .. source)
+    local result = process.run(native.require('host') .. source .. ' os.exit(0, true)')
     assert.equal(0, result.status, result.stderr)
     return result
 end

@@ -19,6 +19,7 @@ for _, group in ipairs({'conformance', 'cases'}) do
             it(path:match('([^/]+)%.lua$'), function()
                 local out = path:gsub('lua$', 'out')
                 local needs_names = process.read_file(path):find("require('compat')", 1, true)
+                    or process.read_file(path):find('\n%-%- under fiber.tarantool')
                 local flags = needs_names and '-l fiber.tarantool'
                 local expected = lfs.attributes(out) and process.read_file(out) or 'ok\n'
                 local result = process.run_file(path, {flags = flags})

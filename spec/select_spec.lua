@@ -334,3 +334,24 @@ describe('fiber.select', function()
         helpers.assert_raises('second argument', fiber.select, {case, timeout = 1})
     end)
 end)
+
+describe('fiber.select reads its cases anew', function()
+    it('and raises for a nil among them', function()
+        for size = 2, 9 do
+            for hole = 1, size - 1 do
+                local cases = {}
+                for position = 1, size do
+                    cases[position] = position ~= hole and {get = fiber.channel(1)} or nil
+                end
+                helpers.assert_raises('case ' .. hole, fiber.select, cases, 0)
+            end
+        end
+    end)
+
+    it('and raises for a second operation in one that it has seen', function()
+        local case = {get = fiber.channel(1)}
+        fiber.select({case}, 0)
+        case.put = fiber.channel(1)
+        helpers.assert_raises('has both', fiber.select, {case}, 0)
+    end)
+end)

@@ -25,7 +25,7 @@ describe('the example service #openssl', function()
             'sh', '-c', 'exec ' .. process.interpreter .. ' "$@"', 'sh', MAIN,
             files.path('server.pem'), files.path(key), 'redis://127.0.0.1:' .. redis.port, '0',
             deadline,
-        }, {cwd = '/'}))
+        }, {cwd = '/', stderr = 'pipe'}))
     end
 
     -- Returns the process, and a function that connects to it.

@@ -69,7 +69,7 @@ describe('fiber.signal', function()
             raise('INT')
             fiber.sleep(60)
         ]], OPTIONS)
-        assert.same({1, 'SIGINT\n'}, {result.status, result.stdout})
+        assert.same({130, 'SIGINT\n'}, {result.status, result.stdout})
         helpers.assert_contains(result.stderr, 'interrupted')
     end)
 

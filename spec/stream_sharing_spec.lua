@@ -160,7 +160,7 @@ describe('a fiber that waits for I/O #native', function()
             for _ = 1, 300 do fiber.create(idle.read, idle, 1) end
             local first_id = fiber.create(function() end):id()
             local near, far = sockets.pair()
-            local cat, udp = fiber.io.spawn({'cat'}), socket.udp()
+            local cat, udp = fiber.io.spawn({'cat'}, {stderr = 'null'}), socket.udp()
             udp:bind('127.0.0.1', 0)
             local silent = require('socket.core').tcp()
             assert(silent:bind('127.0.0.1', 0) and silent:listen(0))

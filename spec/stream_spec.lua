@@ -224,7 +224,7 @@ describe('stream:write', function()
         local near, far = pair()
         local size = #FLOOD / 2
         begin(near.write, near, ('a'):rep(size))
-        assert.equal(0, select(3, near:write('late', 0.001)))
+        assert.equal(0, select(2, near:write('late', 0.001)).written)
         begin(near.write, near, ('b'):rep(size))
         begin(near.write, near, 'c')
         assert.is_true(far:read(2 * size + 1) == ('a'):rep(size) .. ('b'):rep(size) .. 'c')

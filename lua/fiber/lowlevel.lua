@@ -20,6 +20,8 @@ local lowlevel = {
     current_scope = core.current_scope,
     current_label = core.current_label,
     is_cancelled = core.is_cancelled,
+    mark = core.mark,
+    has_mark = core.has_mark,
 
     future = future.new,
     resolve = future.resolve,
@@ -43,6 +45,21 @@ local lowlevel = {
     on_shutdown = shutdown.on_shutdown,
 }
 
+---The library's one definition of failure: a task has failed if it raised, or returned nil or false
+---and then an error.
+---@param ok boolean With the rest, what `try` gave for the task.
+---@return boolean has_failed
+---@return any err
+---@return string? traceback
+function lowlevel.has_failed(ok, first, second)
+    if not ok then
+        return true, first, second
+    elseif first or not second then
+        return false
+    end
+    return true, second
+end
+
 ---An error object like the module's own.
 ---@param kind string Its `type`.
 ---@param message string
@@ -57,11 +74,12 @@ end
 ---@param err any
 ---@param f? fiber.Fiber Where it happened; by default the caller.
 ---@param traceback? string
-function lowlevel.report(err, f, traceback)
+---@param is_harmless? boolean If so, it leaves the exit status alone.
+function lowlevel.report(err, f, traceback, is_harmless)
     if traceback ~= nil then
         check.type('lowlevel.report', 'traceback', traceback, 'string')
     end
-    failures.report(err, f or core.self(), traceback)
+    failures.report(err, f or core.self(), traceback, is_harmless)
 end
 
 ---A number from 0 up to 1 that leaves math.random alone, and that a test's seed replays.

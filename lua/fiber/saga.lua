@@ -64,15 +64,12 @@ end
 local function call(task, run, attempt)
     local context = {key = task.key, name = task.name, attempt = attempt, results = run.results}
     local ok, result, detail = lowlevel.try(task.fn, context)
-    if ok and (result or (result == nil and detail == nil)) then
+    local has_failed, err, traceback = lowlevel.has_failed(ok, result, detail)
+    if not (has_failed or result == false) then
         return result
     end
-    local err, traceback = detail, nil
-    if not ok then
-        err, traceback = result, detail
-    end
-    -- A function that was interrupted may have put that in its own words.
-    if lowlevel.is_cancelled() or is_inconclusive(err) then
+    -- A function that was cut short may have put that in its own words.
+    if lowlevel.is_cancelled() or lowlevel.has_mark('cut_short') or is_inconclusive(err) then
         run.may_have_acted[task] = true
     end
     if err == nil then

@@ -1,5 +1,6 @@
 -- Makes Tarantool's names work, so that `lua -l fiber.tarantool app.lua` runs its scripts.
 local fiber = require('fiber')
+local settings = require('fiber.internal.settings')
 
 local MODULES = {
     clock = 'fiber.internal.tarantool.clock',
@@ -32,6 +33,11 @@ table.insert(rawget(package, 'searchers') or rawget(package, 'loaders'), functio
     end
     return library and assert(package.loadlib(library, 'luaopen_' .. name:gsub('%.', '_')))
 end)
+
+-- In Tarantool a fiber's error is logged, and the exit status stays 0.
+if fiber.configure().on_error == settings.report_error then
+    fiber.configure({on_error = settings.print_error})
+end
 
 ---What the program has defined already stays.
 local function extend(target, additions)

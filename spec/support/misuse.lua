@@ -15,7 +15,7 @@ for name in ([[fiber.self fiber.yield fiber.now fiber.clock fiber.clock64 fiber.
     lowlevel.is_cancelled lowlevel.is_interruption lowlevel.is_main lowlevel.can_wait
     lowlevel.check_can_wait lowlevel.share_thread lowlevel.clear_storage lowlevel.current_scope
     fiber.top lowlevel.random lowlevel.current_label lowlevel.capture_context fiber.dump
-    fiber:__index]]):gmatch('%S+') do
+    lowlevel.has_failed fiber:__index]]):gmatch('%S+') do
     ACCEPTS_ANYTHING[name] = true
 end
 

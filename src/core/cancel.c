@@ -11,11 +11,12 @@ static unsigned inherited_causes(const struct cancel_node *node)
     return causes != 0 && node->kind == CANCEL_NODE_ROOT ? causes | CANCEL_SCOPE : causes;
 }
 
-static bool derive_daemon(struct cancel_node *node)
+/* A dismissed fiber is waited for, whatever it was before. */
+static bool derive_daemon(struct cancel_node *node, unsigned pending)
 {
     if (node->kind == CANCEL_NODE_ROOT) {
         enum daemon_choice choice = cancel_node_owner(node)->daemon_choice;
-        if (node->causes & CANCEL_DISMISSAL)
+        if (pending & CANCEL_DISMISSAL)
             return false;
         if (choice != DAEMON_AS_PARENT)
             return choice == DAEMON_YES;
@@ -34,13 +35,17 @@ static bool refresh(struct cancel_node *node)
         has_changed = true;
         node->label = label;
     }
-    if (unlikely(derive_daemon(node) != node->is_daemon)) {
+    bool is_shielded =
+        node->kind == CANCEL_NODE_SHIELD || (node->parent != NULL && node->parent->is_shielded);
+    has_changed |= is_shielded != node->is_shielded;
+    node->is_shielded = is_shielded;
+    uint8_t pending = (uint8_t)(node->causes | inherited_causes(node));
+    if (unlikely(derive_daemon(node, pending) != node->is_daemon)) {
         has_changed = true;
         node->is_daemon = !node->is_daemon;
         if (node->kind == CANCEL_NODE_ROOT)
             fiber_recount(cancel_node_owner(node));
     }
-    uint8_t pending = (uint8_t)(node->causes | inherited_causes(node));
     if (pending == node->pending)
         return has_changed;
     node->pending = pending;
@@ -85,8 +90,7 @@ void cancel_node_cancel(struct cancel_node *node, enum cancel_cause cause)
 
 static void leave_parent(struct cancel_node *node)
 {
-    if (unlikely(node->causes != 0 || node->has_cancelled_part))
-        node->parent->has_cancelled_part = true;
+    node->parent->marks |= node->marks | (node->causes != 0 ? MARK_CANCELLED_PART : 0);
     list_remove(&node->in_parent);
 }
 

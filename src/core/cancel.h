@@ -21,6 +21,9 @@ enum cancel_cause {
     CANCEL_ANY = 7,
 };
 
+/* The layer above has the other bits. */
+enum mark { MARK_CANCELLED_PART = 1 };
+
 enum cancel_node_kind {
     CANCEL_NODE_ROOT,
     CANCEL_NODE_PLAIN,
@@ -34,10 +37,12 @@ struct cancel_node {
     uint8_t causes;
     /* Inherited like `pending`, but through shields, and kept when the node is cut loose. */
     bool is_daemon;
+    /* Whether it is a shield, or is under one. */
+    bool is_shielded;
     /* The layer above may give a node a label other than 0. The rest have their parent's. */
     bool has_own_label;
-    /* A node that has left from under this one was cancelled, or had such a part. */
-    bool has_cancelled_part;
+    /* What has happened under it: `enum mark` bits. A node that leaves hands them to its parent. */
+    uint8_t marks;
     int label;
     enum cancel_node_kind kind;
     /* No running deadline at or above the node is due before this, which is never later than its

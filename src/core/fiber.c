@@ -90,9 +90,12 @@ void fiber_finish(struct fiber *self)
         stop_awaiting(scheduler);
 }
 
-void fiber_dismiss(struct fiber *fiber)
+bool fiber_dismiss(struct fiber *fiber)
 {
+    if (fiber_is_dismissed(fiber) || fiber->root.is_shielded)
+        return false;
     cancel_node_cancel(&fiber->root, CANCEL_DISMISSAL);
+    return true;
 }
 
 void fiber_abandon(struct fiber *fiber, const struct wait_kind *kind)

@@ -56,7 +56,7 @@ static inline bool fiber_is_daemon(const struct fiber *fiber)
 
 static inline bool fiber_is_dismissed(const struct fiber *fiber)
 {
-    return fiber->root.causes & CANCEL_DISMISSAL;
+    return fiber->root.pending & CANCEL_DISMISSAL;
 }
 
 static inline struct fiber *fiber_in_scheduler(struct list *link)
@@ -83,8 +83,9 @@ void fiber_set_daemon(struct fiber *fiber, bool is_daemon);
 /* For the cancellation tree: `fiber_is_daemon` has changed. */
 void fiber_recount(struct fiber *fiber);
 
-/* Cancels a fiber at shutdown; from then on it is waited for, daemon or not. */
-void fiber_dismiss(struct fiber *fiber);
+/* Cancels a fiber at shutdown; from then on it is waited for, daemon or not. Returns false, having
+ * done nothing, for one that is dismissed already, or is a child of a scope inside a shield. */
+bool fiber_dismiss(struct fiber *fiber);
 
 /* Gives up on a fiber that is parked, or is about to wait in `kind`. Its waits fail from now on. */
 void fiber_abandon(struct fiber *fiber, const struct wait_kind *kind);

@@ -66,7 +66,7 @@ static struct fiber *fiber_in_line(struct list *link)
 static bool deliver_interruption(struct scheduler *scheduler)
 {
     struct fiber *main = scheduler->main;
-    if (likely(!scheduler->is_interrupted))
+    if (likely(!scheduler->is_interrupted) || main->innermost->is_shielded)
         return false;
     if (main->wait.kind != NULL) {
         wait_end(main, WAIT_INTERRUPTED);

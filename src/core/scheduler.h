@@ -48,7 +48,8 @@ struct scheduler {
     /* The cached clocks, or 0 if they have not been read since the last poll. */
     nanos cached_monotonic;
     nanos cached_wall;
-    /* While it is set, each poll ends the main fiber's wait with WAIT_INTERRUPTED. */
+    /* While it is set, each poll ends the main fiber's wait with WAIT_INTERRUPTED, unless that is
+     * in a shield. */
     volatile sig_atomic_t is_interrupted;
     /* What the main fiber was waiting in when it was last given WAIT_DEADLOCK. */
     const char *deadlocked_in;

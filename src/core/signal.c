@@ -15,6 +15,8 @@ static struct watched_signal {
 static atomic_int watched_count;
 static atomic_int running_handlers;
 
+static _Thread_local bool is_worker_thread;
+
 static void on_signal(int number)
 {
     int failure = errno;
@@ -35,12 +37,19 @@ static void install(int number, struct sigaction *earlier)
     sigaction(number, &action, earlier);
 }
 
+void signal_leave_to_main_thread(void)
+{
+    is_worker_thread = true;
+}
+
 const char *signal_find_obstacle(const struct loop *loop, int number)
 {
+    if (is_worker_thread)
+        return "signals stay with the main thread";
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
     if (sigismember(&blocked, number))
-        return "it is blocked in this thread; signals stay with the main thread";
+        return "it is blocked in this thread";
     const struct loop *owner = atomic_load(&signals[number].loop);
     return owner != NULL && owner != loop ? "another Lua state in this process watches it" : NULL;
 }

@@ -14,6 +14,10 @@ struct signal_watch {
     struct list in_signal;
 };
 
+/* For a thread of a pool. It does not block them, as a program that it starts would inherit that.
+ */
+void signal_leave_to_main_thread(void);
+
 /* NULL if the signal can be watched from this loop and thread; else the reason. */
 const char *signal_find_obstacle(const struct loop *loop, int number);
 

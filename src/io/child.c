@@ -10,6 +10,8 @@
 #define SHORTEST_PAUSE (MILLISECOND / 4)
 #define LONGEST_PAUSE (16 * MILLISECOND)
 
+#define TIME_TO_FINISH SECOND
+
 static struct {
     pthread_mutex_t lock;
     struct list children;
@@ -158,4 +160,40 @@ bool child_is_any_running(void)
     bool has_any = !list_is_empty(&reaper.children);
     pthread_mutex_unlock(&reaper.lock);
     return has_any;
+}
+
+/* Under the lock. Signals the children that have had input, or the others. */
+static void signal_some(int number, bool has_had_input)
+{
+    list_each (link, &reaper.children) {
+        struct child *child = container_of(link, struct child, in_reaper);
+        if (child->has_had_input == has_had_input)
+            send_signal(child, number);
+    }
+}
+
+void child_end_all(void)
+{
+    static const int signals[] = {0, SIGTERM, SIGKILL, SIGKILL};
+    for (size_t step = 0; step + 1 < length_of(signals) && child_is_any_running(); step++) {
+        pthread_mutex_lock(&reaper.lock);
+        signal_some(signals[step], true);
+        signal_some(signals[step + 1], false);
+        pthread_mutex_unlock(&reaper.lock);
+        for (nanos end = clock_now() + TIME_TO_FINISH; child_is_any_running() && clock_now() < end;)
+            nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    }
+}
+
+void child_kill_all(void)
+{
+    /* If the interrupted code holds the lock, it never lets go. */
+    for (int attempt = 0; attempt < 100 && reaper.children.next != NULL; attempt++) {
+        if (pthread_mutex_trylock(&reaper.lock) == 0) {
+            signal_some(SIGKILL, true);
+            signal_some(SIGKILL, false);
+            return;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    }
 }

@@ -112,8 +112,11 @@ static void execute(const struct spawn_plan *plan, const char *path)
 static _Noreturn void run_child(const struct spawn_plan *plan, int report, const char *path,
                                 int limit)
 {
-    for (int number = 1; number < NSIG; number++)
-        sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+        if (sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    }
     if ((!plan->starts_group || setpgid(0, 0) == 0) && arrange_descriptors(plan, &report) &&
         (plan->directory == NULL || chdir(plan->directory) == 0)) {
         /* io.open and many libraries do not set O_CLOEXEC. */

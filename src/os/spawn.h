@@ -19,5 +19,6 @@ struct spawn_plan {
     bool starts_group;
 };
 
-/* The child gets no other descriptor, and no blocked or ignored signal. Returns 0 or an errno. */
+/* The child gets no other descriptor, and no blocked signal. Ignored ones stay so, as under nohup.
+ * Returns 0 or an errno. */
 int os_spawn(const struct spawn_plan *plan, pid_t *pid);

@@ -1,7 +1,8 @@
 #include "thread/pool.h"
 
-#include <signal.h>
 #include <stdlib.h>
+
+#include "core/signal.h"
 
 /* Tasks run on fibers' stacks. This one compiles modules and runs finalizers. */
 #define THREAD_STACK_SIZE ((size_t)4 << 20)
@@ -124,20 +125,11 @@ static void *run_thread(void *argument);
 /* Returns 0 or an error number. */
 static int start_thread(struct pool_end *worker)
 {
-    /* The thread inherits the mask, and so never takes a signal, but for its own faults. */
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-    sigset_t blocked;
-    sigset_t earlier;
-    sigfillset(&blocked);
-    for (size_t i = 0; i < length_of(faults); i++)
-        sigdelset(&blocked, faults[i]);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
     pthread_t thread;
-    pthread_sigmask(SIG_SETMASK, &blocked, &earlier);
     int failure = pthread_create(&thread, &attributes, run_thread, worker);
-    pthread_sigmask(SIG_SETMASK, &earlier, NULL);
     pthread_attr_destroy(&attributes);
     if (failure != 0)
         return failure;
@@ -249,6 +241,7 @@ static void unlock_and_join(struct thread_pool *pool, bool is_leaving)
 
 static void *run_thread(void *argument)
 {
+    signal_leave_to_main_thread();
     struct pool_end *worker = argument;
     struct thread_pool *pool = worker->pool;
     struct answer failure = pool->options.serve(worker);

@@ -10,4 +10,8 @@ return {
     testcancel = core.testcancel,
     with_timeout = core.with_timeout,
     shield = core.shield,
+    sleep = core.sleep,
+    time_left = core.time_left,
+    wait_fd = core.wait_fd,
+    async = require('fiber.internal.future').async,
 }

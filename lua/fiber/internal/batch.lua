@@ -7,7 +7,8 @@ local vm = require('fiber.internal.vm')
 
 local IS_CHANNEL = {['fiber.channel'] = true, ['fiber.shared_channel'] = true}
 
--- By channel. An interruption must be raised, so what its call had taken is the next batch.
+-- By channel. An interruption must be raised, so what its call had taken is the next batch. If
+-- that never comes, the messages are reported as a future's failure is.
 local interrupted = setmetatable({}, {__mode = 'k'})
 
 local function fill(channel, list, most, seconds)
@@ -36,19 +37,22 @@ return function(self, n, seconds)
     end
     n = check.count('channel:batch', 'n', n, 1)
     seconds = check.timeout('channel:batch', 'seconds', seconds) or 0
-    local list = vm.take(interrupted, self)
-    if list then
-        return list
+    local left = vm.take(interrupted, self)
+    if left then
+        return select(2, left:await()).results
     end
     local has_come, first = self:recv()
     if not has_come then
         return nil
     end
-    list = {first, n = 1}
+    local list = {first, n = 1}
     -- Whatever ends the wait, the caller gets the messages. A cancellation shows at the next point.
     local ok, err, traceback = lowlevel.try(fill, self, list, n, seconds)
     if not ok and lowlevel.is_interruption(err) then
-        interrupted[self] = list
+        local loss = errors.new('FiberError',
+            'channel:batch was interrupted, and the %d messages that it had taken are lost', list.n)
+        interrupted[self] = lowlevel.future()
+        lowlevel.reject(interrupted[self], rawset(loss, 'results', list))
         lowlevel.rethrow(err, traceback)
     end
     return list

@@ -25,6 +25,17 @@ function check.type(call, name, value, kind)
     end
 end
 
+---The same, but nil passes.
+---@param call string
+---@param name string
+---@param value any
+---@param kind type
+function check.optional(call, name, value, kind)
+    if value ~= nil then
+        check.type(call, name, value, kind)
+    end
+end
+
 ---Checks the `self` of a method against its class's metatable.
 ---@param call string
 ---@param value any
@@ -35,6 +46,25 @@ function check.self(call, value, metatable, class)
         errors.misuse("%s: self must be a %s, got %s (call a method with ':', not '.')",
             call, class, check.describe(value))
     end
+end
+
+---The length of a list. `#` may stop at a nil and hide what comes after it, so a hole raises.
+---@param call string
+---@param name string
+---@param list any
+---@return integer
+function check.list(call, name, list)
+    check.type(call, name, list, 'table')
+    local count = 0
+    for key in pairs(list) do
+        count = count + (type(key) == 'number' and 1 or 0)
+    end
+    for position = 1, count do
+        if list[position] == nil then
+            errors.misuse('%s: %s has a nil at position %d', call, name, position)
+        end
+    end
+    return count
 end
 
 ---A number or a numeric string, but not NaN; else nil.

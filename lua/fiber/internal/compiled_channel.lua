@@ -24,6 +24,7 @@ end
 local claim_free_slot, commit_put = import('claim_free_slot'), import('commit_put')
 local claim_oldest_slot, commit_get = import('claim_oldest_slot'), import('commit_get')
 local meet_reader, meet_writer = import('meet_reader'), import('meet_writer')
+local is_turn_long = import('is_turn_long')
 
 local methods = BUFFERED.__index
 
@@ -78,7 +79,7 @@ function methods.get(self, timeout)
 end
 
 function methods.recv(self, timeout)
-    if is_valid(timeout) then
+    if is_valid(timeout) and rings[self] and (timeout == 0 or is_turn_long(self) == 0) then
         local message = take(self)
         if not rawequal(message, nil) then
             return true, message
@@ -123,7 +124,8 @@ function plain.get(self, timeout)
 end
 
 function plain.recv(self, timeout)
-    local slot = is_valid(timeout) and is_rendezvous(self) and meet_writer(self) or NO_SLOT
+    local slot = is_valid(timeout) and is_rendezvous(self)
+        and (timeout == 0 or is_turn_long(self) == 0) and meet_writer(self) or NO_SLOT
     if slot == NO_SLOT then
         return c_recv(self, timeout)
     end

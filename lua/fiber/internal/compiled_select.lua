@@ -6,6 +6,7 @@ local ffi = require('ffi')
 
 local c_select, select_two_gets = core.select, core.ring_access.select_two_gets
 local choose = ffi.cast('int (*)(void *, void *, bool)', core.ring_access.choose_of_two)
+local is_turn_long = ffi.cast('int (*)(void *)', core.ring_access.is_turn_long)
 local RENDEZVOUS, BUFFERED = getmetatable(core.channel()), getmetatable(core.channel(1))
 
 ---The channel of a case that is a get and nothing else.
@@ -21,16 +22,25 @@ local function source_of(case)
     return (class == RENDEZVOUS or class == BUFFERED) and channel or nil
 end
 
+local function has_two_cases(cases)
+    local count = 0
+    for key in next, cases do
+        count = count + (type(key) == 'number' and 1 or 0)
+    end
+    return count == 2
+end
+
 ---@param cases fiber.Cases
 ---@param timeout? number
 return function(cases, timeout)
-    local first = type(cases) == 'table' and #cases == 2 and source_of(rawget(cases, 1))
+    local first = type(cases) == 'table' and has_two_cases(cases) and source_of(rawget(cases, 1))
     local second = first and source_of(rawget(cases, 2))
     if not second or (timeout == nil and rawget(cases, 'timeout')) then
         return c_select(cases, timeout)
     end
     if (getmetatable(first) == BUFFERED or getmetatable(second) == BUFFERED)
-        and (timeout == nil or (type(timeout) == 'number' and timeout >= 0)) then
+        and (timeout == nil or (type(timeout) == 'number' and timeout >= 0))
+        and (timeout == 0 or is_turn_long(first) == 0) then
         local index = choose(first, second, not not rawget(cases, 'priority'))
         local channel = index == 1 and first or index == 2 and second
         if channel then

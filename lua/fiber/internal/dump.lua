@@ -70,7 +70,7 @@ local function read_entry(f, descriptor, is_polling)
         state = facts.waits_for and 'waiting in ' .. facts.waits_for
             or f == core.self() and not is_polling and 'running' or 'ready',
         waited = facts.waited,
-        details = table.concat(details, ', '),
+        details = report.on_one_line(table.concat(details, ', ')),
         traceback = table.concat(lines),
     }
 end
@@ -100,7 +100,8 @@ local function describe_group(group)
         longest = math.max(longest, entry.waited or 0)
     end
     return ('%d fibers%s (%s%s)%s: %s%s%s%s'):format(#group,
-        common(group, function(entry) return (" '%s'"):format(entry.f:name()) end),
+        common(group,
+            function(entry) return (" '%s'"):format(report.on_one_line(entry.f:name())) end),
         table.concat(ids, ', '), #group > #ids and ', ...' or '',
         common(group, function(entry) return entry.role end), first.state,
         first.waited and (' for %.3f to %.3f s'):format(shortest, longest) or '',
@@ -123,7 +124,7 @@ local function describe_all(is_grouped, is_polling)
     end
     for _, task in ipairs(activity.list_running()) do
         lines[#lines + 1] = ('thread %d of %s: running %s for %.3f s')
-            :format(task.thread, task.pool, task.name, task.seconds)
+            :format(task.thread, task.pool, report.on_one_line(task.name), task.seconds)
     end
     return table.concat(lines, '\n')
 end

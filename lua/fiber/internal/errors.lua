@@ -52,7 +52,8 @@ end
 
 ---The text for an error that nobody caught.
 function metatable.explain(self)
-    return self.hint and ('%s (%s)'):format(tostring(self), self.hint) or tostring(self)
+    local text = self.hint and ('%s (%s)'):format(tostring(self), self.hint) or tostring(self)
+    return self.prev and ('%s, after: %s'):format(text, tostring(self.prev)) or text
 end
 
 function metatable.__concat(left, right)

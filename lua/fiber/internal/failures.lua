@@ -11,31 +11,36 @@ local failures = {}
 ---@field error any
 ---@field traceback? string
 ---@field fiber fiber.Fiber
+---@field unjoined? table<fiber.Fiber, true> In place of `fiber`, which it must not keep alive.
 ---@field number? integer Its place among the unseen ones.
+
+local WEAK = {__mode = 'k'}
 
 local state = shared('failures', {unseen = {}, count = 0})
 
 local function cancel_everything()
-    core.dismiss_all()
     -- A host has no script, and its main fiber must stay usable.
-    if core.fail_script then
-        core.fail_script()
-    end
+    (core.fail_script or core.dismiss_all)()
 end
 
 ---Calls `on_error`, which may wait. If that fails, both errors are printed.
 ---@param err any
 ---@param f fiber.Fiber
 ---@param traceback string?
-function failures.report(err, f, traceback)
+---@param is_harmless? boolean If so, it leaves the exit status alone.
+function failures.report(err, f, traceback, is_harmless)
     core.keep_name(f)
     -- It has been named already, and its errors come from the force that unwinds it.
     if core.is_abandoned() then
         return
     end
-    local ok, own_error = pcall(core.shield, settings.current.on_error, err, f, traceback)
+    local on_error = settings.current.on_error
+    if is_harmless and on_error == settings.report_error then
+        on_error = settings.print_error
+    end
+    local ok, own_error = pcall(core.shield, on_error, err, f, traceback)
     if not ok then
-        settings.print_error(err, f, traceback)
+        settings.report_error(err, f, traceback)
         if core.is_interruption(own_error) then
             core.raise(own_error)
         end
@@ -59,7 +64,8 @@ end
 
 local function report_if_unseen(failure)
     if failures.mark_seen(failure) then
-        failures.report(failure.error, failure.fiber, failure.traceback)
+        local f = failure.fiber or next(failure.unjoined) or core.self()
+        failures.report(failure.error, f, failure.traceback)
     end
 end
 
@@ -75,17 +81,36 @@ end
 ---Reports `failure` when the returned value is collected, or at the end of the script or of
 ---fiber.run, unless mark_seen comes first.
 ---@param failure fiber.Failure
+---@param f? fiber.Fiber For an `unjoined` one.
 ---@return any guard
-function failures.hold(failure)
+function failures.hold(failure, f)
     core.count_shutdown_holds(1)
     state.count = state.count + 1
     failure.number = state.count
     state.unseen[failure] = true
     return vm.on_collect(function()
+        failure.fiber = failure.fiber or f
         if state.unseen[failure] and not state.is_keeping then
             report_from_finalizer(failure)
         end
     end)
+end
+
+---Holds the failure of a joinable fiber, whose handle keeps the result and calls it at a join.
+---@param err any
+---@param f fiber.Fiber
+---@param traceback string?
+---@return function mark_seen
+function failures.hold_unjoined(err, f, traceback)
+    core.keep_name(f)
+    local failure =
+        {error = err, traceback = traceback, unjoined = setmetatable({[f] = true}, WEAK)}
+    -- A weak key lasts while a finalizer can still reach it, so the guard refers to the handle.
+    local guard = failures.hold(failure, f)
+    return function()
+        failures.mark_seen(failure)
+        return guard
+    end
 end
 
 ---@return fiber.Failure[] unseen Oldest first.
@@ -99,10 +124,13 @@ local function list_unseen()
     return list
 end
 
----Reports all that are held, oldest first.
-function failures.report_unseen()
+---Reports those that are held, oldest first.
+---@param may_join_later? boolean If so, the failures of joinable fibers are left.
+function failures.report_unseen(may_join_later)
     for _, failure in ipairs(list_unseen()) do
-        report_if_unseen(failure)
+        if not (may_join_later and failure.unjoined) then
+            report_if_unseen(failure)
+        end
     end
 end
 

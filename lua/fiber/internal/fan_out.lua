@@ -3,50 +3,70 @@ local check = require('fiber.internal.check')
 local dump = require('fiber.internal.dump')
 local errors = require('fiber.internal.errors')
 local fiber = require('fiber.internal.basics')
-local key_order = require('fiber.internal.key_order')
 local lowlevel = require('fiber.lowlevel')
-local run_scope = require('fiber.internal.scope')
+local scope = require('fiber.internal.scope')
 local vm = require('fiber.internal.vm')
+
+local try, has_failed, has_mark = lowlevel.try, lowlevel.has_failed, lowlevel.has_mark
 
 local fan_out = {}
 
----@class fiber.Batch
+---@class fiber.Tasks
 ---@field call string
 ---@field keys any[] In the order of starting: the list part first.
 ---@field functions function[]
 ---@field failures table<integer, fiber.Failure> By position.
 
+local KEY_RANKS = {number = 1, string = 2}
+
+---The order of a table's keys differs from one process to the next, and a test's must not.
+local function comes_first(a, b)
+    local rank, other_rank = KEY_RANKS[type(a)] or 3, KEY_RANKS[type(b)] or 3
+    return rank < other_rank or rank == other_rank and rank < 3 and a < b
+end
+
 ---@param call string
----@param tasks any
----@return fiber.Batch
-local function read_tasks(call, tasks)
-    check.type(call, 'tasks', tasks, 'table')
-    local keys, functions = {}, {}
-    for position, fn in ipairs(tasks) do
+---@param by_key any
+---@return fiber.Tasks
+local function read_tasks(call, by_key)
+    check.type(call, 'tasks', by_key, 'table')
+    local keys, functions, named = {}, {}, {}
+    for position, fn in ipairs(by_key) do
         keys[position], functions[position] = position, fn
     end
-    local listed = #keys
-    for key, fn in key_order.pairs(tasks) do
-        if not (type(key) == 'number' and key <= listed and keys[key] == key) then
-            local position = #keys + 1
-            keys[position], functions[position] = key, fn
+    for key in pairs(by_key) do
+        if not keys[key] then
+            named[#named + 1] = key
         end
     end
-    for position, key in ipairs(keys) do
+    table.sort(named, comes_first)
+    for _, key in ipairs(named) do
+        keys[#keys + 1], functions[#keys + 1] = key, by_key[key]
+    end
+    for position = 1, #keys do
         if type(functions[position]) ~= 'function' then
-            check.fail(call, 'task ' .. check.describe(key), 'a function', functions[position])
+            check.fail(call, 'task ' .. check.describe(keys[position]), 'a function',
+                functions[position])
         end
     end
     return {call = call, keys = keys, functions = functions, failures = {}}
 end
 
----@param batch fiber.Batch
+---@param tasks fiber.Tasks
+---@param position integer
+local function describe_task(tasks, position)
+    local key = tasks.keys[position]
+    return ('task %s of %s'):format(type(key) == 'string' and "'" .. key .. "'"
+        or type(key) == 'boolean' and tostring(key) or check.describe(key), tasks.call)
+end
+
+---@param tasks fiber.Tasks
 ---@return table errors
 ---@return table tracebacks
-local function failures_by_key(batch)
+local function failures_by_key(tasks)
     local by_key, tracebacks = {}, {}
-    for position, failure in pairs(batch.failures) do
-        local key, err = batch.keys[position], failure.error
+    for position, failure in pairs(tasks.failures) do
+        local key, err = tasks.keys[position], failure.error
         if err == nil then
             -- A nil would read as success.
             err = errors.new('FiberError', 'the task raised nil')
@@ -57,14 +77,26 @@ local function failures_by_key(batch)
 end
 
 ---For when the caller will not get them.
----@param batch fiber.Batch
-local function report_failures(batch)
-    for position = 1, #batch.keys do
-        local failure = batch.failures[position]
+---@param tasks fiber.Tasks
+---@param is_harmless boolean
+local function report_failures(tasks, is_harmless)
+    for position = 1, #tasks.keys do
+        local failure = tasks.failures[position]
         if failure and not lowlevel.is_cancellation(failure.error) then
-            lowlevel.report(failure.error, failure.fiber, failure.traceback)
+            lowlevel.report(failure.error, failure.fiber, failure.traceback, is_harmless)
         end
     end
+end
+
+---For a task that has taken a message from a channel, and whose results the caller will not get.
+---@param tasks fiber.Tasks
+---@param position integer
+---@param ... any
+local function report_dropped(tasks, position, ...)
+    local err = errors.new('FiberError', '%s took a message, but its result is not wanted any more',
+        describe_task(tasks, position))
+    rawset(err, 'results', vm.pack(...))
+    lowlevel.report(err, nil, nil, true)
 end
 
 ---In a child, the nearest cancel scope is that of its group.
@@ -73,121 +105,172 @@ local function is_group_cancelled()
     return region == nil or region:is_cancelled()
 end
 
----Runs one task in a child of the group. Returns what lowlevel.try did, if it succeeded.
----@param batch fiber.Batch
+---@param tasks fiber.Tasks
 ---@param position integer
----@return fiber.Packed?
-local function run_task(batch, position)
-    local outcome = vm.pack(lowlevel.try(batch.functions[position]))
-    if outcome[1] then
-        return outcome
-    elseif lowlevel.is_cancellation(outcome[2]) and is_group_cancelled() then
-        lowlevel.rethrow(outcome[2])
+---@param on_success fun(position: integer, ...: any)
+---@param ok boolean
+local function end_task(tasks, position, on_success, ok, ...)
+    local is_failure, err, traceback = has_failed(ok, ...)
+    if not is_failure then
+        on_success(position, ...)
+    elseif not (lowlevel.is_cancellation(err) and is_group_cancelled()) then
+        tasks.failures[position] = {error = err, traceback = traceback, fiber = fiber.self()}
     end
-    batch.failures[position] = {error = outcome[2], traceback = outcome[3], fiber = fiber.self()}
-    return nil
 end
 
-dump.describe_calls(run_task, function(batch, position)
-    local key = batch.keys[position]
-    return ('as task %s of %s'):format(type(key) == 'string' and "'" .. key .. "'"
-        or type(key) == 'boolean' and tostring(key) or check.describe(key), batch.call)
+---@param tasks fiber.Tasks
+---@param position integer
+---@param on_success fun(position: integer, ...: any)
+local function run_task(tasks, position, on_success)
+    return end_task(tasks, position, on_success, try(tasks.functions[position]))
+end
+
+dump.describe_calls(run_task, function(tasks, position)
+    return 'as ' .. describe_task(tasks, position)
 end)
 
 ---@class fiber.GatherOptions
 ---@field timeout? number One deadline for all. Tasks that miss it get a TimedOut error.
 ---@field limit? integer The most tasks that run at once, and the most fibers made.
 
+local GATHER_OPTIONS = {timeout = true, limit = true}
+
 ---Runs all tasks at once, and waits for them. One failure spares the others.
----@param tasks table<any, fun(): any>
+---@param by_key table<any, fun(): any>
 ---@param options? fiber.GatherOptions
----@return table results The first result of each task that returned, by key.
+---@return table results The first result of each task that succeeded, by key.
 ---@return table errors The error of each task that did not, by key.
 ---@return table tracebacks Where those errors were raised, by key.
-function fan_out.gather(tasks, options)
+function fan_out.gather(by_key, options)
     local call = 'fiber.gather'
-    local batch = read_tasks(call, tasks)
-    options = check.options(call, options, {timeout = true, limit = true})
+    local tasks = read_tasks(call, by_key)
+    options = check.options(call, options, GATHER_OPTIONS)
     local timeout = check.timeout(call, 'timeout', options.timeout)
     local limit = options.limit == nil and math.huge or check.count(call, 'limit', options.limit, 1)
-    local results, has_returned, count, started = {}, {}, #batch.keys, 0
+    local keys, count, started = tasks.keys, #tasks.keys, 0
+    -- For each task that has succeeded: whether its result may be a message.
+    local results, is_message = {}, {}
 
-    local function run_next()
-        started = started + 1
-        local position = started
-        local outcome = run_task(batch, position)
-        if outcome then
-            results[batch.keys[position]], has_returned[position] = outcome[2], true
-        end
+    local function keep(position, result)
+        results[keys[position]] = result
+        is_message[position] = result ~= nil and has_mark('took_message')
     end
 
-    local function work(group)
+    local function work(region)
         while started < count do
             if not pcall(fiber.testcancel) then
                 if not is_group_cancelled() then
                     -- A task cancelled its own fiber, which must not spoil those after it.
-                    group:spawn(work, group)
+                    region:spawn(work, region)
                     return
                 elseif started >= limit then
                     -- The first `limit` tasks start come what may, as all do without a limit.
-                    fiber.testcancel()
+                    return
                 end
             end
-            run_next()
+            started = started + 1
+            run_task(tasks, started, keep)
             lowlevel.clear_storage()
         end
     end
 
-    local ok, err, traceback = lowlevel.try(fiber.with_timeout, timeout, run_scope, function(group)
-        for _ = 1, math.min(limit, count) do
-            group:spawn(limit < count and work or run_next, group)
+    local function start_all(region)
+        for position = 1, math.min(limit, count) do
+            if limit < count then
+                region:spawn(work, region)
+            else
+                region:spawn(run_task, tasks, position, keep)
+            end
         end
-    end)
+    end
+
+    local function run_all()
+        scope.run_bare(start_all)
+        for position = 1, count do
+            if is_message[position] == nil and not tasks.failures[position] then
+                fiber.testcancel()
+            end
+        end
+    end
+
+    local ok, is_in_time, traceback = try(fiber.with_timeout, timeout, run_all)
     if not ok then
-        report_failures(batch)
-        lowlevel.rethrow(err, traceback)
+        report_failures(tasks, false)
+        for position = 1, count do
+            if is_message[position] then
+                report_dropped(tasks, position, results[keys[position]])
+            end
+        end
+        lowlevel.rethrow(is_in_time, traceback)
     end
-    local by_key, tracebacks = failures_by_key(batch)
-    for position, key in ipairs(batch.keys) do
-        if not has_returned[position] and not batch.failures[position] then
-            by_key[key] = errors.timed_out()
+    local errors_by_key, tracebacks = failures_by_key(tasks)
+    for position = 1, is_in_time and 0 or count do
+        if is_message[position] == nil and not tasks.failures[position] then
+            errors_by_key[keys[position]] = errors.timed_out()
         end
     end
-    return results, by_key, tracebacks
+    return results, errors_by_key, tracebacks
 end
 
----Runs all tasks at once until one returns, and cancels the rest.
----@param tasks table<any, function>
----@return any key Of the first task to return; nil if all raised.
+---`assert(fiber.race(tasks))` raises the errors, or on LuaJIT the tracebacks. So both tables say as
+---text what went wrong.
+local function explain_all(by_key, tracebacks)
+    local metatable = {__tostring = function()
+        local lines = {}
+        for key, err in next, by_key do
+            lines[#lines + 1] = ('\n\t%s: %s'):format(check.describe(key), errors.explain(err))
+        end
+        table.sort(lines)
+        return 'fiber.race: every task failed' .. table.concat(lines)
+    end}
+    return setmetatable(by_key, metatable), setmetatable(tracebacks, metatable)
+end
+
+---Runs the tasks side by side until one succeeds, and cancels the rest.
+---@param by_key table<any, function>
+---@return any key Of the first task to succeed; nil if all failed.
 ---@return any ... Its results; or the errors and the tracebacks, by key.
-function fan_out.race(tasks, ...)
-    local batch = read_tasks('fiber.race', tasks)
+function fan_out.race(by_key, ...)
+    local tasks = read_tasks('fiber.race', by_key)
     if ... ~= nil then
         errors.misuse('fiber.race takes no options; for a deadline, use fiber.with_timeout')
     end
-    local winner, results
+    local group, winner, results
 
-    local function compete(group, position)
-        local outcome = run_task(batch, position)
-        if outcome and not winner then
-            winner, results = position, outcome
+    local function finish(position, ...)
+        if not winner then
+            winner, results = position, vm.pack(...)
             group:cancel()
+        elseif select('#', ...) > 0 and has_mark('took_message') then
+            report_dropped(tasks, position, ...)
         end
     end
 
-    local ok, err, traceback = lowlevel.try(run_scope, function(group)
-        for position = 1, #batch.keys do
-            group:spawn(compete, group, position)
+    local function compete(position)
+        if not winner then
+            run_task(tasks, position, finish)
+        end
+    end
+
+    local ok, err, traceback = try(scope.run_bare, function(region)
+        group = region
+        for position = 1, #tasks.keys do
+            region:spawn(compete, position)
         end
     end)
-    if ok and not winner then
-        return nil, failures_by_key(batch)
+    for position = 1, ok and not winner and #tasks.keys or 0 do
+        if ok and not tasks.failures[position] then
+            ok, err, traceback = try(fiber.testcancel)
+        end
     end
-    report_failures(batch)
-    if not ok and not (winner and lowlevel.is_cancellation(err)) then
+    if ok and not winner then
+        return nil, explain_all(failures_by_key(tasks))
+    end
+    report_failures(tasks, true)
+    if not ok then
         lowlevel.rethrow(err, traceback)
     end
-    return batch.keys[winner], vm.unpack(results, 2, results.n)
+    return tasks.keys[winner], vm.unpack(results, 1, results.n)
 end
 
 return fan_out

@@ -6,11 +6,21 @@ local report = {}
 -- A dump lists all fibers; a message stops at this many.
 local MOST_LISTED = 1000
 
+---A name or a path as part of a line: its control characters are escaped.
+---@param text string
+---@return string
+function report.on_one_line(text)
+    return (text:gsub('%c', function(character)
+        return character == '\n' and '\\n' or ('\\%03d'):format(character:byte())
+    end))
+end
+
 ---@param frame fiber.core.Frame
 ---@return string
 function report.describe_frame(frame)
     local place = frame.line and ('%s:%d'):format(frame.file, frame.line) or frame.file
-    return frame.name and ("%s: in function '%s'"):format(place, frame.name) or place
+    return report.on_one_line(frame.name and ("%s: in function '%s'"):format(place, frame.name)
+        or place)
 end
 
 ---@param frame fiber.core.Frame
@@ -44,7 +54,7 @@ end
 function report.locate(f)
     for _, frame in ipairs(core.frames(f)) do
         if report.is_users(frame) then
-            return ('%s:%d'):format(frame.file, frame.line)
+            return ('%s:%d'):format(report.on_one_line(frame.file), frame.line)
         end
     end
     return nil
@@ -58,7 +68,8 @@ end
 ---@param f fiber.Fiber
 ---@return string
 local function label(f)
-    return ("fiber %d '%s'"):format(f:id(), f:name())
+    local is_named, name = pcall(f.name, f)
+    return ("fiber %d '%s'"):format(f:id(), is_named and report.on_one_line(name) or 'lua')
 end
 
 report.label = label
@@ -119,7 +130,7 @@ function report.print_stuck()
         end
     end)
     for _, line in ipairs(lines) do
-        core.write_error(line .. '\n')
+        core.report_loss(line .. '\n')
     end
 end
 
@@ -128,7 +139,7 @@ end
 function report.print_abandoned(f, wait)
     local reason = f == core.self() and 'it ignores its cancellation and waits again'
         or 'its clean-up waits for ever'
-    core.write_error(('%s is abandoned, as %s in %s%s\n'):format(label(f), reason, wait, locate(f)))
+    core.report_loss(('%s is abandoned, as %s in %s%s\n'):format(label(f), reason, wait, locate(f)))
 end
 
 return report

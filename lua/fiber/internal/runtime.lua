@@ -17,12 +17,18 @@ getmetatable(core.self()).__serialize = info.serialize
 
 local callbacks = core.callbacks
 callbacks.report_failure = failures.report
+callbacks.hold_unjoined = failures.hold_unjoined
 callbacks.report_abandoned = shutdown.note_abandoned
 callbacks.describe_deadlock = report.describe_deadlock
 callbacks.print_dump = dump.print
 callbacks.replay = require('fiber.internal.replay')
 callbacks.shut_down = shutdown.run
 callbacks.before_close = failures.report_unseen
+
+if rawget(_G, 'require') == require and not core.shared.require then
+    core.shared.require = require('fiber.internal.require')
+    rawset(_G, 'require', core.shared.require)
+end
 
 if vm.is_compiling() then
     require('fiber.internal.compiled_channel')

@@ -113,8 +113,8 @@ end
 
 ---@param self fiber.Scope
 ---@param fn function
-local function call_body(self, fn)
-    self._results = vm.pack(fn(self))
+local function call_body(self, fn, ...)
+    self._results = vm.pack(fn(self, ...))
 end
 
 ---`assert` and `error` put a position before a string.
@@ -134,8 +134,8 @@ end
 
 ---@param self fiber.Scope
 ---@param fn function
-local function run_body(self, fn)
-    local ok, err, traceback = lowlevel.try(call_body, self, fn)
+local function run_body(self, fn, ...)
+    local ok, err, traceback = lowlevel.try(call_body, self, fn, ...)
     -- A body that awaited the failed child and raised its error again adds no second failure.
     if not ok and not (self._failure and is_raised_again(err, self._failure.error)) then
         note_error(self, err, traceback)
@@ -146,11 +146,14 @@ local function run_body(self, fn)
     end
 end
 
----Calls `fn(scope)` and returns its results once every child has ended. The first failure cancels
----the body and the other children, and is raised.
----@param fn fun(scope: fiber.Scope): ...
+local scope = {}
+
+---Calls `fn(scope, ...)` and returns its results once every child has ended. The first failure
+---cancels the body and the other children, and is raised.
+---@param fn fun(scope: fiber.Scope, ...: any): ...
+---@param ... any
 ---@return any ...
-return function(fn)
+function scope.run(fn, ...)
     check.type('fiber.scope', 'fn', fn, 'function')
     -- Where it could not wait for its children, they would outlive it.
     lowlevel.check_can_wait()
@@ -163,7 +166,7 @@ return function(fn)
         _was_cut_short = false,
         _has_lost_child = false,
     }, metatable)
-    try(self, region.run, region, run_body, self, fn)
+    try(self, region.run, region, run_body, self, fn, ...)
     self._state = 'deferring'
     while #self._deferred > 0 do
         try(self, fiber.shield, vm.pop(self._deferred))
@@ -189,3 +192,17 @@ return function(fn)
         return vm.unpack(self._results, 1, self._results.n)
     end
 end
+
+---@param self fiber.Scope
+local function call_with_region(self, fn)
+    fn(self._region)
+end
+
+---A scope whose body gets the bare cancel scope: for children that need no future, as they catch
+---their own errors.
+---@param fn fun(region: fiber.CancelScope)
+function scope.run_bare(fn)
+    scope.run(call_with_region, fn)
+end
+
+return scope

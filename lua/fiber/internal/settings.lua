@@ -2,6 +2,7 @@
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
+local report = require('fiber.internal.report')
 local shared = require('fiber.internal.shared')
 local signal = require('fiber.internal.signal')
 
@@ -20,16 +21,35 @@ local SMALLEST_STACK, LARGEST_STACK = 64 * 1024, 256 * 1024 * 1024
 ---@field stall_warning? number|false Seconds of one turn after which its fiber is named on stderr.
 ---@field dump_signal? string|false The name of a signal that prints a dump.
 
-local settings = {}
+local settings = shared('settings_module', {})
+if settings.current then
+    return settings
+end
 
----The default `on_error`.
 ---@param err any
 ---@param f fiber.Fiber
 ---@param traceback string?
+---@return string
+local function describe_failure(err, f, traceback)
+    local text = errors.explain(err)
+    -- A script whose reader has left ends quietly, though its writers will have failed.
+    if core.is_output_closed and core.is_output_closed() and text:find('Broken pipe') then
+        return ''
+    end
+    return ('%s failed: %s\n%s'):format(report.label(f), text,
+        traceback and traceback .. '\n' or '')
+end
+
+---The default `on_error`, which makes the exit status 1.
+---@type fiber.ErrorHandler
+function settings.report_error(err, f, traceback)
+    core.report_loss(describe_failure(err, f, traceback))
+end
+
+---The same, but it leaves the exit status alone.
+---@type fiber.ErrorHandler
 function settings.print_error(err, f, traceback)
-    local is_named, name = pcall(f.name, f)
-    core.write_error(("fiber %d '%s' failed: %s\n%s"):format(f:id(), is_named and name or 'lua',
-        errors.explain(err), traceback and traceback .. '\n' or ''))
+    core.write_error(describe_failure(err, f, traceback))
 end
 
 local default_stack_size, is_on_demand = core.default_settings()
@@ -40,7 +60,7 @@ settings.current = shared('settings', {
     stacks = is_on_demand and 'on_demand' or 'always',
     max_fibers = math.huge,
     channel_close_mode = 'new',
-    on_error = settings.print_error,
+    on_error = settings.report_error,
     fail_fast = false,
     stall_warning = false,
     dump_signal = false,
@@ -70,7 +90,7 @@ end
 
 function readers.on_error(value)
     if value == false then
-        return settings.print_error
+        return settings.report_error
     end
     check.type(CALL, 'on_error', value, 'function')
     return value

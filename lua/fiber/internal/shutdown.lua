@@ -138,8 +138,8 @@ local function call_shutdown_handlers()
     return false
 end
 
-local function report_unseen_failures()
-    failures.report_unseen()
+local function report_unseen_failures(is_final)
+    failures.report_unseen(not is_final)
     return core.count_fibers() > 0
 end
 

@@ -281,6 +281,23 @@ function core.set_library(prefix) end
 ---@param text string
 function core.write_error(text) end
 
+---The same, and makes the exit status 1.
+---@param text string
+function core.report_loss(text) end
+
+---@alias fiber.Mark 'took_message'|'cut_short'|'broken'|'unrepeatable'
+
+---Notes on the caller's region, and in time on those around it, what has happened there.
+---@param name fiber.Mark
+function core.mark(name) end
+
+---@param name fiber.Mark
+---@return boolean
+function core.has_mark(name) end
+
+---@return string[] entries Each is "NAME=value".
+function core.environment() end
+
 ---@param list any[]
 ---@param value any
 function core.append(list, value) end
@@ -517,6 +534,10 @@ function core.set_watchdog(stall_warning, dump_signal) end
 ---Only under a stand-alone interpreter that runs a script.
 ---@type fun()?
 core.fail_script = nil
+
+---Likewise: whether the script is ending because nobody reads its output.
+---@type (fun(): boolean)?
+core.is_output_closed = nil
 
 ---Calls `fn`, and writes who ran when, and waited for what, in the JSON that Perfetto opens.
 ---@param path string

@@ -110,6 +110,20 @@ function operations.shield(run, op, place)
     return run.fiber.shield(run:function_of(op.block, place))
 end
 
+-- The model's fibers are coroutines, and so cannot wait in a message handler themselves.
+function operations.handle(run, op, place)
+    local outcome
+    local function handler()
+        outcome = {pcall(run:function_of(op.block, place))}
+    end
+    if run.is_real then
+        xpcall(error, handler)
+    else
+        handler()
+    end
+    return outcome[1], outcome[2]
+end
+
 function operations.scope(run, op, place)
     return run.fiber.scope(function(scope)
         return run:function_of(op.block, {name = place.name, scope = scope})()
@@ -257,7 +271,7 @@ end
 
 -- Options: `choices`, those of the selects in an earlier run; `short_seconds`, which makes short
 -- timeouts take real time, up to that much; `meddler`, a table in which the run sets `meddle`, for
--- finalizers to call; `before_operation`, a function.
+-- finalizers to call; `before_tasks` and `before_operation`, functions.
 -- Returns a table with `trace`, `choices` and `ledger`.
 return function(fiber, program, options)
     local run = setmetatable({
@@ -265,8 +279,12 @@ return function(fiber, program, options)
         choices = options.choices or {}, trace = {}, ledger = ledger.new(),
         meddler = options.meddler, meddlings = 0, spare_messages = {}, meddled_receipts = {},
         before_operation = options.before_operation or function() end,
+        is_real = fiber._VERSION ~= nil,
         channels = {}, conds = {}, tasks = {}, running = 0,
     }, Run)
-    fiber.run(function() run:direct() end)
+    fiber.run(function()
+        local _ = options.before_tasks and options.before_tasks()
+        run:direct()
+    end)
     return run
 end

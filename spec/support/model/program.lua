@@ -30,9 +30,11 @@ end
 local TIMEOUTS = weighted('none:4 long:1 short:4 zero:2')
 local CASES = weighted('get:5 put:4 wait:1 await:1')
 local OPERATIONS = weighted([[put:18 get:9 recv:5 select:16 close:1 wait:3 signal:3 broadcast:1
-    sleep:4 wakeup:1 cancel:3 testcancel:2 join:3 fail:1 with_timeout:6 shield:3 scope:6]])
+    sleep:4 wakeup:1 cancel:3 testcancel:2 join:3 fail:1 with_timeout:6 shield:3 scope:6
+    handle:3]])
 local SCOPE_OPERATIONS = weighted('spawn:6 cancel_scope:1 defer:1')
-local HAS_BLOCK = {with_timeout = true, shield = true, scope = true, spawn = true, defer = true}
+local HAS_BLOCK =
+    {with_timeout = true, shield = true, scope = true, spawn = true, defer = true, handle = true}
 
 return function(seed)
     local random = new_random(seed)
@@ -73,7 +75,8 @@ return function(seed)
         while #block < length and budget > 0 do
             local kind = pick(is_in_scope and random(5) <= 2 and SCOPE_OPERATIONS or OPERATIONS)
             local operation = new_operation(kind, owner)
-            if not (HAS_BLOCK[kind] and depth == DEEPEST_NESTING)
+            -- LuaJIT calls no message handler inside another.
+            if not (HAS_BLOCK[kind] and depth >= (kind == 'handle' and 1 or DEEPEST_NESTING))
                 and (kind ~= 'join' or operation.later_task) then
                 count, budget = count + 1, budget - 1
                 operation.id, block[#block + 1] = count, operation

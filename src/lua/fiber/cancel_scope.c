@@ -79,7 +79,7 @@ static int method_is_cancelled(lua_State *L)
 static int method_has_cancelled_part(lua_State *L)
 {
     const struct region *region = check_self(L, "cancel_scope:has_cancelled_part()")->region;
-    lua_pushboolean(L, region != NULL && region->core.node.has_cancelled_part);
+    lua_pushboolean(L, region != NULL && (region->core.node.marks & MARK_CANCELLED_PART));
     return 1;
 }
 

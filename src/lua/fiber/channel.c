@@ -93,12 +93,13 @@ static ALWAYS_INLINE enum attempt try_get(lua_State *L, void *object, int index,
     if (VM_HAS_COMPILER && channel->claim == CLAIM_TO_GET)
         channel->claim = CLAIM_NONE;
     struct transfer transfer = channel_get(&channel->core);
+    if (transfer.kind > TRANSFER_BUFFERED)
+        return transfer.kind == TRANSFER_CLOSED ? ATTEMPT_CLOSED : ATTEMPT_MUST_WAIT;
+    region_mark(channel->runtime, channel->mark);
     if (transfer.kind == TRANSFER_DIRECT) {
         message_take_offer(L, transfer.peer);
         return ATTEMPT_DONE;
     }
-    if (transfer.kind != TRANSFER_BUFFERED)
-        return transfer.kind == TRANSFER_CLOSED ? ATTEMPT_CLOSED : ATTEMPT_MUST_WAIT;
     vm_push_attached(L, index);
     bool must_clear = vm_rawgeti_collectable(L, -1, transfer.slot);
     if (transfer.peer != NULL)
@@ -149,9 +150,10 @@ static void enqueue_reader(void *object, struct fiber *self, struct waiter *wait
 static enum attempt take_handed(lua_State *L, struct runtime *runtime, void *object, int index,
                                 enum wait_status status)
 {
-    (void)object, (void)index;
+    (void)index;
     if (unlikely(status == WAIT_CLOSED))
         return ATTEMPT_CLOSED;
+    region_mark(runtime, ((const struct lua_channel *)object)->mark);
     message_take(L, runtime_current(runtime));
     return ATTEMPT_DONE;
 }
@@ -262,14 +264,18 @@ static FLATTENED int method_recv(lua_State *L)
 {
     static const struct usage usage = {"usage: channel:recv([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
-    return waiting_confirm(L, run(L, &receive, channel, read_timeout(L, channel, 2, &usage)));
+    nanos timeout = read_timeout(L, channel, 2, &usage);
+    waiting_share_thread(L, channel->runtime, timeout);
+    return waiting_confirm(L, run(L, &receive, channel, timeout));
 }
 
 /* The iterator of each(): (channel, count so far) -> count, message */
 static FLATTENED int next_message(lua_State *L)
 {
     lua_settop(L, 2);
-    return run(L, &iterate, check_self(L, USAGE("each()")), FOREVER);
+    struct lua_channel *channel = check_self(L, USAGE("each()"));
+    waiting_share_thread(L, channel->runtime, FOREVER);
+    return run(L, &iterate, channel, FOREVER);
 }
 
 static int method_each(lua_State *L)
@@ -357,6 +363,7 @@ struct lua_channel *channel_new(lua_State *L, struct runtime *runtime, uint32_t 
 {
     struct lua_channel *channel = object_new(L, &channel_tag);
     channel->runtime = runtime;
+    channel->mark = MARK_TOOK_MESSAGE;
     channel_create(&channel->core, capacity);
     runtime_push(L, runtime,
                  capacity > 0 ? KEPT_BUFFERED_CHANNEL_METATABLE : KEPT_CHANNEL_METATABLE);
@@ -388,6 +395,7 @@ static int name_waits(lua_State *L)
         argument_fail(L, runtime_of(L), &usage, "expected a channel and a string, got %s and %s",
                       argument_describe(L, 1), argument_describe(L, 2));
     }
+    channel->mark = 0;
     /* Each text is kept once and for good, as a report may still refer to it. */
     runtime_push(L, channel->runtime, KEPT_REASONS);
     lua_pushvalue(L, 2);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/channel.h"
+#include "lua/fiber/region.h"
 #include "lua/fiber/waitable.h"
 #include "lua/vm/arguments.h"
 
@@ -13,6 +14,8 @@ struct lua_channel {
     const struct class_tag *tag;
     struct channel core;
     enum claim claim;
+    /* What a get leaves on its region: nothing if the messages are only permits or ticks. */
+    uint8_t mark;
     struct runtime *runtime;
     /* What reports call its waits, or NULL. */
     const char *reason;

@@ -11,8 +11,8 @@ enum handle_state {
     HANDLE_GONE,
 };
 
-/* The attached table, made on first use, is the record: `name`, `storage`, and the outcome in its
- * array part. */
+/* The attached table, made on first use, is the record: `name`, `storage`, the outcome in its array
+ * part, and after a failure the function `mark_seen`, without which that is reported. */
 struct handle {
     const struct class_tag *tag;
     /* NULL unless live. */

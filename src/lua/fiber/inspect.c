@@ -102,7 +102,7 @@ static int inspect(lua_State *L)
     set_cpu_usage(L, &runtime->scheduler.top, &fiber->cpu);
     lua_pushboolean(L, fiber_is_daemon(fiber));
     lua_setfield(L, -2, "is_daemon");
-    lua_pushboolean(L, fiber_is_dismissed(fiber));
+    lua_pushboolean(L, fiber_is_dismissed(fiber) || fiber->root.is_shielded);
     lua_setfield(L, -2, "is_dismissed");
     if (fiber->starter_id != 0)
         set_integer(L, "starter_id", fiber->starter_id);

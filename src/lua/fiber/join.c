@@ -37,6 +37,12 @@ static int take_outcome(lua_State *L, struct handle *handle)
         }
     }
     handle->state = HANDLE_GONE;
+    if (handle->has_failed) {
+        lua_getfield(L, record, "mark_seen");
+        if (lua_isfunction(L, -1))
+            lua_call(L, 0, 0);
+        lua_settop(L, record + count + 1);
+    }
     return count + 1;
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "io/loss.h"
 #include "lua/fiber/handle.h"
 #include "lua/fiber/hooks.h"
 #include "lua/fiber/parts.h"
@@ -12,18 +13,6 @@
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
 #include "os/memory.h"
-
-/* A joiner gets the error alone, so nobody could read the traceback of a joinable fiber. But a test
- * fails if no joiner comes. */
-static bool is_failure_reported(const struct runtime *runtime)
-{
-    return !runtime_current(runtime)->handle->is_joinable || runtime->scheduler.simulation != NULL;
-}
-
-static int record_last_traceback(lua_State *L)
-{
-    return is_failure_reported(runtime_of(L)) ? protect_record_traceback(L) : protect_mend_error(L);
-}
 
 /* Drops the storage, and moves the `count` values above index 1 to the record if they are wanted.
  */
@@ -54,14 +43,19 @@ static int conclude(lua_State *L)
     if (!has_succeeded &&
         !(fiber_cancellation(&self->fiber) != 0 && error_is_cancellation(L, runtime, 2))) {
         region_lose_child(&self->fiber);
-        if (is_failure_reported(runtime)) {
-            runtime_push_callback(L, runtime,
-                                  self->handle->is_joinable ? "note_unjoined" : "report_failure");
-            lua_pushvalue(L, 2);
+        bool is_joinable = self->handle->is_joinable;
+        runtime_push_callback(L, runtime, is_joinable ? "hold_unjoined" : "report_failure");
+        lua_pushvalue(L, 2);
+        handle_push(L, self);
+        protect_take_traceback(L, self);
+        lua_call(L, 3, 1);
+        if (is_joinable) {
             handle_push(L, self);
-            protect_take_traceback(L, self);
-            lua_call(L, 3, 0);
+            vm_push_attached(L, -1);
+            lua_pushvalue(L, -3);
+            lua_setfield(L, -2, "mark_seen");
         }
+        lua_settop(L, count + 1);
     }
     if (self->handle->has_record)
         update_record(L, self, count, has_succeeded);
@@ -84,8 +78,11 @@ static OUT_OF_LINE void conclude_in_distress(struct runtime *runtime, struct lua
         handle->outcome_count = 1;
         handle->has_failed = true;
     } else if (!self->fiber.is_abandoned) {
-        fprintf(stderr, "fiber %llu failed: %s\n", (unsigned long long)handle->id,
-                lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "unknown error");
+        char text[256];
+        (void)snprintf(text, sizeof(text), "fiber %llu failed: %.200s\n",
+                       (unsigned long long)handle->id,
+                       lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "unknown error");
+        loss_report(text);
     }
     lua_pop(L, 1);
 }
@@ -274,8 +271,6 @@ void life_open(lua_State *L, struct runtime *runtime)
 {
     protect_push_body(L);
     runtime_keep(L, runtime, KEPT_BODY);
-    runtime_push_function(L, runtime, record_last_traceback);
-    runtime_keep(L, runtime, KEPT_BODY_HANDLER);
     runtime_push_function(L, runtime, conclude);
     runtime_keep(L, runtime, KEPT_CONCLUDE);
 }

@@ -20,7 +20,10 @@ static lua_State *pop_active_thread(lua_State *holder)
 {
     lua_State *thread = lua_tothread(holder, -1);
     lua_pop(holder, 1);
-    bool is_active = thread != NULL && lua_status(thread) == 0 && reentry_top_frame(thread) != 0;
+    /* On LuaJIT the status is LUA_ERRERR while a message handler runs. */
+    bool is_active = thread != NULL &&
+                     (lua_status(thread) == 0 || lua_status(thread) == LUA_ERRERR) &&
+                     reentry_top_frame(thread) != 0;
     return is_active && thread != holder ? thread : NULL;
 }
 

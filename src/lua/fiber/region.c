@@ -2,6 +2,7 @@
 #include "lua/fiber/region.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "lua/fiber/parts.h"
 #include "lua/vm/arguments.h"
@@ -90,9 +91,17 @@ static int leave_deadline(lua_State *L, struct runtime *runtime, bool has_succee
     if (!absorbs || !error_is_cancellation(L, runtime, 3))
         protect_rethrow(L, runtime);
     error_push_timed_out(L, runtime);
-    /* Or a caller who goes on with a write that was cut short would send those bytes twice. */
-    lua_getfield(L, 3, "written");
-    lua_setfield(L, -2, "written");
+    /* A call that is cancelled may note in its error how far it had got, such as `written`. */
+    int timed_out = lua_gettop(L);
+    for (lua_pushnil(L); lua_next(L, 3); lua_settop(L, timed_out + 1)) {
+        lua_pushvalue(L, -2);
+        lua_rawget(L, timed_out);
+        if (!lua_isnil(L, -1))
+            continue;
+        lua_pushvalue(L, -3);
+        lua_pushvalue(L, -3);
+        lua_rawset(L, timed_out);
+    }
     lua_replace(L, 3);
     lua_settop(L, 3);
     return 2;
@@ -123,6 +132,32 @@ static int time_left(lua_State *L)
     return 1;
 }
 
+static unsigned check_mark(lua_State *L)
+{
+    static const char *const names[] = {"took_message", "cut_short", "broken", "unrepeatable"};
+    const char *name = lua_tostring(L, 1);
+    for (size_t i = 0; name != NULL && i < length_of(names); i++) {
+        if (strcmp(name, names[i]) == 0)
+            return MARK_TOOK_MESSAGE << i;
+    }
+    error_raise_misuse(L, runtime_of(L), "lowlevel.mark: there is no mark %s",
+                       argument_describe(L, 1));
+}
+
+/* mark(name) */
+static int mark(lua_State *L)
+{
+    region_mark(runtime_of(L), check_mark(L));
+    return 0;
+}
+
+/* has_mark(name) -> whether the caller's innermost region has it */
+static int has_mark(lua_State *L)
+{
+    lua_pushboolean(L, (runtime_of(L)->scheduler.current->innermost->marks & check_mark(L)) != 0);
+    return 1;
+}
+
 void region_open(lua_State *L, struct runtime *runtime)
 {
     static const struct guard deadline = {enter_deadline, leave_deadline};
@@ -131,6 +166,7 @@ void region_open(lua_State *L, struct runtime *runtime)
     lua_setfield(L, -2, "with_timeout");
     protect_push_guarded(L, runtime, &shield);
     lua_setfield(L, -2, "shield");
-    runtime_push_function(L, runtime, time_left);
-    lua_setfield(L, -2, "time_left");
+    static const luaL_Reg functions[] = {
+        {"time_left", time_left}, {"mark", mark}, {"has_mark", has_mark}, {NULL, NULL}};
+    runtime_set_functions(L, runtime, functions);
 }

@@ -4,6 +4,14 @@
 
 #include "lua/vm/runtime.h"
 
+/* With `enum mark`: what the code in a region has done. docs/lowlevel.md describes each. */
+enum { MARK_TOOK_MESSAGE = 2, MARK_CUT_SHORT = 4, MARK_BROKEN = 8, MARK_UNREPEATABLE = 16 };
+
+static inline void region_mark(const struct runtime *runtime, unsigned marks)
+{
+    runtime->scheduler.current->innermost->marks |= marks;
+}
+
 struct region {
     /* The timer is for a deadline only. */
     struct cancel_deadline core;

@@ -36,6 +36,7 @@ static int commit_get(struct lua_channel *channel)
     if (channel->claim != CLAIM_TO_GET)
         return false;
     channel->claim = CLAIM_NONE;
+    region_mark(channel->runtime, channel->mark);
     return channel_get_from_ring(&channel->core) != NO_SLOT;
 }
 
@@ -64,7 +65,15 @@ static FLATTENED int meet_reader(struct lua_channel *channel)
 /* Buffered messages come first. */
 static FLATTENED int meet_writer(struct lua_channel *channel)
 {
-    return channel->core.count == 0 ? meet(&channel->core.writers, true) : NO_SLOT;
+    int slot = channel->core.count == 0 ? meet(&channel->core.writers, true) : NO_SLOT;
+    if (slot != NO_SLOT)
+        region_mark(channel->runtime, channel->mark);
+    return slot;
+}
+
+static FLATTENED int is_turn_long(const struct lua_channel *channel)
+{
+    return scheduler_turn_is_long(&channel->runtime->scheduler);
 }
 
 /* As select chooses: 1 or 2 for the channel to get from, or 0 if neither is ready. */
@@ -89,7 +98,9 @@ static FLATTENED int select_two_gets(lua_State *L)
             return luaL_argerror(L, 1, "channels expected");
     }
     struct runtime *runtime = ((struct lua_channel *)cases[0].object)->runtime;
-    return select_run_briskly(L, runtime, cases, 2, argument_timeout(L, runtime, 2, &select_usage));
+    nanos timeout = argument_timeout(L, runtime, 2, &select_usage);
+    waiting_share_thread(L, runtime, timeout);
+    return select_run_briskly(L, runtime, cases, 2, timeout);
 }
 
 static void set_address(lua_State *L, const char *name, void *function)
@@ -113,6 +124,7 @@ void ring_access_open(lua_State *L, struct runtime *runtime)
     set_address(L, "claim_oldest_slot", (void *)claim_oldest_slot);
     set_address(L, "commit_get", (void *)commit_get);
     set_address(L, "meet_reader", (void *)meet_reader);
+    set_address(L, "is_turn_long", (void *)is_turn_long);
     set_address(L, "meet_writer", (void *)meet_writer);
     lua_pushvalue(L, LUA_REGISTRYINDEX);
     lua_setfield(L, -2, "registry");

@@ -58,10 +58,7 @@ static int dismiss_all(lua_State *L)
     bool has_new = false;
     list_each (link, &scheduler->fibers) {
         struct fiber *fiber = fiber_in_scheduler(link);
-        if (fiber != scheduler->main && !fiber_is_dismissed(fiber)) {
-            has_new = true;
-            fiber_dismiss(fiber);
-        }
+        has_new |= fiber != scheduler->main && fiber_dismiss(fiber);
     }
     lua_pushboolean(L, has_new);
     return 1;

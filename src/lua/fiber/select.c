@@ -14,7 +14,6 @@ enum {
     FEW_CASES = 8,
     /* A case's table, its object, and its message. */
     SLOTS_PER_CASE = 3,
-    KNOWN_CASES = 127,
     MOST_WAITABLES = 12,
 };
 
@@ -33,12 +32,6 @@ struct select_memory {
     struct known_waitable waitables[MOST_WAITABLES];
     int waitable_count;
     struct key value, priority, timeout;
-    /* What the tables of earlier cases were. The addresses are only ever compared. */
-    struct known_case {
-        const void *table;
-        const void *object;
-        const struct known_waitable *kind;
-    } cases[KNOWN_CASES];
 };
 
 /* The fiber's state while it waits. */
@@ -121,8 +114,8 @@ static const struct known_waitable *search_case(lua_State *L, struct runtime *ru
 }
 
 /* Pushes the case's object. */
-static OUT_OF_LINE const struct known_waitable *
-read_new_case(lua_State *L, struct runtime *runtime, struct select_case *option, int number)
+static const struct known_waitable *read_operation(lua_State *L, struct runtime *runtime,
+                                                   struct select_case *option, int number)
 {
     const struct select_memory *memory = runtime->select;
     const struct known_waitable *first = search_case(L, runtime, option->index - 1, number);
@@ -147,20 +140,8 @@ static int read_case(lua_State *L, struct runtime *runtime, struct select_case *
                       "case %d must be a table such as {get = channel}, got %s", number,
                       argument_describe(L, table));
     }
-    const void *address = lua_topointer(L, table);
-    struct known_case *known = &memory->cases[(uint32_t)(uintptr_t)address % KNOWN_CASES];
-    const struct known_waitable *kind = known->table == address ? known->kind : NULL;
     top = option->index = table + 1;
-    /* A search of the table's keys would cost a third of a transfer. */
-    if (likely(kind != NULL)) {
-        push_field(L, table, &kind->key);
-        option->object = kind->waitable->test(L, top);
-    }
-    if (unlikely(kind == NULL || option->object != known->object)) {
-        lua_settop(L, table);
-        kind = read_new_case(L, runtime, option, number);
-        *known = (struct known_case){address, option->object, kind};
-    }
+    const struct known_waitable *kind = read_operation(L, runtime, option, number);
     option->waitable = kind->waitable;
     if (option->waitable->sends) {
         push_field(L, table, &memory->value);
@@ -327,16 +308,30 @@ int select_run_briskly(lua_State *L, struct runtime *runtime, struct select_case
     return waiting_confirm(L, result);
 }
 
-/* With no case a select is a sleep, but select({get = channel}, 1) is a mistake. */
-static OUT_OF_LINE void check_empty(lua_State *L, struct runtime *runtime, nanos timeout)
+/* Counts the cases by their keys, as `#` may stop at a nil and hide those after it. */
+static size_t count_cases(lua_State *L, struct runtime *runtime, nanos timeout)
 {
-    int key_count = 0;
-    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-        key_count += lua_topointer(L, -2) != runtime->select->priority.address;
-    if (key_count > 0)
+    size_t count = 0;
+    bool has_other_keys = false;
+    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) {
+        if (likely(lua_type(L, -2) == LUA_TNUMBER)) {
+            count++;
+            continue;
+        }
+        const void *key = lua_topointer(L, -2);
+        has_other_keys |= key != runtime->select->priority.address;
+        if (key == runtime->select->timeout.address && timeout == FOREVER)
+            argument_fail(L, runtime, &select_usage,
+                          "the timeout is the second argument, not a key of cases");
+    }
+    /* With no case a select is a sleep, but select({get = channel}, 1) is a mistake. */
+    if (count == 0 && has_other_keys)
         argument_fail(L, runtime, &select_usage, "cases must be a list, as in {{get = channel}}");
-    if (timeout == FOREVER)
+    if (count == 0 && timeout == FOREVER)
         argument_fail(L, runtime, &select_usage, "cases is empty, and there is no timeout");
+    if (count > MOST_CASES)
+        argument_fail(L, runtime, &select_usage, "at most %d cases are allowed", MOST_CASES);
+    return count;
 }
 
 static FLATTENED int select_cases(lua_State *L)
@@ -347,13 +342,8 @@ static FLATTENED int select_cases(lua_State *L)
         argument_fail(L, runtime, usage, "cases must be a table, got %s", argument_describe(L, 1));
     int top = lua_gettop(L);
     nanos timeout = top == 1 ? FOREVER : argument_timeout(L, runtime, 2, usage);
-    size_t count = lua_rawlen(L, 1);
-    if (count == 0)
-        check_empty(L, runtime, timeout);
-    if (count > MOST_CASES)
-        argument_fail(L, runtime, usage, "at most %d cases are allowed", MOST_CASES);
-    if (timeout == FOREVER && has_field(L, 1, &runtime->select->timeout))
-        argument_fail(L, runtime, usage, "the timeout is the second argument, not a key of cases");
+    waiting_share_thread(L, runtime, timeout);
+    size_t count = count_cases(L, runtime, timeout);
 
     struct select_case few[FEW_CASES];
     struct select_case *options = few;

@@ -174,9 +174,8 @@ static int dismiss(lua_State *L)
     waiting_prepare(L, runtime_of(L));
     for (struct list *link = first_own_fiber(simulation_of(L)); link != end; link = link->next) {
         struct fiber *fiber = fiber_in_scheduler(link);
-        if (!fiber_is_dismissed(fiber))
-            fiber_dismiss(fiber);
-        else if (lua_toboolean(L, 1) && fiber->wait.kind != NULL && !fiber->is_abandoned)
+        if (!fiber_dismiss(fiber) && lua_toboolean(L, 1) && fiber->wait.kind != NULL &&
+            !fiber->is_abandoned)
             fiber_abandon(fiber, fiber->wait.kind);
     }
     return 0;

@@ -103,7 +103,7 @@ static ALWAYS_INLINE void push_body(lua_State *thread, struct runtime *runtime, 
 #else
     (void)count;
 #endif
-    runtime_push(thread, runtime, KEPT_BODY_HANDLER);
+    runtime_push(thread, runtime, KEPT_TRACEBACK_HANDLER);
 }
 
 /* Pushes the function alone, or else a closure whose upvalues are it and its arguments. That is
@@ -198,7 +198,7 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
     /* Nothing raises from here on. */
     spares_take(&runtime->spare_fibers);
     fiber_begin(&child->fiber, runtime->stacks_on_demand);
-    /* Or a worker that restarts itself would outlast Ctrl-C. */
+    /* A worker may start its successor when it is cancelled, and would keep the script alive. */
     if (unlikely(runtime->is_stopping) && (fiber_cancellation(&parent->fiber) & CANCEL_DISMISSAL)) {
         fiber_dismiss(&child->fiber);
         child->fiber.knows_dismissal = parent->fiber.knows_dismissal;

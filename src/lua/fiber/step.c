@@ -33,7 +33,7 @@ static int fiber_step(lua_State *L)
         waiting_check(L, runtime, &kind, wait_park(self, &kind, 0));
     while (end != 0 && scheduler_has_work(scheduler) && clock_now() < end);
     /* A script that only ever steps would never learn that it is to end. */
-    if (runtime->has_failed_fast)
+    if (runtime->is_main_cancelled)
         waiting_check(L, runtime, &last_kind, wait_park(self, &last_kind, 0));
     lua_pushboolean(L, scheduler->awaited_count > 0);
     return 1;

@@ -8,10 +8,9 @@
 #include "lua/fiber/reentry.h"
 #include "lua/vm/errors.h"
 
-struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime)
+struct fiber *waiting_prepare_thread(lua_State *L, struct runtime *runtime)
 {
     struct lua_fiber *self = runtime_current(runtime);
-    vm_check_can_switch(L);
     if (unlikely(self->is_yielding))
         waiting_recover(self);
     if (unlikely(L != self->base || self->borrowed != NULL))
@@ -46,7 +45,7 @@ static int check_can_wait(lua_State *L)
 
 static int check_can_switch(lua_State *L)
 {
-    vm_check_can_switch(L);
+    vm_check_can_switch(L, runtime_find(L));
     return 0;
 }
 
@@ -57,6 +56,15 @@ bool waiting_is_possible(lua_State *L, struct runtime *runtime)
     bool is_possible = lua_pcall(L, 0, 0, 0) == 0;
     lua_settop(L, top);
     return is_possible && (L == runtime_current(runtime)->base || !reentry_is_unsafe(L, runtime));
+}
+
+OUT_OF_LINE void waiting_yield_in_place(lua_State *L, struct runtime *runtime)
+{
+    static const struct wait_kind kind = {"fiber.yield", CANCEL_ANY, true};
+    if (!waiting_is_possible(L, runtime) || !scheduler_can_keep_stack(&runtime->scheduler))
+        return;
+    waiting_check(L, runtime, &kind, wait_park(waiting_prepare(L, runtime), &kind, 0));
+    waiting_resync(L, runtime);
 }
 
 static int can_wait(lua_State *L)

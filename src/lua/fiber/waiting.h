@@ -10,6 +10,7 @@
  * C code that must keep its frame calls waiting_prepare, waitq_add and wait_park instead. */
 #pragma once
 
+#include "io/call.h"
 #include "lua/vm/errors.h"
 
 /* Constant: one for each call that waits. */
@@ -22,8 +23,14 @@ struct waiting_call {
     bool is_brisk;
 };
 
+struct fiber *waiting_prepare_thread(lua_State *L, struct runtime *runtime);
+
 /* Raises if `L` must not switch; else returns the running fiber. */
-struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime);
+static ALWAYS_INLINE struct fiber *waiting_prepare(lua_State *L, struct runtime *runtime)
+{
+    vm_check_can_switch(L, runtime);
+    return waiting_prepare_thread(L, runtime);
+}
 
 /* A yield costs more than a switch, so fibers keep their stacks while few do. */
 #ifndef FIBER_KEPT_STACKS
@@ -46,7 +53,7 @@ static ALWAYS_INLINE struct fiber *waiting_prepare_for(lua_State *L, struct runt
         return waiting_prepare(L, runtime);
     /* A switch, unlike a yield, must end the recording of a trace. */
     if (VM_HAS_COMPILER && waiting_has_few_stacks(runtime))
-        vm_check_can_switch(L);
+        vm_check_can_switch(L, runtime);
     self->suspended_in = L;
     self->can_yield = true;
     return &self->fiber;
@@ -54,6 +61,16 @@ static ALWAYS_INLINE struct fiber *waiting_prepare_for(lua_State *L, struct runt
 
 /* Whether waiting_prepare would succeed. */
 bool waiting_is_possible(lua_State *L, struct runtime *runtime);
+
+void waiting_yield_in_place(lua_State *L, struct runtime *runtime);
+
+/* Begins a call that loops are made of, since a loop whose input is always ready would keep timers
+ * and other fibers waiting. It may raise. Timeout 0 never switches. */
+static inline void waiting_share_thread(lua_State *L, struct runtime *runtime, nanos timeout)
+{
+    if (timeout != 0 && unlikely(io_call_is_turn_long(runtime->scheduler.current)))
+        waiting_yield_in_place(L, runtime);
+}
 
 /* Memory for the coming wait, such as its waiters. Call it after waiting_prepare, and before any
  * waitq_add: it may raise. It is the fiber's `state`, and stays until the fiber's next call. */

@@ -14,6 +14,11 @@ struct lua_child {
     const struct class_tag *tag;
     /* NULL once it is collected. */
     struct child *child;
+    struct runtime *runtime;
+    /* Until it has ended, a registry reference keeps its owner, and with that its pipes: a child
+     * that writes to a pipe which was collected dies of SIGPIPE. Then LUA_NOREF. */
+    int anchor;
+    const struct stream *input;
     /* One that a finalizer starts during lua_close is collected after the loop, or never. */
     ev_cleanup loop_end;
 };
@@ -27,6 +32,19 @@ static struct child *check_self(lua_State *L)
     return self->child;
 }
 
+static void on_end(struct completion *completion)
+{
+    struct lua_child *self = container_of(completion, struct child, completion)->owner;
+    struct runtime *runtime = self->runtime;
+    if (self->anchor == LUA_NOREF)
+        return;
+    luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, self->anchor);
+    self->anchor = LUA_NOREF;
+    runtime->shutdown_holds--;
+    if (runtime->watch != NULL)
+        runtime->watch->on_less_work(runtime);
+}
+
 static int wait_step(lua_State *L, struct lua_call *call)
 {
     struct child *child = ((struct lua_child *)call->object)->child;
@@ -35,6 +53,7 @@ static int wait_step(lua_State *L, struct lua_call *call)
         return IO_WAIT;
     if (result != 0 || child->failure != 0)
         return call_fail(L, call, result != 0 ? result : child->failure);
+    on_end(&child->completion);
     int status = child->status;
     lua_pushstring(L, WIFEXITED(status) ? "exit" : "signal");
     lua_pushinteger(L, WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
@@ -68,6 +87,7 @@ static int method_signal(lua_State *L)
 
 static void release(struct lua_child *self)
 {
+    self->child->has_had_input = self->input != NULL && self->input->has_written;
     ev_cleanup_stop(self->loop_end.data, &self->loop_end);
     completion_release(&self->child->completion);
     self->child = NULL;
@@ -176,12 +196,16 @@ static int launch(struct lua_child *self, struct loop *loop, struct spawn_plan p
 
 /* spawn(owner, argv, environment, directory, starts_group, stdin, stdout, stderr)
  *     -> child, pid, stdin, stdout, stderr; or nil, err
- * Each stream keeps the table `owner` alive. One that is no pipe comes back closed. */
+ * Each stream keeps the table `owner` alive, and so does the running child. A stream that is no
+ * pipe comes back closed. */
 static int spawn(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     struct loop *loop = &runtime->scheduler.loop;
     luaL_checktype(L, AT_OWNER, LUA_TTABLE);
+    /* A script that only spawns never polls, and its children's pipes would be kept for good. */
+    if (loop->inbox != NULL)
+        inbox_deliver_all(loop->inbox);
     struct spawn_plan plan = read_plan(L);
     struct lua_child *self = object_new(L, &child_tag);
     object_set_class(L, &child_tag);
@@ -192,6 +216,15 @@ static int spawn(lua_State *L)
         vm_attach(L, -2);
     }
 
+    /* The child's object must keep its input, which it looks at when it is collected. */
+    lua_pushvalue(L, AT_OWNER);
+    vm_attach(L, -2 - STANDARD_STREAMS);
+    /* The script's end is watched while a child runs, since a failure there must end that too. */
+    if (runtime->watch != NULL)
+        runtime->watch->on_more_work(L, runtime);
+    lua_pushboolean(L, false);
+    int anchor = luaL_ref(L, LUA_REGISTRYINDEX);
+
     /* After the last allocation, at which a finalizer might have closed a stream that is given. */
     for (int i = 0; i < STANDARD_STREAMS; i++)
         plan.descriptors[i] = read_target(L, i);
@@ -200,10 +233,19 @@ static int spawn(lua_State *L)
         descriptor_flush_stdio();
     int failure = launch(self, loop, plan, streams);
     if (failure != 0) {
+        luaL_unref(L, LUA_REGISTRYINDEX, anchor);
         lua_pushnil(L);
         error_push_system(L, runtime, plan.arguments[0], failure);
         return 2;
     }
+    lua_pushvalue(L, AT_OWNER);
+    lua_rawseti(L, LUA_REGISTRYINDEX, anchor);
+    runtime->shutdown_holds++;
+    self->runtime = runtime;
+    self->anchor = anchor;
+    self->input = plan.descriptors[STDIN_FILENO] == PIPE ? &streams[STDIN_FILENO]->core : NULL;
+    self->child->owner = self;
+    self->child->completion.on_done = on_end;
     ev_cleanup_init(&self->loop_end, on_loop_end);
     self->loop_end.data = loop->ev;
     ev_cleanup_start(loop->ev, &self->loop_end);
@@ -212,9 +254,22 @@ static int spawn(lua_State *L)
     return 2 + STANDARD_STREAMS;
 }
 
+/* environment() -> the process's variables, as a list of "NAME=value" */
+static int list_environment(lua_State *L)
+{
+    extern char **environ;
+    lua_newtable(L);
+    for (int i = 0; environ != NULL && environ[i] != NULL; i++) {
+        lua_pushstring(L, environ[i]);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
 void child_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {{"spawn", spawn}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"spawn", spawn}, {"environment", list_environment}, {NULL, NULL}};
     static const luaL_Reg methods[] = {{"signal", method_signal}, {NULL, NULL}};
     static const luaL_Reg waiting_methods[] = {{"wait", method_wait}, {NULL, NULL}};
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};

@@ -203,7 +203,7 @@ static int receive(lua_State *L)
     bool is_buffered = buffer_size(input) > 0;
     struct socket_address from = {.size = is_buffered || is_read ? 0 : sizeof(from.storage)};
     if (stream->is_copying)
-        vm_check_can_switch(L);
+        vm_check_can_switch(L, runtime_of(L));
     if (is_buffered && (flags & MSG_OOB)) {
         char urgent;
         if (recv(fd, &urgent, 1, flags) < 0)

@@ -120,7 +120,7 @@ static int receive_step(lua_State *L, struct lua_call *call)
 {
     struct lua_stream *stream = call->stream;
     if (stream->is_copying)
-        vm_check_can_switch(L);
+        vm_check_can_switch(L, runtime_of(L));
     struct socket_address from;
     int result = socket_receive_from(&stream->core, &call->core, lua_tointeger(L, 2), &from);
     if (result != 0)

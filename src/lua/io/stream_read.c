@@ -163,7 +163,7 @@ static ALWAYS_INLINE struct lua_call begin(lua_State *L, struct lua_stream *stre
                                            int (*step)(lua_State *, struct lua_call *))
 {
     if (unlikely(stream->is_copying))
-        vm_check_can_switch(L);
+        vm_check_can_switch(L, runtime_of(L));
     return (struct lua_call){
         .core = {.self = stream->runtime->scheduler.current, .timeout = timeout},
         .method = method,

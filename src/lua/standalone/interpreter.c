@@ -1,9 +1,11 @@
 /* Recognising the stand-alone interpreters, and the report of an error that nobody catches. */
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "lua/fiber/handle.h"
 #include "lua/standalone/standalone.h"
+#include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
 #include "os/program.h"
 
@@ -88,13 +90,22 @@ bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runt
     return interrupt_is_handled(&action);
 }
 
+/* The message handler of the script's chunk. */
 static int describe_uncaught(lua_State *L)
 {
+    struct runtime *runtime = runtime_of(L);
+    if (interrupt_is_error(L, runtime, 1) && standalone_of(runtime)->runs_script)
+        ending_begin(SIGINT);
     if (lua_isstring(L, 1))
         lua_pushvalue(L, 1);
     else if (!(luaL_callmeta(L, 1, "explain") || luaL_callmeta(L, 1, "__tostring")) ||
              !lua_isstring(L, -1))
         lua_pushfstring(L, "(error object is a %s value)", luaL_typename(L, 1));
+    if ((runtime->is_main_cancelled && error_is_cancellation(L, runtime, 1)) ||
+        (ending_signal() == SIGPIPE && strstr(lua_tostring(L, -1), strerror(EPIPE)) != NULL)) {
+        script_end_hide_report(L, standalone_of(runtime));
+        return 1;
+    }
     int message = lua_gettop(L);
     protect_push_traceback(L);
     lua_pushvalue(L, message);
@@ -104,14 +115,13 @@ static int describe_uncaught(lua_State *L)
     return 1;
 }
 
-void interpreter_expect_error(lua_State *L, struct runtime *runtime)
+void interpreter_expect_error(struct standalone *standalone)
 {
-    const struct standalone *standalone = standalone_of(runtime);
+    lua_State *L = standalone->runtime->main.thread;
     lua_Debug frame;
-    if (standalone->entry == NULL || L != runtime->main.thread)
-        return;
     /* An error that is raised again at each level of a deep recursion must not pay at each. */
-    if (lua_getstack(L, DEEPEST_SEARCH, &frame) || vm_find_bottom_frame(L, &frame) < 0)
+    if (standalone->entry == NULL || lua_getstack(L, DEEPEST_SEARCH, &frame) ||
+        vm_find_bottom_frame(L, &frame) < 0 || !lua_checkstack(L, 1))
         return;
     lua_getinfo(L, "f", &frame);
     bool is_entry = lua_tocfunction(L, -1) == standalone->entry;
@@ -160,7 +170,7 @@ bool interpreter_recognise(lua_State *L, struct standalone *standalone)
     if (is_present && has_arg)
         name_main_fiber(L, runtime);
     lua_pop(L, 2);
-    lua_pushcfunction(L, describe_uncaught);
+    runtime_push_function(L, runtime, describe_uncaught);
     standalone->message_handler = luaL_ref(L, LUA_REGISTRYINDEX);
     return is_present;
 }

@@ -1,11 +1,11 @@
-/* Ctrl-C. The interpreter's handler sets a hook that raises wherever the VM is, so ours replaces
- * it. Ours notes the press, which ends the main fiber's wait, and sets a trap: a hook that acts in
- * the user's code only. There it raises in the main fiber, and cancels any other that holds on to
+/* Interrupting the main fiber. Ctrl-C raises an error there that the script may catch; any other
+ * ending cancels it for good. The interpreter's own handler sets a hook that raises wherever the VM
+ * is. We end the main fiber's wait instead, and set a trap: a hook that acts in the user's code
+ * only, outside shields. There it raises in the main fiber, and cancels any other that holds on to
  * the thread. */
 #include <string.h>
 
 #include "core/signal.h"
-#include "lua/fiber/run.h"
 #include "lua/standalone/standalone.h"
 #include "lua/vm/errors.h"
 
@@ -16,6 +16,8 @@
 #define GRACE (100 * MILLISECOND)
 #define CLAIM_INTERVAL (50 * MILLISECOND)
 
+enum { DEEPEST_SEARCH = 200 };
+
 /* What the interpreter's own handler asks lua_sethook for. */
 enum {
     INTERPRETERS_MASK =
@@ -23,7 +25,7 @@ enum {
 };
 
 /* A signal handler has no argument, and a process has one stand-alone interpreter. */
-static struct standalone *volatile listener;
+static struct standalone *listener;
 
 static void trap(lua_State *L, lua_Debug *event);
 
@@ -76,20 +78,16 @@ static void on_switch(struct observer *observer, struct fiber *from, struct fibe
     }
 }
 
-static void note_press(struct standalone *standalone)
+void interrupt_begin(struct standalone *standalone)
 {
-    standalone->pressed_at = clock_coarse();
+    standalone->interrupted_at = clock_coarse();
     standalone->runtime->scheduler.is_interrupted = true;
     set_traps(standalone);
 }
 
-static void on_signal(int number)
+static void on_signal(void)
 {
-    /* The second press ends the process. */
-    signal(number, SIG_DFL);
-    if (listener == NULL)
-        return;
-    note_press(listener);
+    interrupt_begin(listener);
     loop_cut_sleep_short(&listener->runtime->scheduler.loop);
 }
 
@@ -97,8 +95,8 @@ static void stop_if_computing(lua_State *L, struct standalone *standalone)
 {
     struct runtime *runtime = standalone->runtime;
     struct fiber *self = runtime->scheduler.current;
-    nanos since = runtime->scheduler.turn_started_at;
-    nanos held = clock_coarse() - (since > standalone->pressed_at ? since : standalone->pressed_at);
+    nanos held = nanos_min(clock_coarse() - runtime->scheduler.turn_started_at,
+                           clock_coarse() - standalone->interrupted_at);
     bool is_cancelled = self->root.causes & CANCEL_SCOPE;
     if (held < (is_cancelled ? 2 * GRACE : GRACE) || self->knows_dismissal ||
         (standalone->traps_cancelled_only && fiber_cancellation(self) == 0))
@@ -129,7 +127,7 @@ static void trap(lua_State *L, lua_Debug *event)
     }
 #endif
     if (event->event != LUA_HOOKCOUNT || !lua_getinfo(L, "S", event) ||
-        runtime_owns_frame(runtime, event))
+        runtime_owns_frame(runtime, event) || runtime->scheduler.current->innermost->is_shielded)
         return;
     if (!runtime_is_in_main(runtime))
         stop_if_computing(L, standalone);
@@ -137,17 +135,53 @@ static void trap(lua_State *L, lua_Debug *event)
         interrupt_raise(L, runtime);
 }
 
+static bool is_global(lua_State *L, const struct runtime *runtime, const char *name)
+{
+    runtime_push(L, runtime, KEPT_GLOBALS);
+    lua_pushstring(L, name);
+    lua_rawget(L, -2);
+    bool is_it = lua_rawequal(L, -1, -3);
+    lua_pop(L, 2);
+    return is_it;
+}
+
+/* Whether a protected call of the user's, or a coroutine, lies between here and the interpreter. */
+static bool may_be_caught(lua_State *L, const struct runtime *runtime)
+{
+    lua_Debug frame;
+    bool is_callee_protected = false;
+    for (int level = 0; lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "Sf", &frame);
+        bool is_catching = is_callee_protected && !runtime_owns_frame(runtime, &frame);
+        is_callee_protected = is_global(L, runtime, "pcall") || is_global(L, runtime, "xpcall");
+        lua_pop(L, 1);
+        if (is_catching || level > DEEPEST_SEARCH)
+            return true;
+    }
+    return !vm_is_main_thread(L);
+}
+
 void interrupt_raise(lua_State *L, struct runtime *runtime)
 {
     struct standalone *standalone = standalone_of(runtime);
     runtime->scheduler.is_interrupted = false;
-    standalone->has_raised = true;
     clear_traps(standalone);
     if (scheduler_has_work(&runtime->scheduler)) {
         standalone->traps_cancelled_only = true;
         standalone->trap_ends_at_poll = runtime->scheduler.next_poll + 2;
         scheduler_set_observing(&runtime->scheduler, &standalone->observer, true);
     }
+    if (ending_signal() != SIGINT) {
+        /* The end of the script is watched only while there is something to see to. */
+        runtime->shutdown_holds++;
+        runtime->watch->on_more_work(L, runtime);
+        runtime->is_main_cancelled = true;
+        cancel_node_cancel(&runtime->main.fiber.root, CANCEL_SCOPE);
+        error_raise_cancelled(L, runtime);
+    }
+    standalone->has_raised_ctrl_c = true;
+    if (!standalone->runs_script || may_be_caught(L, runtime))
+        ending_call_off();
     lua_pushliteral(L, INTERRUPTED);
     error_raise_top(L, runtime);
 }
@@ -156,24 +190,21 @@ void interrupt_raise(lua_State *L, struct runtime *runtime)
  * and only in the main fiber. `error` and `assert` may have put a place before it. */
 bool interrupt_is_error(lua_State *L, struct runtime *runtime, int index)
 {
-    if (!standalone_of(runtime)->has_raised || !runtime_is_in_main(runtime) ||
+    if (!standalone_of(runtime)->has_raised_ctrl_c || !runtime_is_in_main(runtime) ||
         lua_type(L, index) != LUA_TSTRING)
         return false;
     const char *text = strrchr(lua_tostring(L, index), ' ');
     return strcmp(text != NULL ? text + 1 : lua_tostring(L, index), INTERRUPTED) == 0;
 }
 
-void interrupt_shut_down(lua_State *L, struct standalone *standalone)
+void interrupt_ready_fibers(struct standalone *standalone)
 {
-    /* A fiber that was ready has yet to meet a cancellation point, and may never. */
     struct scheduler *scheduler = &standalone->runtime->scheduler;
     if (scheduler_has_work(scheduler)) {
+        standalone->interrupted_at = clock_coarse();
         standalone->trap_ends_at_poll = scheduler->next_poll + 2;
         set_traps(standalone);
     }
-    standalone->runtime->is_stopping = true;
-    run_shutdown(L, standalone->runtime, SHUTDOWN_NOW);
-    standalone->runtime->is_stopping = false;
 }
 
 bool interrupt_is_handled(struct sigaction *action)
@@ -182,27 +213,21 @@ bool interrupt_is_handled(struct sigaction *action)
     return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
-static void install(const struct standalone *standalone)
-{
-    struct sigaction action = standalone->interpreters_action;
-    action.sa_handler = on_signal;
-    sigaction(SIGINT, &action, NULL);
-}
-
 void interrupt_claim(struct standalone *standalone)
 {
     struct sigaction action;
     standalone->next_claim_at = clock_coarse() + CLAIM_INTERVAL;
+    interpreter_expect_error(standalone);
     if (interrupt_is_handled(&action) &&
         action.sa_handler == standalone->interpreters_action.sa_handler)
-        install(standalone);
+        ending_claim_sigint();
 }
 
 void interrupt_claim_after_end(struct standalone *standalone)
 {
     if (!signal_reinstall(&standalone->runtime->scheduler.loop, SIGINT) &&
-        standalone->interpreters_action.sa_handler != SIG_IGN && !standalone->has_raised)
-        install(standalone);
+        standalone->interpreters_action.sa_handler != SIG_IGN)
+        ending_claim_sigint();
 }
 
 void interrupt_before_poll(struct standalone *standalone)
@@ -216,7 +241,8 @@ void interrupt_before_poll(struct standalone *standalone)
     if (unlikely(lua_gethookmask(thread) == INTERPRETERS_MASK) && lua_gethookcount(thread) == 1 &&
         !interrupt_is_handled(&action)) {
         lua_sethook(thread, NULL, 0, 0);
-        note_press(standalone);
+        ending_begin(SIGINT);
+        interrupt_begin(standalone);
     }
     if (unlikely(standalone->trap_ends_at_poll == scheduler->next_poll))
         clear_traps(standalone);
@@ -227,6 +253,7 @@ void interrupt_open(struct standalone *standalone)
     standalone->observer.on_switch = on_switch;
     scheduler_add_observer(&standalone->runtime->scheduler, &standalone->observer);
     listener = standalone;
+    ending_open(on_signal, standalone->runs_script);
     interrupt_claim(standalone);
     /* This chunk may be only a -l option, so look again at the first chance. */
     standalone->next_claim_at = 0;
@@ -234,6 +261,5 @@ void interrupt_open(struct standalone *standalone)
 
 void interrupt_close(struct standalone *standalone)
 {
-    listener = NULL;
     clear_traps(standalone);
 }

@@ -7,8 +7,6 @@
 
 #ifdef VM_LUAJIT
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/time.h>
 
 static void ignore_sample(void *data, lua_State *L, int samples, int state)
@@ -96,11 +94,8 @@ static void on_profiler_stop(struct runtime *runtime)
     resume_users_profile(L, standalone);
     lua_rawgeti(L, LUA_REGISTRYINDEX, standalone->finish_function);
     lua_pushboolean(L, !standalone->has_failed);
-    if (lua_pcall(L, 1, 0, 0) != 0) {
-        /* The interpreter has already chosen its exit status. */
-        fprintf(stderr, "fiber: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "error");
-        exit(EXIT_FAILURE);
-    }
+    if (lua_pcall(L, 1, 0, 0) != 0)
+        ending_begin(0);
 }
 
 static OUT_OF_LINE void *change_profilers_buffer(struct runtime *runtime, size_t old_size,
@@ -184,6 +179,12 @@ void script_end_relax(struct runtime *runtime)
 void script_end_repair(struct standalone *standalone)
 {
     (void)standalone;
+}
+
+void script_end_hide_report(lua_State *L, struct standalone *standalone)
+{
+    (void)standalone;
+    lua_pushnil(L);
 }
 
 /* on_profiler_stop has seen that. */

@@ -1,10 +1,14 @@
 #include "lua/standalone/standalone.h"
 
-#include <string.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
 #include "lua/standalone/parts.h"
+
+/* A main fiber that has met this many errors since it was cancelled is catching them in a loop. */
+enum { MOST_RAISES = 1000 };
 
 int script_end_call_unwatched(lua_State *L)
 {
@@ -22,26 +26,81 @@ int script_end_call_unwatched(lua_State *L)
 
 static int run_on(lua_State *L)
 {
-    interrupt_claim_after_end(standalone_of(runtime_of(L)));
     run_shutdown(L, runtime_of(L), SHUTDOWN_AT_END);
     return 0;
+}
+
+static int cancel_all(lua_State *L)
+{
+    run_shutdown(L, runtime_of(L), SHUTDOWN_NOW);
+    return 0;
+}
+
+/* Returns whether it succeeded. */
+static bool call_shutdown(lua_State *L, struct standalone *standalone, lua_CFunction function)
+{
+    int top = lua_gettop(L);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, standalone->message_handler);
+    runtime_push_function(L, standalone->runtime, function);
+    bool has_succeeded = lua_pcall(L, 0, 0, top + 1) == 0;
+    if (!has_succeeded && lua_type(L, -1) == LUA_TSTRING)
+        (void)fprintf(stderr, "fiber: %s\n", lua_tostring(L, -1));
+    lua_settop(L, top);
+    return has_succeeded;
+}
+
+/* The second step of ending.h. The main fiber may be cancelled, and must wait all the same. */
+static void clean_up(lua_State *L, struct standalone *standalone)
+{
+    struct runtime *runtime = standalone->runtime;
+    struct cancel_node shield;
+    ending_begin(0);
+    runtime->scheduler.is_interrupted = false;
+    runtime->is_stopping = true;
+    interrupt_ready_fibers(standalone);
+    cancel_enter(&runtime->main.fiber, &shield, CANCEL_NODE_SHIELD);
+    call_shutdown(L, standalone, cancel_all);
+    cancel_leave(&runtime->main.fiber, &shield);
 }
 
 /* finish_script(has_succeeded) */
 static int finish_script(lua_State *L)
 {
     struct standalone *standalone = standalone_of(runtime_of(L));
-    bool has_succeeded = lua_toboolean(L, 1);
-    runtime_push_function(L, standalone->runtime, run_on);
-    bool has_run_on =
-        has_succeeded && !standalone->runtime->has_failed_fast && lua_pcall(L, 0, 0, 0) == 0;
-    if (standalone->runtime->has_failed_fast)
-        fail_fast_exit(L, standalone);
-    if (has_run_on)
-        return 0;
-    if (standalone->has_raised)
-        interrupt_shut_down(L, standalone);
-    return has_succeeded ? lua_error(L) : 0;
+    interrupt_claim_after_end(standalone);
+    if (!lua_toboolean(L, 1) || standalone->runtime->is_main_cancelled ||
+        !call_shutdown(L, standalone, run_on))
+        clean_up(L, standalone);
+    return 0;
+}
+
+/* fail_script(), for the setting fail_fast. */
+static int fail_script(lua_State *L)
+{
+    if (!ending_has_begun() && !runtime_of(L)->is_closed) {
+        ending_begin(0);
+        interrupt_begin(standalone_of(runtime_of(L)));
+    }
+    return 0;
+}
+
+/* is_output_closed() -> whether that is ending the script */
+static int is_output_closed(lua_State *L)
+{
+    lua_pushboolean(L, ending_signal() == SIGPIPE);
+    return 1;
+}
+
+/* Stands for os.exit, which is its second upvalue. */
+static int exit_with_own_status(lua_State *L)
+{
+    if (!lua_isboolean(L, 1))
+        luaL_optinteger(L, 1, 0);
+    ending_leave_status_to_script();
+    lua_pushvalue(L, lua_upvalueindex(2));
+    lua_insert(L, 1);
+    lua_call(L, lua_gettop(L) - 1, 0);
+    return 0;
 }
 
 static void on_more_work(lua_State *L, struct runtime *runtime)
@@ -62,11 +121,25 @@ static void before_poll(struct runtime *runtime)
         script_end_repair(standalone);
 }
 
+static void on_error(struct runtime *runtime)
+{
+    if (runtime_is_in_main(runtime))
+        interpreter_expect_error(standalone_of(runtime));
+}
+
 static void before_raise(lua_State *L, struct runtime *runtime)
 {
-    if (unlikely(runtime->has_failed_fast))
-        fail_fast_before_raise(L, standalone_of(runtime));
-    interpreter_expect_error(L, runtime);
+    struct standalone *standalone = standalone_of(runtime);
+    on_error(runtime);
+    if (likely(!runtime->is_main_cancelled) || !runtime_is_in_main(runtime) ||
+        fiber_cancellation(&runtime->main.fiber) == 0 || ++standalone->raise_count <= MOST_RAISES)
+        return;
+    standalone->raise_count = INT32_MIN;
+    standalone->is_end_ahead = false;
+    clean_up(L, standalone);
+    (void)fflush(NULL);
+    ending_close();
+    exit(EXIT_FAILURE);
 }
 
 static bool on_close(lua_State *L, struct runtime *runtime)
@@ -75,6 +148,7 @@ static bool on_close(lua_State *L, struct runtime *runtime)
     bool is_explained =
         standalone->runs_script && (!standalone->is_end_ahead || script_end_has_exited(standalone));
     standalone->is_end_ahead = false;
+    ending_close();
     interrupt_close(standalone);
     if (standalone->is_watching)
         script_end_stop_watch(L, standalone);
@@ -85,8 +159,8 @@ void standalone_open(lua_State *L, struct runtime *runtime)
 {
     struct standalone *standalone = vm_new_userdata(L, sizeof(*standalone));
     *standalone = (struct standalone){
-        .watch = {on_more_work, script_end_relax, before_poll, before_raise, interrupt_raise,
-                  interrupt_is_error, script_end_users_hook, on_close},
+        .watch = {on_more_work, script_end_relax, before_poll, on_error, before_raise,
+                  interrupt_raise, interrupt_is_error, script_end_users_hook, on_close},
         .runtime = runtime,
         .hooked_thread = runtime->main.thread != NULL ? runtime->main.thread : runtime->scratch,
     };
@@ -100,8 +174,13 @@ void standalone_open(lua_State *L, struct runtime *runtime)
         return;
     runtime_push_function(L, runtime, finish_script);
     standalone->finish_function = luaL_ref(L, LUA_REGISTRYINDEX);
-    runtime_push_function(L, runtime, fail_fast_begin);
-    lua_setfield(L, -2, "fail_script");
+    static const luaL_Reg functions[] = {
+        {"fail_script", fail_script},
+        {"is_output_closed", is_output_closed},
+        {NULL, NULL},
+    };
+    runtime_set_functions(L, runtime, functions);
     script_end_prepare(L, standalone);
+    runtime_wrap(L, runtime, "os", "exit", exit_with_own_status);
     standalone->is_end_ahead = true;
 }

@@ -1,10 +1,11 @@
 /* Living under the stand-alone interpreters, lua and luajit: running fibers on after the script's
- * end, Ctrl-C, and the report of an error that the script does not catch. The rest of the module
- * sees all this only as a `struct program_watch`, and under any other host there is none. */
+ * end, ending it early, and the report of an error that the script does not catch. The rest of the
+ * module sees all this only as a `struct program_watch`, and under any other host there is none. */
 #pragma once
 
 #include <signal.h>
 
+#include "lua/standalone/ending.h"
 #include "lua/vm/runtime.h"
 
 struct standalone {
@@ -23,15 +24,15 @@ struct standalone {
     nanos next_claim_at;
     struct observer observer;
     struct hook before_trap;
-    nanos pressed_at;
-    bool has_raised;
+    nanos interrupted_at;
+    bool has_raised_ctrl_c;
     /* The error is unwinding the main fiber, which may wait for children that it has cancelled. */
     bool traps_cancelled_only;
-    /* The first poll after the fibers were cancelled for Ctrl-C, or 0. */
+    /* The first poll after the fibers were cancelled, or 0. */
     uint64_t trap_ends_at_poll;
 
-    /* fail_fast.c */
-    int32_t raises_since_failure;
+    /* How many errors have been raised in the main fiber since it was cancelled for good. */
+    int32_t raise_count;
 
     /* script_end.c. There is a script, and it has not ended. */
     bool is_end_ahead;
@@ -48,6 +49,9 @@ struct standalone {
     void *allocator_data;
 #else
     struct hook users_hook;
+    /* For script_end_hide_report: a copy of stderr's descriptor while that is muted, else -1. */
+    int real_stderr;
+    bool hides_report;
 #endif
 };
 
@@ -62,32 +66,32 @@ bool interpreter_recognise(lua_State *L, struct standalone *standalone);
 /* Whether it is running a chunk, apart from the C function that asks, on the thread `caller`. */
 bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runtime);
 
-/* If the script does not catch the error that is about to be raised, it is printed with the
- * traceback of where it began, be it an error object or one that was raised again. */
-void interpreter_expect_error(lua_State *L, struct runtime *runtime);
+/* Has an error that the running chunk does not catch printed with the traceback of where it began,
+ * be it an error object or one that was raised again. Never raises. */
+void interpreter_expect_error(struct standalone *standalone);
 
 bool interrupt_is_handled(struct sigaction *action);
 void interrupt_open(struct standalone *standalone);
 void interrupt_close(struct standalone *standalone);
 
-/* Takes SIGINT over from the interpreter, which takes it back for each chunk. */
+/* Takes SIGINT and the report of errors over from the interpreter, which takes both back for each
+ * chunk. */
 void interrupt_claim(struct standalone *standalone);
 
 /* The same, for when the interpreter has reset SIGINT as the script has ended. */
 void interrupt_claim_after_end(struct standalone *standalone);
+
+/* Has the main fiber raise, at its wait or in the user's code. A signal handler may call it. */
+void interrupt_begin(struct standalone *standalone);
 
 void interrupt_before_poll(struct standalone *standalone);
 void interrupt_raise(lua_State *L, struct runtime *runtime);
 bool interrupt_is_error(lua_State *L, struct runtime *runtime, int index);
 bool interrupt_is_trap(lua_Hook hook);
 
-/* Cancels all fibers because Ctrl-C has ended the script, and lets them clean up. May raise. */
-void interrupt_shut_down(lua_State *L, struct standalone *standalone);
-
-/* fail_script(), and what follows once the runtime `has_failed_fast`. */
-int fail_fast_begin(lua_State *L);
-void fail_fast_before_raise(lua_State *L, struct standalone *standalone);
-_Noreturn void fail_fast_exit(lua_State *L, struct standalone *standalone);
+/* Has the fibers that are ready stopped by force, if they compute and meet no cancellation point.
+ */
+void interrupt_ready_fibers(struct standalone *standalone);
 
 /* A __gc sentinel is too late for the script's end: files are closed by then, and the collector is
  * off. So each VM has its own way to watch for it, and its own file with these. */
@@ -98,6 +102,9 @@ void script_end_relax(struct runtime *runtime);
 /* Watches again if something has displaced the watch. */
 void script_end_repair(struct standalone *standalone);
 struct hook script_end_users_hook(struct runtime *runtime, lua_State *thread);
+/* For a message handler: leaves the value on top of the stack that the interpreter will not print.
+ */
+void script_end_hide_report(lua_State *L, struct standalone *standalone);
 /* As the state closes: whether os.exit is doing that. */
 bool script_end_has_exited(struct standalone *standalone);
 

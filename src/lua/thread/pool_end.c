@@ -288,7 +288,7 @@ static int new_pool(lua_State *L)
         .serve = worker_state_serve,
     };
     /* What a finalizer makes during lua_close is never collected, so its threads would run on. */
-    vm_check_can_switch(L);
+    vm_check_can_switch(L, runtime_of(L));
     struct lua_pool_end *self = pool_end_push(L, NULL);
     options.origin = worker_state_new_origin(L);
     options.setup = values_to_message(L, 3, NULL);

@@ -77,14 +77,9 @@ static void count_transfer(struct shared_object *self)
  * ready for ever, and then no other fiber would run, and no deadline or cancellation be noticed. */
 static void share_thread(lua_State *L, const struct shared_object *self)
 {
-    static const struct wait_kind kind = {"fiber.yield", CANCEL_ANY, true};
-    struct runtime *runtime = self->runtime;
-    if (self->transfers <= self->handle->reference.target->capacity ||
-        self->turn != current_turn(self) || !io_call_is_turn_long(runtime->scheduler.current) ||
-        !waiting_is_possible(L, runtime))
-        return;
-    waiting_check(L, runtime, &kind, wait_park(waiting_prepare(L, runtime), &kind, 0));
-    waiting_resync(L, runtime);
+    if (self->transfers > self->handle->reference.target->capacity &&
+        self->turn == current_turn(self))
+        waiting_share_thread(L, self->runtime, FOREVER);
 }
 
 static void prepare_case(lua_State *L, void *object, int offer, bool may_wait)
@@ -106,6 +101,7 @@ static struct message *new_offer(lua_State *L, const struct shared_object *self,
 
 static void push_received(lua_State *L, const struct shared_object *self, struct message *message)
 {
+    region_mark(self->runtime, MARK_TOOK_MESSAGE);
     list_append(&self->handle->in_hand, &message->link);
     values_push(L, self->runtime, message);
     list_remove(&message->link);

@@ -49,6 +49,8 @@ static void wrap_message(lua_State *L, struct runtime *runtime, const char *type
     lua_setfield(L, -2, "trace");
     runtime_push(L, runtime, KEPT_ERROR_METATABLE);
     lua_setmetatable(L, -2);
+    if (runtime->watch != NULL)
+        runtime->watch->on_error(runtime);
 }
 
 static void push_formatted(lua_State *L, struct runtime *runtime, const char *type,

@@ -64,13 +64,26 @@ static OUT_OF_LINE void check_outside_hook(lua_State *L)
         luaL_error(L, "a fiber cannot wait or switch inside a debug hook on LuaJIT");
 }
 
-void vm_check_can_switch(lua_State *L)
+OUT_OF_LINE void vm_check_can_switch(lua_State *L, struct runtime *runtime)
 {
     /* Raises "bad action while in __gc metamethod" there. Elsewhere it only aborts the recording
      * of a trace, which must not go on in another fiber. */
     luaJIT_setmode(L, 0, LUAJIT_MODE_TRACE);
-    if (unlikely(lua_gethookmask(L) != 0))
+    const struct lua_fiber *self = runtime_current(runtime);
+    bool has_hook = lua_gethookmask(L) != 0;
+    if (likely(!has_hook && L == self->thread && lua_isyieldable(L)))
+        return;
+    /* A hook may have removed itself, and then have raised into a message handler that waits. Only
+     * the costly test shows that. But a hook runs deeper in the C stack than the code that it
+     * interrupts, so the same caller at the same depth need not be tested again. */
+    uintptr_t depth =
+        (uintptr_t)self->fiber.stack->stack.top - (uintptr_t)__builtin_frame_address(0);
+    uintptr_t place = depth << 24 ^ (uintptr_t)__builtin_return_address(0);
+    uintptr_t *known =
+        &runtime->places_outside_hooks[place % length_of(runtime->places_outside_hooks)];
+    if (unlikely(has_hook || *known != place))
         check_outside_hook(L);
+    *known = place;
 }
 
 void vm_resync(lua_State *L, int empty_function)
@@ -176,14 +189,17 @@ static int call_from_c(lua_State *L)
     return lua_gettop(L);
 }
 
-/* The whole guard in one C frame, for when the wrapper could raise between its halves. */
+/* The whole guard in one C frame, for when the wrapper could raise between its halves, and inside
+ * a message handler. */
 static int run_guard(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     guard_of(L)->enter(L, runtime);
     runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);
     lua_insert(L, 2);
-    bool has_succeeded = lua_pcall(L, lua_gettop(L) - 3, LUA_MULTRET, 2) == 0;
+    /* Inside a message handler, an error that meets another becomes "error in error handling". */
+    int handler = lua_status(L) == LUA_ERRERR ? 0 : 2;
+    bool has_succeeded = lua_pcall(L, lua_gettop(L) - 3, LUA_MULTRET, handler) == 0;
     lua_pushboolean(L, has_succeeded);
     lua_replace(L, 2);
     if (!has_succeeded)
@@ -196,7 +212,8 @@ static int run_guard(lua_State *L)
 static int enter_guard(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    if (unlikely(lua_gethookmask(L) != 0 || !vm_reserve_for_wrapper(L))) {
+    if (unlikely(lua_gethookmask(L) != 0 || lua_status(L) == LUA_ERRERR ||
+                 !vm_reserve_for_wrapper(L))) {
         for (int i = 0; i < 2; i++) {
             lua_pushvalue(L, lua_upvalueindex(4));
             lua_insert(L, 1);

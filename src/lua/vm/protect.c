@@ -16,10 +16,9 @@ static bool holds_our_handler(lua_State *L, const struct runtime *runtime, lua_D
 {
     int top = lua_gettop(L);
     runtime_push(L, runtime, KEPT_TRACEBACK_HANDLER);
-    runtime_push(L, runtime, KEPT_BODY_HANDLER);
     bool holds_it = false;
     for (int number = 1; number <= 2 && lua_getlocal(L, frame, number) != NULL; number++)
-        holds_it |= lua_rawequal(L, -1, top + 1) || lua_rawequal(L, -1, top + 2);
+        holds_it |= lua_rawequal(L, -1, top + 1);
     lua_settop(L, top);
     return holds_it;
 }
@@ -86,7 +85,9 @@ void protect_push_traceback(lua_State *L)
     vm_push_traceback(L, 1);
 }
 
-int protect_mend_error(lua_State *L)
+/* `error` puts the place of a function's caller before its message. Where that is a wrapper of
+ * ours, this takes it off again. */
+static void mend_error(lua_State *L)
 {
     static const char place[] = "[fiber]:1: ";
     size_t size = 0;
@@ -95,12 +96,12 @@ int protect_mend_error(lua_State *L)
         lua_pushlstring(L, text + strlen(place), size - strlen(place));
         lua_replace(L, 1);
     }
-    return 1;
 }
 
-int protect_record_traceback(lua_State *L)
+/* A message handler. It leaves the traceback with the running fiber. */
+static int record_traceback(lua_State *L)
 {
-    protect_mend_error(L);
+    mend_error(L);
     struct runtime *runtime = runtime_of(L);
     struct lua_fiber *self = runtime_current(runtime);
     luaL_unref(L, LUA_REGISTRYINDEX, self->traceback);
@@ -168,7 +169,7 @@ void protect_open(lua_State *L, struct runtime *runtime)
 #ifdef VM_LUAJIT
     protect_open_vm(L, runtime);
 #endif
-    runtime_push_function(L, runtime, protect_record_traceback);
+    runtime_push_function(L, runtime, record_traceback);
     runtime_keep(L, runtime, KEPT_TRACEBACK_HANDLER);
     lua_pushlightuserdata(L, runtime);
     lua_getglobal(L, "pcall");

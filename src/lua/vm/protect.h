@@ -31,14 +31,8 @@ void protect_open_vm(lua_State *L, struct runtime *runtime);
 /* Raises unless the value at `index` is a function and the stacks have room to call it. */
 void protect_check_callable(lua_State *L, struct runtime *runtime, int index, const char *caller);
 
-/* A message handler. `error` puts the place of a function's caller before its message, and where
- * that is a wrapper of ours, this takes it off again. */
-int protect_mend_error(lua_State *L);
-
-/* A message handler, for runtime_push_function. It leaves the traceback with the running fiber. */
-int protect_record_traceback(lua_State *L);
-
-/* Pushes what that has left, or nil, and forgets it. Never raises. */
+/* Pushes the traceback that KEPT_TRACEBACK_HANDLER has left, or nil, and forgets it. Never raises.
+ */
 void protect_take_traceback(lua_State *L, struct lua_fiber *self);
 
 /* For a guard's `leave`: raises the error again. The next guard out gets the same traceback. */

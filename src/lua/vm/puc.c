@@ -45,8 +45,9 @@ lua_State *vm_find_main_thread(lua_State *L)
     return thread;
 }
 
-void vm_check_can_switch(lua_State *L)
+void vm_check_can_switch(lua_State *L, struct runtime *runtime)
 {
+    (void)runtime;
     /* The collector is off for as long as a finalizer runs, and would be for every fiber. */
     if (unlikely(lua_gc(L, LUA_GCISRUNNING) < 0))
         luaL_error(L, "a fiber cannot wait or switch inside a __gc metamethod");

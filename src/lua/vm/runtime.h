@@ -57,6 +57,8 @@ struct program_watch {
     /* One has gone, or `run_depth` has grown. */
     void (*on_less_work)(struct runtime *runtime);
     void (*before_poll)(struct runtime *runtime);
+    /* An error object has been made. */
+    void (*on_error)(struct runtime *runtime);
     void (*before_raise)(lua_State *L, struct runtime *runtime);
     /* Raises for the scheduler's `is_interrupted`, in the main fiber. */
     void (*raise_interrupt)(lua_State *L, struct runtime *runtime);
@@ -85,7 +87,6 @@ enum kept {
     KEPT_GROW_STACK,
     KEPT_REPORT_ABANDONED,
     KEPT_BODY,
-    KEPT_BODY_HANDLER,
     KEPT_CONCLUDE,
     KEPT_BORROWED,
     KEPT_HANDLE_METATABLE,
@@ -133,15 +134,18 @@ struct runtime {
     bool close_discards_buffer;
     /* Set once lua_close has dropped the fibers; later finalizers can still call the module. */
     bool is_closed;
-    /* Ctrl-C is ending the script. */
+    /* The script is ending early: first the main fiber is cancelled, unless an error ends it, and
+     * then all others. */
+    bool is_main_cancelled;
     bool is_stopping;
-    /* Set once the setting fail_fast has cancelled everything. */
-    bool has_failed_fast;
     /* Things besides fibers that shutdown has to see to, and the calls of fiber.run in progress. */
     int shutdown_holds;
     int run_depth;
     /* Fibers up to this id are in KEPT_HANDLES_BY_ID. */
     uint64_t last_indexed_id;
+
+    /* See vm_check_can_switch for LuaJIT. */
+    uintptr_t places_outside_hooks[31];
 
     /* See reentry.h. */
     uintptr_t main_frame;

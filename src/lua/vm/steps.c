@@ -2,6 +2,7 @@
  * in two, and writing to stderr in a state without `io`. */
 #include <stdio.h>
 
+#include "io/loss.h"
 #include "lua/vm/parts.h"
 
 /* append(list, value) */
@@ -44,11 +45,19 @@ static int write_error(lua_State *L)
     return 0;
 }
 
+/* As write_error, and makes the exit status 1. */
+static int report_loss(lua_State *L)
+{
+    write_error(L);
+    loss_report("");
+    return 0;
+}
+
 void steps_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"append", append},           {"take", take}, {"pop", pop},
-        {"write_error", write_error}, {NULL, NULL},
+        {"append", append},           {"take", take}, {"pop", pop}, {"write_error", write_error},
+        {"report_loss", report_loss}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
 }

@@ -100,7 +100,8 @@ static inline bool vm_is_main_thread(lua_State *L)
 lua_State *vm_find_main_thread(lua_State *L);
 
 /* Raises where a switch would harm the VM: in a finalizer, and in a hook on LuaJIT. */
-void vm_check_can_switch(lua_State *L);
+struct runtime;
+void vm_check_can_switch(lua_State *L, struct runtime *runtime);
 
 /* Must come between a switch and anything that may raise; returning to Lua does as well.
  * `empty_function` is a registry reference to a C function that does nothing. */

@@ -81,13 +81,14 @@ function Batch.new(call, executor, fn)
         call = call, executor = executor, task = executor._kind.read_task(call, 'fn', fn),
         added = 0, unsettled = {}, unsettled_count = 0, results = {}, first_missing = math.huge,
     }, Batch)
-    function self.deliver(job, ok, value, traceback)
+    function self.deliver(job, ok, value, detail)
         self.unsettled[job.position], self.unsettled_count = nil, self.unsettled_count - 1
-        if ok then
+        local has_failed, err, traceback = lowlevel.has_failed(ok, value, detail)
+        if not has_failed then
             self.results[job.position] = value
         else
             self.first_missing = math.min(self.first_missing, job.position)
-            self:fail(value, traceback)
+            self:fail(err, traceback)
         end
         if self.is_enough and self.is_enough() then
             lowlevel.resolve(self.progress)

@@ -156,6 +156,7 @@ function work(self)
     while job do
         job.worker:set_daemon(job.is_daemon)
         conclude(job, tasks.call(job, call, job.request))
+        lowlevel.clear_storage()
         job = exclusively(self, take, false)
     end
 end

@@ -21,7 +21,7 @@ local IS_CHANNEL = {['fiber.channel'] = true, ['fiber.shared_channel'] = true}
 ---@param executor fiber.Executor
 ---@return any[]
 function mapping.map(call, executor, list, fn)
-    check.type(call, 'list', list, 'table')
+    check.list(call, 'list', list)
     local batch, window = Batch.new(call, executor, fn), executor._size + MAP_LEAD
 
     local function wait_until_at_most(most)

@@ -2,11 +2,17 @@
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
+local fiber = require('fiber')
+local lowlevel = require('fiber.lowlevel')
 local signal = require('fiber.internal.signal')
 local vm = require('fiber.internal.vm')
 local with_descriptors = require('fiber.internal.with_descriptors')
 
-local OPTIONS = {cwd = true, env = true, group = true, stdin = true, stdout = true, stderr = true}
+local OPTIONS = {
+    cwd = true, env = true, add_env = true, group = true,
+    stdin = true, stdout = true, stderr = true,
+}
 local STREAMS = {'stdin', 'stdout', 'stderr'}
 local TARGETS = {pipe = 'pipe', inherit = 'inherit', null = 'null'}
 local STDERR_TARGETS = {pipe = 'pipe', inherit = 'inherit', null = 'null', stdout = 'stdout'}
@@ -14,10 +20,14 @@ local STDERR_TARGETS = {pipe = 'pipe', inherit = 'inherit', null = 'null', stdou
 -- As a shell reports it.
 local SIGNAL_EXIT_BASE = 128
 local LAST_SIGNAL = 64
+local SECONDS_TO_FINISH = 1
+-- No event tells of the end of a process group.
+local SECONDS_BETWEEN_LOOKS = 0.005
 
 ---@class fiber.SpawnOptions
 ---@field cwd? string
 ---@field env? table<string, string|number> The child's whole environment.
+---@field add_env? table<string, string|number> Variables to add to the parent's.
 ---@field group? boolean Start a process group, all of which `kill` and `close` reach.
 ---@field stdin? 'pipe'|'inherit'|'null'|fiber.Stream
 ---@field stdout? 'pipe'|'inherit'|'null'|fiber.Stream
@@ -29,6 +39,7 @@ local LAST_SIGNAL = 64
 ---@field stdout fiber.Stream
 ---@field stderr fiber.Stream
 ---@field package _child fiber.core.Child
+---@field package _input fiber.Stream The child's object looks at it.
 local Process = {}
 
 local metatable = {__index = Process, __name = 'fiber.process'}
@@ -68,17 +79,57 @@ function Process:kill(name)
         or (signal.look_up(call, name or 'SIGTERM')))
 end
 
----Closes its pipes, and kills it, or its group, if that still runs.
----@return true
-function Process:close()
-    check.self('process:close', self, metatable, 'process')
-    self._child:signal(core.signal_numbers.SIGKILL)
+---Sends SIGTERM to what is left of the child and its group, and SIGKILL a second later.
+---@param self fiber.Process
+local function terminate(self)
+    local deadline = fiber.now() + SECONDS_TO_FINISH
+    if self:kill('SIGTERM') and self:wait(SECONDS_TO_FINISH) then
+        while self:kill(0) and fiber.now() < deadline do
+            lowlevel.pause(SECONDS_BETWEEN_LOOKS)
+        end
+    end
+    if self:kill('SIGKILL') then
+        self:wait(SECONDS_TO_FINISH)
+    end
+end
+
+---@param self fiber.Process
+local function close_pipes(self)
     for _, name in ipairs(STREAMS) do
         if self[name] then
             self[name]:close()
         end
     end
-    return true
+end
+
+---@param self fiber.Process
+local function close(self)
+    local has_finished = select(2, fiber.with_timeout(SECONDS_TO_FINISH, function()
+        local _ = self.stdin and self.stdin:close()
+        return self:wait() and true
+    end)) == true
+    terminate(self)
+    close_pipes(self)
+    return has_finished
+end
+
+---Closes its input, and gives it a second to finish. Then ends it, and its group, by signals.
+---@return boolean has_finished By itself.
+---@return fiber.Error? err
+function Process:close()
+    check.self('process:close', self, metatable, 'process')
+    local has_finished
+    if lowlevel.can_wait() then
+        has_finished = fiber.shield(close, self)
+    else
+        has_finished = self:wait(0) ~= nil
+        pcall(fiber.new, fiber.shield, close, self)
+    end
+    if has_finished then
+        return true
+    end
+    return false,
+        errors.new('TimedOut', 'process:close: it did not finish, and is ended by a signal')
 end
 
 metatable.__close = Process.close
@@ -102,14 +153,33 @@ local function read_argv(call, argv)
     return words
 end
 
-local function read_environment(call, env)
-    check.type(call, 'env', env, 'table')
-    local entries = {}
-    for name, value in pairs(env) do
-        if not arguments.text(call, 'a name in env', name):find('^[^=]+$') then
-            check.fail(call, 'a name in env', "text without '='", name)
+---@param variables table<string, string> Gets each "NAME=value", by name.
+local function read_variables(call, option, values, variables)
+    check.type(call, option, values, 'table')
+    for name, value in pairs(values) do
+        if not arguments.text(call, 'a name in ' .. option, name):find('^[^=]+$') then
+            check.fail(call, 'a name in ' .. option, "text without '='", name)
         end
-        entries[#entries + 1] = name .. '=' .. read_word(call, 'env.' .. name, value)
+        variables[name] = name .. '=' .. read_word(call, option .. '.' .. name, value)
+    end
+end
+
+---@return string[]? entries Nil for the parent's.
+local function read_environment(call, options)
+    local variables, entries = {}, {}
+    if options.env ~= nil then
+        read_variables(call, 'env', options.env, variables)
+    elseif options.add_env == nil then
+        return nil
+    end
+    for _, entry in ipairs(options.env and {} or core.environment()) do
+        variables[entry:match('^[^=]*')] = entry
+    end
+    if options.add_env ~= nil then
+        read_variables(call, 'add_env', options.add_env, variables)
+    end
+    for _, entry in pairs(variables) do
+        entries[#entries + 1] = entry
     end
     table.sort(entries)
     return entries
@@ -119,7 +189,7 @@ local function read_target(call, name, target)
     if rawequal(getmetatable(target), core.stream_metatable) then
         return target
     end
-    return arguments.choice(call, name, target or 'pipe',
+    return arguments.choice(call, name, target or (name == 'stderr' and 'inherit' or 'pipe'),
         name == 'stderr' and STDERR_TARGETS or TARGETS, 'a stream or ')
 end
 
@@ -132,9 +202,11 @@ local function start(call, argv, options)
         check.type(call, 'group', options.group, 'boolean')
     end
     -- Whoever keeps one pipe keeps all: collecting stderr would kill a child that writes to it.
-    local self = setmetatable({}, metatable)
+    -- The nils reserve room, so that nothing can fail once the child runs.
+    local self = setmetatable(
+        {_child = nil, _input = nil, pid = nil, stdin = nil, stdout = nil, stderr = nil}, metatable)
     local child, pid, stdin, stdout, stderr = core.spawn(self, argv,
-        options.env ~= nil and read_environment(call, options.env) or nil,
+        read_environment(call, options),
         options.cwd ~= nil and arguments.text(call, 'cwd', options.cwd) or nil,
         options.group, targets[1], targets[2], targets[3])
     if not child then
@@ -143,14 +215,14 @@ local function start(call, argv, options)
             .. (options.cwd and ' (in ' .. options.cwd .. ')' or '')
         return nil, err
     end
-    self._child, self.pid = child, pid
+    self._child, self._input, self.pid = child, stdin, pid
     for position, pipe in ipairs({stdin, stdout, stderr}) do
         self[STREAMS[position]] = targets[position] == 'pipe' and pipe or nil
     end
     return self
 end
 
-local process = {OPTIONS = OPTIONS}
+local process = {OPTIONS = OPTIONS, terminate = terminate, close_pipes = close_pipes}
 
 ---@param call string For messages.
 ---@param argv any

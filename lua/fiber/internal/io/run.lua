@@ -30,7 +30,7 @@ local function feed(stdin, input)
     stdin:close()
 end
 
-local function collect(job, name)
+local function collect(job, name, group)
     -- As a float, or the largest integer would wrap around.
     local text, err = job.child[name]:read(job.max_output + 1.0)
     if text and #text > job.max_output then
@@ -39,7 +39,7 @@ local function collect(job, name)
     end
     job.result[name], job.failure = text, job.failure or err
     if err then
-        job.child:close()
+        group:cancel()
     end
 end
 
@@ -47,7 +47,7 @@ local function collect_all(scope, job)
     local child, result = job.child, job.result
     for _, name in ipairs({'stdout', 'stderr'}) do
         if child[name] then
-            scope:spawn(function() return job.failure or collect(job, name) end)
+            scope:spawn(collect, job, name, scope)
         end
     end
     local code, detail = child:wait()
@@ -75,8 +75,31 @@ local function communicate_in_time(job, timeout)
     job.failure = job.failure or not is_in_time and err or nil
 end
 
+---What has come, without waiting for more.
+local function take_rest(stream, most)
+    local pieces, size = {}, 0
+    while size < most do
+        local piece = stream:sysread(math.min(most - size, 2 ^ 20))
+        if not piece or piece == '' then
+            break
+        end
+        pieces[#pieces + 1], size = piece, size + #piece
+    end
+    return table.concat(pieces)
+end
+
+---Ends the child, and notes its output in the error, as that often tells why it hung.
+local function give_up(job, err)
+    process.terminate(job.child)
+    for _, name in ipairs({'stdout', 'stderr'}) do
+        if job.child[name] and errors.is_error(err) then
+            err[name] = job.result[name] or take_rest(job.child[name], job.max_output)
+        end
+    end
+end
+
 local function read_spawn_options(options)
-    local copy = {group = true, stdin = options.input and 'pipe' or 'null'}
+    local copy = {group = true, stdin = options.input and 'pipe' or 'null', stderr = 'pipe'}
     for name, value in pairs(options) do
         copy[name] = value
     end
@@ -90,7 +113,7 @@ local function read_spawn_options(options)
 end
 
 ---Runs a program to its end, and returns all that it printed. If the call fails or is cancelled, it
----first kills the child's process group.
+---first ends the child's process group.
 ---@param argv (string|number)[]
 ---@param options? fiber.RunOptions
 ---@return fiber.RunResult? result Whatever the exit code.
@@ -111,17 +134,15 @@ return function(argv, options)
     end
     job.child = child
     local has_returned, raised, traceback = lowlevel.try(communicate_in_time, job, timeout)
-    if has_returned and not job.failure then
-        -- Not child:close(), which would kill what the child has left running on purpose.
-        for _, name in ipairs({'stdin', 'stdout', 'stderr'}) do
-            local _ = child[name] and child[name]:close()
-        end
-        return job.result
+    if not has_returned or job.failure then
+        fiber.shield(give_up, job, has_returned and job.failure or raised)
     end
-    child:close()
-    fiber.shield(child.wait, child)
+    -- Not child:close(), which would end what the child has left running on purpose.
+    process.close_pipes(child)
     if not has_returned then
         lowlevel.rethrow(raised, traceback)
+    elseif job.failure then
+        return nil, job.failure
     end
-    return nil, job.failure
+    return job.result
 end

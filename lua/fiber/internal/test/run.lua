@@ -31,7 +31,6 @@ local SEEDED_WALL = 946684800
 ---@field first_id integer
 ---@field body fiber.Fiber
 ---@field settlers fiber.Channel
----@field unjoined fiber.Failure[]
 ---@field has_ended? boolean
 ---@field results? fiber.Packed
 ---@field failure? {error: any, traceback: string?} The first.
@@ -185,16 +184,6 @@ local function clear_away(run)
     end
 end
 
----Fails for the errors that were kept for a join or an await that never came.
----@param run fiber.test.Run
----@param unseen fiber.Failure[]
-local function check_all_seen(run, unseen)
-    for _, failure in ipairs(run.unjoined) do
-        unseen[#unseen + 1] = core.find(failure.fiber:id()) and failure or nil
-    end
-    run.failure = run.failure or unseen[1]
-end
-
 ---@param run fiber.test.Run
 ---@return fun() undo
 local function catch_errors(run)
@@ -208,13 +197,10 @@ local function catch_errors(run)
         return on_error(err, f, traceback)
     end
     current.fail_fast = false
-    core.callbacks.note_unjoined = function(err, f, traceback)
-        vm.append(run.unjoined, {error = err, fiber = f, traceback = traceback})
-    end
     return function()
         current.on_error, current.fail_fast = on_error, fail_fast
-        core.callbacks.note_unjoined = nil
-        check_all_seen(run, take_unseen())
+        local unseen = take_unseen()
+        run.failure = run.failure or unseen[1]
     end
 end
 
@@ -228,7 +214,7 @@ function runs.perform(call_name, fn, plan)
         errors.misuse('%s: a test is running already', call_name)
     end
     core.check_can_wait()
-    local run = {plan = plan, clock = Clock.new(plan.patience), unjoined = {}}
+    local run = {plan = plan, clock = Clock.new(plan.patience)}
     run.settlers = core.channel()
     core.name_waits(run.settlers, 'test.settle')
     local stop_catching = catch_errors(run)
