@@ -4,6 +4,7 @@ local process = require('spec.support.process')
 local servers = require('spec.support.servers')
 local sockets = require('spec.support.sockets')
 local tidy = require('spec.support.tidy')
+local virtual = require('spec.support.virtual')
 
 local begin, results_of = sockets.begin, sockets.results_of
 
@@ -29,7 +30,7 @@ describe('fiber.pool', function()
         local pool, closed = new_pool(2)
         assert.same({size = 2, open = 0, idle = 0, in_use = 0, waiting = 0}, pool:stats())
         assert.same({n = 4, 1, nil, 'b'}, helpers.pack(pool:with(identity, nil, 'b', nil)))
-        assert.same({nil, 'not found'}, {pool:with(function() return nil, 'not found' end)})
+        assert.is_false(pool:with(function() return false end))
         assert.same({1, 2}, {pool:with(function(first) return first, pool:with(identity) end)})
         assert.same({{}, 2}, {closed, pool:stats().idle})
     end))
@@ -70,6 +71,7 @@ describe('fiber.pool', function()
         ['loses a race'] = function(pool)
             pool:with(function() fiber.race({helpers.block, fiber.yield}) end)
         end,
+        ['returns a failure'] = function(pool) pool:with(function() return nil, 'no' end) end,
         ['returns a timeout'] = function(pool)
             pool:with(function() return nil, fiber.lowlevel.new_error('TimedOut', 'timed out') end)
         end,
@@ -161,6 +163,64 @@ describe('fiber.pool', function()
             return begin(pool.with, pool, identity), pool:close()
         end)
         assert.equal('Closed', select(2, waiter:await()).type)
+    end))
+
+    it('raises for a call that only its own caller could serve', virtual(function()
+        local pool = new_pool(2)
+        local _, errors = fiber.gather({
+            function() pool:with(function() fiber.yield() return pool:with(identity) end) end,
+            function() pool:with(function() fiber.yield() return pool:with(identity) end) end,
+        })
+        assert.same({nil, 'Deadlock'}, {errors[1], errors[2].type})
+    end))
+
+    it('asks `check`, and closes what has been idle or open for too long', virtual(function()
+        local opened, closed = 0, {}
+        local pool = fiber.pool({
+            size = 1, max_idle = 10, max_age = 25,
+            open = function() opened = opened + 1 return opened end,
+            close = function(resource) closed[#closed + 1] = resource end,
+            check = function(resource) return resource > 1 end,
+        })
+        local lent = {}
+        for position, pause in ipairs({0, 0, 9, 9, 9, 11}) do
+            fiber.sleep(pause)
+            lent[position] = pool:with(identity)
+        end
+        fiber.sleep(11)
+        assert.same({{1, 2, 2, 2, 3, 4}, {1, 2, 3, 4}}, {lent, closed})
+    end))
+
+    it("finishes an open that has outlasted its caller's deadline", virtual(function()
+        local opened = 0
+        local pool = fiber.pool({size = 1, open = function()
+            opened = opened + 1
+            fiber.sleep(2)
+            return opened
+        end})
+        assert.is_false((fiber.with_timeout(1.5, pool.with, pool, identity)))
+        assert.same({true, 1}, {fiber.with_timeout(1.5, pool.with, pool, identity)})
+    end))
+
+    it('is back at its rate within a second of a stall', virtual(function()
+        local start, served = fiber.now(), 0
+        local function elapsed() return fiber.now() - start end
+        local pool = fiber.pool({size = 4, open = function() fiber.sleep(0.03) return {} end})
+        local function query()
+            fiber.sleep((elapsed() > 1 and math.max(1.4 - elapsed(), 0) or 0) + 0.01)
+        end
+        fiber.scope(function(scope)
+            -- 85% of what it can do.
+            for number = 1, 3.4 * 340 do
+                fiber.sleep(number / 340 - elapsed())
+                scope:spawn(function()
+                    if fiber.with_timeout(0.2, pool.with, pool, query) and number > 2.4 * 340 then
+                        served = served + 1
+                    end
+                end)
+            end
+        end)
+        assert.is_true(served >= 0.9 * 340, served)
     end))
 
     it('raises for bad options', function()
@@ -268,14 +328,17 @@ describe('lua-redis under random cancellation', function()
         return wrong
     end
 
-    it("gives callers one another's replies behind a mutex", tidy(function()
+    it("fails behind a mutex, rather than give callers one another's replies", tidy(function()
         local client, mutex = connect(), fiber.semaphore(1)
-        local wrong = find_wrong_reply(function(fn, text) return mutex:with(fn, client, text) end)
+        -- The other callers fail likewise.
+        helpers.reported_by(function()
+            helpers.assert_raises('cancelled before its reply', find_wrong_reply,
+                function(fn, text) return mutex:with(fn, client, text) end)
+        end)
         disconnect(client)
-        assert.is_string(wrong)
     end))
 
-    it('never does behind a pool', tidy(function()
+    it('gives each caller its own reply behind a pool', tidy(function()
         local open, most_open = 0, 0
         local pool = fiber.pool({
             size = 4,

@@ -98,3 +98,30 @@ describe('fiber.retry', function()
         end
     end)
 end)
+
+describe('fiber.retry, with deadlines', function()
+    local virtual = require('spec.support.virtual')
+
+    it('gives each attempt its `timeout`, and lets `on_retry` choose the pause', virtual(function()
+        local start, log = fiber.now(), {}
+        local _, err = fiber.retry(function() fiber.sleep(100) end, {
+            timeout = 1,
+            on_retry = function(failure, attempt)
+                log[attempt] = failure.type
+                return 10 * attempt
+            end,
+        })
+        assert.same({{'TimedOut', 'TimedOut'}, 'TimedOut', 33},
+            {log, err.type, math.floor(fiber.now() - start + 0.5)})
+    end))
+
+    for name, seconds in pairs({['in a pause'] = 0, ['in an attempt'] = 0.6}) do
+        it('keeps the last failure when one passes ' .. name, virtual(function()
+            local _, err = fiber.with_timeout(1, fiber.retry, function()
+                fiber.sleep(seconds)
+                return nil, 'wrong password'
+            end, {attempts = math.huge})
+            assert.same({'TimedOut', 'wrong password'}, {err.type, err.prev})
+        end))
+    end
+end)

@@ -16,6 +16,11 @@ local STEP_FIELDS = {
 }
 
 ---An action or a compensation, and how to call it.
+---A step has a key that makes it safe to repeat, whatever requests it makes.
+local function always()
+    return true
+end
+
 ---@class fiber.saga.Task
 ---@field name string
 ---@field key string
@@ -94,7 +99,8 @@ local function read_step(reading, place, step)
 
     local function task(fn, seconds, count, retry_if)
         return {name = step.name, key = key_of(reading.id, step.name), fn = fn, timeout = seconds,
-            retrying = {attempts = count + 1.0, backoff = reading.backoff, retry_if = retry_if}}
+            retrying = {attempts = count + 1.0, backoff = reading.backoff,
+                retry_if = retry_if or always}}
     end
     local action = task(step.action, timeout, retries or 0, step.retry_if)
     if step.compensate ~= nil then

@@ -5,27 +5,56 @@ local waiting = require('fiber.internal.luasocket.waiting')
 
 local transfer = {}
 
+local OUT_OF_STEP = 'closed to requests, as the one before was cancelled before its reply'
+local TORN = 'closed, as an earlier send was cancelled half way'
+
+local function end_turn(state, name, ok, ...)
+    state.turns[name]:release()
+    if ok and not ... then
+        waiting.note_failure((select(2, ...)), state.has_sent)
+    elseif not ok then
+        lowlevel.rethrow(...)
+    end
+    return ...
+end
+
+---Calls `fn(state, sock, ...)` once no other fiber is in that call, or their bytes would mix.
+---@param name 'send'|'receive'
+local function in_turn(name, raw, fn, sock, ...)
+    local state = waiting.begin(sock, raw)
+    state.turns = state.turns or {send = fiber.semaphore(1), receive = fiber.semaphore(1)}
+    if not state.turns[name]:acquire(waiting.patience(state)) then
+        return nil, 'timeout', name == 'send' and (select(2, ...) or 1) - 1 or select(2, ...) or ''
+    end
+    return end_turn(state, name, lowlevel.try(fn, state, sock, ...))
+end
+
 ---@type fiber.luasocket.Wrapper
 function transfer.send(method, raw)
-    return function(sock, data, first, last)
-        local state, started = waiting.begin(sock, raw), fiber.now()
-        -- Another send would put OpenSSL in a state in which LuaSec's receive never returns.
-        if state.send_error then
-            return nil, state.send_error, (first or 1) - 1
+    local function send(state, sock, data, first, last)
+        local started, refusal = fiber.now(),
+            state.send_error or state.is_out_of_step and OUT_OF_STEP
+        if refusal then
+            return nil, refusal, (first or 1) - 1
         end
         while true do
             local done, err, sent = method(sock, data, first, last)
+            state.has_sent = true
             if done then
                 return done, err, sent
             end
+            -- This stays if the wait is cancelled.
+            state.send_error = TORN
             err = waiting.wait(state, sock, 'w', err, started)
+            -- After a TLS failure, another send would make LuaSec's receive hang.
+            state.send_error = err and raw.dohandshake and not err:find('^want') and err or nil
             if err then
-                state.send_error = raw.dohandshake and not err:find('^want') and err or nil
                 return nil, err, sent
             end
             first = sent + 1
         end
     end
+    return function(...) return in_turn('send', raw, send, ...) end
 end
 
 ---Serves a receive from what a cancelled one had taken.
@@ -71,8 +100,7 @@ end
 
 ---@type fiber.luasocket.Wrapper
 function transfer.receive(method, raw)
-    return function(sock, pattern, prefix)
-        local state = waiting.begin(sock, raw)
+    local function receive(state, sock, pattern, prefix)
         local text = prefix
         if state.unread then
             local is_complete
@@ -99,6 +127,21 @@ function transfer.receive(method, raw)
             return text, nil, nil
         end
         return nil, outcome, text
+    end
+
+    local function note_outcome(state, ok, ...)
+        state.is_out_of_step = not ok and state.has_sent and lowlevel.is_cancellation((...))
+        if state.is_out_of_step then
+            lowlevel.mark('cut_short')
+        end
+        if not ok then
+            lowlevel.rethrow(...)
+        end
+        return ...
+    end
+    return function(sock, ...)
+        return note_outcome(waiting.state_of(sock, raw),
+            lowlevel.try(in_turn, 'receive', raw, receive, sock, ...))
     end
 end
 

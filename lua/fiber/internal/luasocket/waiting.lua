@@ -7,7 +7,10 @@ local vm = require('fiber.internal.vm')
 ---@class fiber.luasocket.State
 ---@field block number Negative for no limit, as is `total`.
 ---@field total number
----@field send_error? string Why a TLS send has failed for good.
+---@field send_error? string Why no send can succeed any more.
+---@field has_sent? boolean
+---@field is_out_of_step? boolean A receive was cancelled, so a reply may be on its way to nobody.
+---@field turns? table<'send'|'receive', fiber.Semaphore>
 ---@field unread? string What a cancelled receive had taken from the socket.
 
 ---@type table<any, fiber.luasocket.State>
@@ -113,6 +116,18 @@ function waiting.wait(state, sock, mode, err, started)
     end
 end
 
+---Tells the caller's region, for a pool or a saga around it.
+---@param err string
+---@param has_sent boolean?
+function waiting.note_failure(err, has_sent)
+    if has_sent then
+        lowlevel.mark('cut_short')
+    end
+    if err ~= 'timeout' and not TLS_MODES[err] then
+        lowlevel.mark('broken')
+    end
+end
+
 ---For a method that does all or nothing.
 ---@param mode 'r'|'w'
 ---@return fiber.luasocket.Wrapper
@@ -127,6 +142,7 @@ function waiting.retried(mode)
                 end
                 local err = waiting.wait(state, sock, mode, results[2], started)
                 if err then
+                    waiting.note_failure(err, true)
                     return results[1], err
                 end
             end
