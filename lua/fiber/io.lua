@@ -2,18 +2,14 @@
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
+local position = require('fiber.internal.io.position')
 local process = require('fiber.internal.io.process')
 local run = require('fiber.internal.io.run')
-local shared = require('fiber.internal.shared')
 local with_descriptors = require('fiber.internal.with_descriptors')
--- It completes the streams, which a script may reach through this module alone.
-require('fiber.internal.io.stream')
 
 local MODES = {r = 'r', w = 'w', a = 'a', rb = 'r', wb = 'w', ab = 'a'}
 
--- A reload must not lose what stdin has buffered.
-local standard = shared('standard_streams',
-    {core.standard_stream(0), core.standard_stream(1), core.standard_stream(2)})
+local standard = require('fiber.internal.io.stream').standard
 
 ---@class fiber.io
 local fiber_io = {
@@ -24,30 +20,63 @@ local fiber_io = {
     run = run,
 }
 
+---Returns why a new stream cannot go on from there, if it cannot.
+---@param places fiber.io.SavedPlace[]
+local function go_to(stream, path, places)
+    local saved = places[#places] or {offset = 0}
+    local inode, offset, head, tail = core.place_in_file(stream, position.SAMPLE, saved.offset)
+    for index = 1, #places - 1 do
+        if not places[index].is_done then
+            return position.gap(path, 'it has been rotated, which only follow can go on through')
+        end
+    end
+    if not inode or inode + 0.0 ~= saved.inode then
+        return position.gap(path, 'it is not the file that was read up to byte %d', saved.offset)
+    elseif position.fingerprint({offset = offset, head = head, tail = tail}) ~= saved.fingerprint then
+        return position.gap(path, 'it has been truncated or rewritten before byte %d', offset)
+    end
+end
+
 ---Opens a file, a named pipe or a device as a stream.
 ---@param path string
 ---@param mode? 'r'|'w'|'a'
+---@param options? {position?: string}
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err
-function fiber_io.open(path, mode)
+function fiber_io.open(path, mode, options)
     local call = 'fiber.io.open'
-    return with_descriptors(core.open_file, arguments.text(call, 'path', path),
-        arguments.choice(call, 'mode', mode or 'r', MODES))
+    path, mode = arguments.text(call, 'path', path), arguments.choice(call, 'mode', mode or 'r', MODES)
+    local saved = check.options(call, options, {position = true}).position
+    if saved ~= nil and mode ~= 'r' then
+        check.fail(call, 'mode', "'r' with a position", mode)
+    end
+    local places = saved ~= nil and select(2, position.decode(call, saved))
+    local stream, err = with_descriptors(core.open_file, path, mode)
+    local gap = stream and places and go_to(stream, path, places)
+    if stream and gap then
+        stream:close()
+        return nil, gap
+    end
+    return stream, err
 end
 
 ---A stream of the lines that are added to a file, through rotation and truncation, as `tail -F`.
 ---@param path string
----@param options? {from_start?: boolean}
+---@param options? {from_start?: boolean, position?: string}
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err
 function fiber_io.follow(path, options)
     local call = 'fiber.io.follow'
-    local from_start = check.options(call, options, {from_start = true}).from_start or false
-    check.type(call, 'from_start', from_start, 'boolean')
+    options = check.options(call, options, {from_start = true, position = true})
+    check.type(call, 'from_start', options.from_start or false, 'boolean')
     -- The path must go on naming the same place after a change of directory.
     local directory = arguments.text(call, 'path', path):find('^[^/]') and core.get_directory()
-    return with_descriptors(core.follow_file, directory and directory .. '/' .. path or path,
-        from_start)
+    local since, places
+    if options.position ~= nil then
+        since, places = position.decode(call, options.position)
+    end
+    return with_descriptors(require('fiber.internal.io.follow'),
+        directory and directory .. '/' .. path or path, options.from_start, since, places)
 end
 
 return fiber_io

@@ -10,7 +10,6 @@ local check = require('fiber.internal.check')
 local context_for = require('fiber.internal.tls.context_for')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
-local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local openssl = require('fiber.openssl')
 local settings = require('fiber.internal.tls.settings')
@@ -20,7 +19,6 @@ local socket = require('fiber.socket')
 local CONNECT_OPTIONS = settings.names('source', 'source_port')
 local SERVER_OPTIONS = settings.names('on_handshake_error')
 local WRAP_OPTIONS = settings.names('server')
-local LAST_LINGER_SECONDS = 2
 
 ---@class fiber.tls.ConnectOptions: fiber.tls.Options, fiber.ConnectOptions
 
@@ -49,31 +47,8 @@ local sessions = shared('tls_sessions', setmetatable({}, {__mode = 'k'}))
 ---@class fiber.tls
 local tls = {}
 
-local is_shutdown_watched = false
-
-local function await_lingering()
-    local streams = {}
-    for stream in pairs(sessions) do
-        streams[#streams + 1] = stream
-    end
-    for _, stream in ipairs(streams) do
-        core.await_close(stream)
-    end
-end
-
----A server sends a session ticket unasked. If that finds the client's process gone, the system
----resets the connection, and drops what the client has written and is not yet sent.
-local function linger_at_shutdown()
-    is_shutdown_watched = false
-    fiber.with_timeout(LAST_LINGER_SECONDS, await_lingering)
-end
-
 local function shake_hands(stream, context, chosen, timeout)
-    if not (chosen.is_server or is_shutdown_watched) then
-        lowlevel.on_shutdown(linger_at_shutdown)
-        is_shutdown_watched = true
-    end
-    local session, transport = openssl.new_session(context, stream:fd(), chosen.host, chosen.alpn)
+    local session, transport = openssl.new_session(context, chosen.host, chosen.alpn)
     sessions[stream] = session
     -- Whatever was read ahead must pass for TLS, or a third party could add to it unseen.
     openssl.feed(session, core.add_transport(stream, transport))

@@ -61,6 +61,13 @@ static void on_check(struct ev_loop *ev, ev_timer *checks, int events)
     retire_unless_intact(container_of(checks, struct borrowed_fd, checks));
 }
 
+void borrowed_fd_note_closing(struct loop *loop, int fd)
+{
+    struct fd_watch *watch = fd_watch_find(loop, fd, &owner);
+    if (watch != NULL)
+        retire(container_of(watch, struct borrowed_fd, watch));
+}
+
 /* Returns NULL with errno set. */
 static struct borrowed_fd *find_or_make(struct loop *loop, int fd)
 {

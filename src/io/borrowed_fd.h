@@ -16,3 +16,6 @@ struct fd_query {
 
 /* A step. It fails with EBADF if the descriptor is not open, or is closed meanwhile. */
 int borrowed_fd_await(struct io_call *call, struct fd_query *query);
+
+/* For an owner that is about to close it: ends the waits at once. */
+void borrowed_fd_note_closing(struct loop *loop, int fd);

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-#include "io/backlog.h"
-
 #define SHORTEST_PAUSE (MILLISECOND / 4)
 #define LONGEST_PAUSE (16 * MILLISECOND)
 
@@ -112,8 +110,6 @@ static void destroy(struct completion *completion)
 
 struct child *child_start(struct loop *loop, const struct spawn_plan *plan)
 {
-    /* The program may read, or go on writing, what a stream has just written. */
-    backlog_settle(NULL);
     struct child *child = malloc(sizeof(*child));
     if (child == NULL)
         return NULL;

@@ -1,43 +1,22 @@
-/* An open descriptor: the lowest transport, and the waiting that a call does on it. */
+/* An open descriptor, and the waiting that a call does on it. */
 #pragma once
 
-#include "core/fd.h"
-#include "io/linger.h"
-#include "io/transport.h"
-
-/* How to read and write it without blocking the thread. */
-enum descriptor_kind {
-    /* Each call says that it must not block. */
-    DESCRIPTOR_SOCKET,
-    /* It has O_NONBLOCK, and nobody else uses it. */
-    DESCRIPTOR_PIPE,
-    /* A terminal or a pipe whose flags other processes share. Each call follows a poll. */
-    DESCRIPTOR_POLLED,
-    /* Always ready. */
-    DESCRIPTOR_FILE,
-};
+#include "io/delivery.h"
 
 struct descriptor {
-    struct transport transport;
-    /* -1 once closed. */
+    /* -1 until it is opened, and once it is closed. */
     int fd;
     enum descriptor_kind kind;
     /* If so, closing leaves `fd` open. */
     bool is_borrowed;
-    /* If so, closing goes by linger_close. */
-    bool lingers;
-    /* If so, input may come that nobody has asked for, so lingering outlives the stream. */
-    bool lingers_unowned;
+    /* Set before it is opened, for a server's end of a connection. */
+    bool is_accepted;
     /* Calls that a cancelled fiber has been let make in a turn that is too long. */
     uint8_t grace_used;
     struct fd_watch watch;
-    struct lingering *lingering;
-    /* What a layer had yet to send when it was closed. Lingering sends it. */
-    struct buffer last_output;
+    /* From the opening until the owner calls delivery_release. */
+    struct sender *sender;
 };
-
-/* Sets up zeroed memory as a closed descriptor. */
-void descriptor_create(struct descriptor *descriptor);
 
 /* The kind of a descriptor that came from elsewhere. */
 enum descriptor_kind descriptor_classify(int fd);
@@ -46,7 +25,7 @@ enum descriptor_kind descriptor_classify(int fd);
 int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
                     enum descriptor_kind kind, bool is_borrowed);
 
-/* Wakes the waiters. */
+/* Wakes the waiters, and leaves the rest to delivery_close. */
 void descriptor_close(struct descriptor *descriptor);
 
 /* The queue that wakes when `event` (EV_READ or EV_WRITE) may be possible; for 0, at fd_watch_wake.
@@ -70,9 +49,3 @@ static inline int descriptor_begin(struct descriptor *descriptor, struct io_call
     int result = descriptor_resume(descriptor, call);
     return result != 0 || call->has_waited ? result : descriptor_pace(descriptor, call);
 }
-
-/* If set, any thread calls it when a write finds that nobody reads standard output any more. */
-extern void (*descriptor_on_closed_output)(void);
-
-/* Writes what the C library has buffered for standard output, and raises no SIGPIPE. */
-void descriptor_flush_stdio(void);

@@ -3,12 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "io/backlog.h"
-
 static void run(struct blocking_call *blocking)
 {
     struct file_call *call = container_of(blocking, struct file_call, call);
-    backlog_settle(NULL);
     call->failure = call->operation->run(call) == 0 ? 0 : errno;
     /* Now, so that a file which is closed after the call has ended is closed at once. */
     open_file_release(call->file);

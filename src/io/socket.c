@@ -71,7 +71,7 @@ int socket_accept(struct descriptor *listener, struct io_call *call, struct desc
     int fd = os_accept(listener->fd, &from->any, &from->size);
     if (fd < 0)
         return wait_or_fail(listener, call, EV_READ);
-    accepted->lingers = true;
+    accepted->is_accepted = true;
     return descriptor_open(accepted, listener->watch.loop, fd, DESCRIPTOR_SOCKET, false);
 }
 

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "io/outbox.h"
 #include "os/descriptors.h"
 
 /* Room for one read: after a short one, and after one that got all it asked for. */
@@ -10,8 +9,7 @@ enum { SMALL_READ = 8 * 1024, LARGE_READ = 64 * 1024 };
 
 void stream_create(struct stream *stream)
 {
-    descriptor_create(&stream->descriptor);
-    stream->transport = &stream->descriptor.transport;
+    stream->descriptor.fd = -1;
     stream->is_drained = true;
     waitq_create(&stream->next_writers);
     waitq_create(&stream->readers.rest);
@@ -19,37 +17,42 @@ void stream_create(struct stream *stream)
 
 static bool has_layers(const struct stream *stream)
 {
-    return stream->transport->lower != NULL;
+    return stream_transport(stream)->lower != NULL;
 }
 
 static void wake_all(struct transport *transport)
 {
     while (transport->lower != NULL)
         transport = transport->lower;
-    struct descriptor *descriptor = container_of(transport, struct descriptor, transport);
-    fd_watch_wake(&descriptor->watch, FD_BOTH_EVENTS, WAIT_DONE);
+    struct fd_watch *watch = container_of(transport, struct sender, transport)->stream_watch;
+    fd_watch_wake(watch, FD_BOTH_EVENTS, WAIT_DONE);
 }
 
 void stream_add_layer(struct stream *stream, struct transport *layer)
 {
     ASSERT(stream->descriptor.fd >= 0);
-    layer->lower = stream->transport;
+    struct sender *sender = stream->descriptor.sender;
+    sender_lock(sender);
+    layer->lower = sender->top;
     layer->wake = wake_all;
-    stream->transport = layer;
+    sender->top = layer;
+    sender_unlock(sender);
     stream->is_drained = false;
     wake_all(layer);
 }
 
-bool stream_add_outbox(struct stream *stream)
+void stream_set_buffer(struct stream *stream, size_t size)
 {
-    struct transport *outbox = outbox_new(&stream->descriptor);
-    if (outbox == NULL)
-        return false;
-    stream_add_layer(stream, outbox);
-    /* Such a layer has input of its own, which may be unread when its user is done. */
-    stream->descriptor.lingers = !stream->descriptor.is_borrowed;
-    stream->descriptor.lingers_unowned = true;
-    return true;
+    sender_lock(stream->descriptor.sender);
+    stream->descriptor.sender->buffer_limit = size;
+    sender_unlock(stream->descriptor.sender);
+}
+
+bool stream_is_behind(struct stream *stream)
+{
+    const struct sender *sender = stream->descriptor.sender;
+    return stream->descriptor.fd >= 0 &&
+           (sender_has_job(sender) || sender_count_unsent(sender) > 0);
 }
 
 const char *stream_share(struct stream *stream, int direction)
@@ -66,19 +69,14 @@ const char *stream_share(struct stream *stream, int direction)
     if (!descriptor->is_borrowed)
         os_set_blocking(descriptor->fd, true);
     if (descriptor->kind == DESCRIPTOR_PIPE)
-        descriptor->kind = DESCRIPTOR_POLLED;
-    /* Lingering would shut the child's connection down, and throw its input away. */
-    descriptor->lingers = false;
+        descriptor->kind = descriptor->sender->kind = DESCRIPTOR_POLLED;
+    descriptor->sender->is_shared = true;
     return NULL;
 }
 
 void stream_close(struct stream *stream)
 {
-    for (struct transport *next = stream->transport; next != NULL;) {
-        stream->transport = next;
-        next = next->lower;
-        stream->transport->methods->close(stream->transport);
-    }
+    descriptor_close(&stream->descriptor);
     waitq_wake_all(&stream->next_writers, WAIT_CLOSED);
     waitq_wake_all(&stream->readers.rest, WAIT_CLOSED);
 }
@@ -98,28 +96,43 @@ static void wake_readers(struct stream *stream)
     fd_watch_wake(&stream->descriptor.watch, events, WAIT_DONE);
 }
 
+static void note_reading(struct stream *stream)
+{
+    if (unlikely(stream->before_first_read != NULL)) {
+        stream->before_first_read(stream);
+        stream->before_first_read = NULL;
+    }
+}
+
 bool stream_has(struct stream *stream, struct request *request)
 {
+    note_reading(stream);
     if (unlikely(stream->memo.searched > stream->input.taken))
         request_recall(request, &stream->memo);
     stream->is_short = false;
     return request_check(request, &stream->input) == REQUEST_MET;
 }
 
-static void note_patience(struct stream *stream, const struct io_call *call)
+static bool is_impatient(const struct io_call *call)
 {
-    stream->transport->is_impatient = call->timeout == 0 || fiber_cancellation(call->self) != 0;
+    return call->timeout == 0 || fiber_cancellation(call->self) != 0;
 }
 
 /* One read of the transport. Returns its count, or minus its errno. */
-static ssize_t read_more(struct stream *stream)
+static ssize_t read_more(struct stream *stream, bool cannot_wait)
 {
     struct buffer *input = &stream->input;
-    struct transport *transport = stream->transport;
+    struct sender *sender = stream->descriptor.sender;
     size_t room = stream->is_input_stopped ? 1 : stream->is_drained ? SMALL_READ : LARGE_READ;
     if (!buffer_reserve(input, room))
         return -ENOMEM;
-    ssize_t count = transport->methods->read(transport, input->memory + input->end, room);
+    /* A layer may write while it reads. */
+    sender_lock(sender);
+    sender->top->is_impatient = cannot_wait;
+    ssize_t count = sender->top->methods->read(sender->top, input->memory + input->end, room);
+    if (count > 0 && sender->belief == BELIEF_WRITTEN)
+        sender->belief = BELIEF_ANSWERED;
+    sender_unlock(sender);
     if (count <= 0) {
         buffer_take(input, 0);
         return count;
@@ -137,7 +150,7 @@ static ssize_t read_more(struct stream *stream)
 static bool is_better_to_wait(const struct stream *stream, const struct io_call *call)
 {
     const struct descriptor *descriptor = &stream->descriptor;
-    return stream->is_drained && !stream->transport->has_input && call->timeout != 0 &&
+    return stream->is_drained && !stream_transport(stream)->has_input && call->timeout != 0 &&
            descriptor->kind != DESCRIPTOR_POLLED && fd_is_watched(&descriptor->watch, EV_READ) &&
            fiber_cancellation(call->self) == 0;
 }
@@ -148,6 +161,16 @@ static bool has_ended(const struct stream *stream, const struct request *request
 {
     return stream->is_input_stopped && (request->size == 0 || request->delimiter_count == 0 ||
                                         fd_probe(stream->descriptor.fd, EV_READ) == 0);
+}
+
+/* The user knows now that the peer may not have acted on what was written. */
+static void cast_doubt(struct stream *stream)
+{
+    struct sender *sender = stream->descriptor.sender;
+    sender_lock(sender);
+    if (sender->belief != BELIEF_FAILED)
+        sender->belief = BELIEF_IN_DOUBT;
+    sender_unlock(sender);
 }
 
 static int fill(struct stream *stream, struct io_call *call, struct request *request)
@@ -163,13 +186,13 @@ static int fill(struct stream *stream, struct io_call *call, struct request *req
         int result = was_woken ? 0 : descriptor_pace(descriptor, call);
         if (result != 0)
             return result;
-        note_patience(stream, call);
-        ssize_t count = read_more(stream);
-        stream->transport->is_impatient = false;
+        ssize_t count = read_more(stream, is_impatient(call));
         if (count == -EAGAIN)
-            return stream_wait_to_read(stream, call, request, stream->transport->awaited);
-        if (count <= 0)
+            return stream_wait_to_read(stream, call, request, stream_transport(stream)->awaited);
+        if (count <= 0) {
+            cast_doubt(stream);
             return (int)-count;
+        }
     }
 }
 
@@ -179,47 +202,111 @@ int stream_fill(struct stream *stream, struct io_call *call, struct request *req
     if (result == 0)
         result = fill(stream, call, request);
     if (unlikely(result > 0)) {
+        if (call->has_waited && stream->descriptor.fd >= 0 &&
+            (result == ETIMEDOUT || cancel_time_left(call->self) == 0))
+            cast_doubt(stream);
         request_remember(request, &stream->memo);
         stream->is_short = request_check(request, &stream->input) != REQUEST_MET;
     }
     return reader_line_leave(&stream->readers, call, result);
 }
 
-static int write_all(struct stream *stream, struct io_call *call, struct stream_write *write)
+/* Each of the next three is a step, and runs under the sender's lock. */
+static int write_bytes(struct stream *stream, struct io_call *call, struct stream_write *write)
 {
-    struct transport *transport = stream->transport;
-    ssize_t count = 0;
-    note_patience(stream, call);
-    while (write->written < write->size && count >= 0) {
+    struct sender *sender = stream->descriptor.sender;
+    struct transport *top = sender->top;
+    while (write->written < write->size) {
+        size_t size = write->size - write->written;
         int result = descriptor_pace(&stream->descriptor, call);
         if (result != 0)
             return result;
-        count = transport->methods->write(transport, write->bytes + write->written,
-                                          write->size - write->written);
-        write->written += count > 0 ? (size_t)count : 0;
+        ssize_t count = sender_make_room(sender, size);
+        const struct transport *refuser = count == 0 ? top : &sender->transport;
+        if (count == 0)
+            count = top->methods->write(top, write->bytes + write->written, size);
+        if (count == -EAGAIN)
+            return descriptor_wait(&stream->descriptor, call, refuser->awaited);
+        if (count < 0)
+            return (int)-count;
+        write->written += (size_t)count;
+        sender->trailer = 0;
     }
-    if (count >= 0 && (transport->must_flush || write->flushes) && transport->methods->flush)
-        count = transport->methods->flush(transport);
-    if (count == -EAGAIN)
-        return descriptor_wait(&stream->descriptor, call, transport->awaited);
-    if (count < 0 && transport->methods->take_back != NULL)
-        write->written -= transport->methods->take_back(transport, write->written);
-    return count < 0 ? (int)-count : 0;
+    return 0;
+}
+
+static int conclude_write(struct stream *stream, struct io_call *call, struct stream_write *write)
+{
+    struct sender *sender = stream->descriptor.sender;
+    struct transport *top = sender->top;
+    bool flushes = write->goal != WRITE_ONLY;
+    int result = flushes && top->methods->establish != NULL ? top->methods->establish(top) : 0;
+    if (result != 0)
+        return result == -EAGAIN ? descriptor_wait(&stream->descriptor, call, top->awaited)
+                                 : -result;
+    /* A peer may have sent all its data, and left before the end of our handshake. So a failure to
+     * send a layer's own bytes is left for a later call to find. */
+    if (!flushes)
+        result = sender_make_room(sender, 0);
+    else if (!has_layers(stream) || sender_has_job(sender) ||
+             sender_count_unsent(sender) > sender->trailer)
+        result = sender_flush(sender);
+    if (result == 0 && write->goal == WRITE_AND_SYNC) {
+        write->goal = WRITE_AND_FLUSH;
+        sender->must_sync = true;
+        result = sender_flush(sender);
+    }
+    return result == -EAGAIN ? descriptor_wait(&stream->descriptor, call, sender->transport.awaited)
+                             : -result;
+}
+
+static int write_all(struct stream *stream, struct io_call *call, struct stream_write *write)
+{
+    struct sender *sender = stream->descriptor.sender;
+    int result = io_call_failure(call);
+    sender->transport.is_impatient = is_impatient(call);
+    if (result == 0)
+        result = write_bytes(stream, call, write);
+    if (result == 0)
+        result = conclude_write(stream, call, write);
+    bool is_refused = result > 0 && call->status == WAIT_DONE;
+    if (is_refused && !has_layers(stream))
+        write->written -= sender_take_back(sender, write->written);
+    /* Giving up on a file or a pipe says nothing of the bytes that it has taken. */
+    if (is_refused ||
+        (result > 0 && sender->kind == DESCRIPTOR_SOCKET && !write->is_partial_enough))
+        sender->belief = BELIEF_FAILED;
+    else if (write->written > 0)
+        sender->belief = BELIEF_WRITTEN;
+    return result;
 }
 
 int stream_write(struct stream *stream, struct io_call *call, struct stream_write *write)
 {
+    struct descriptor *descriptor = &stream->descriptor;
     if (write->stage == WRITE_NEW && unlikely(stream->is_writing)) {
         write->stage = WRITE_QUEUED;
+        write->torn_writes = stream->torn_writes;
         return io_call_wait(call, &stream->next_writers);
     }
     if (write->stage == WRITE_QUEUED && call->status != WAIT_DONE)
         return io_call_failure(call);
+    /* Its bytes would land in the middle of another's message. */
+    bool is_barred = write->stage == WRITE_QUEUED && write->size > 0 &&
+                     write->torn_writes != stream->torn_writes;
     write->stage = WRITE_HAS_TURN;
-    int result = descriptor_resume(&stream->descriptor, call);
-    if (result == 0)
+    int result = descriptor_resume(descriptor, call);
+    if (unlikely(is_barred) && result == 0) {
+        result = ECANCELED;
+    } else if (likely(descriptor->watch.loop != NULL)) {
+        if (unlikely(!stream->has_written))
+            delivery_note_peer(descriptor->sender);
+        sender_lock(descriptor->sender);
         result = write_all(stream, call, write);
+        sender_unlock(descriptor->sender);
+    }
     stream->has_written |= write->written > 0;
+    stream->torn_writes += result > 0 && write->written > 0 && write->written < write->size;
     /* The turn goes straight to the next writer, so that a latecomer cannot take it. */
     stream->is_writing = result == IO_WAIT || waitq_wake_one(&stream->next_writers, WAIT_DONE);
     return result;
@@ -230,16 +317,17 @@ static bool has_news(const struct stream *stream)
     return stream->is_input_stopped || (buffer_size(&stream->input) > 0 && !stream->is_short);
 }
 
-bool stream_is_readable(struct stream *stream, int *awaited)
+bool stream_is_readable(struct stream *stream, bool cannot_wait, int *awaited)
 {
+    note_reading(stream);
     *awaited = EV_READ;
     if (has_news(stream))
         return true;
     if (!has_layers(stream))
         return fd_probe(stream->descriptor.fd, EV_READ) != 0;
     /* What makes the descriptor readable may be the layer's own business, so only a read tells. */
-    bool is_readable = read_more(stream) != -EAGAIN;
-    *awaited = stream->transport->awaited;
+    bool is_readable = read_more(stream, cannot_wait) != -EAGAIN;
+    *awaited = stream_transport(stream)->awaited;
     return is_readable;
 }
 
@@ -248,12 +336,11 @@ int stream_await(struct stream *stream, struct io_call *call, int event)
     struct descriptor *descriptor = &stream->descriptor;
     int result = descriptor_begin(descriptor, call);
     int awaited;
-    note_patience(stream, call);
-    if (result == 0 && event == EV_READ && !stream_is_readable(stream, &awaited))
+    if (result == 0 && event == EV_READ &&
+        !stream_is_readable(stream, is_impatient(call), &awaited))
         result = stream_wait_to_read(stream, call, NULL, awaited);
     else if (result == 0 && event == EV_WRITE && fd_probe(descriptor->fd, event) == 0)
         result = descriptor_wait(descriptor, call, event);
-    stream->transport->is_impatient = false;
     return reader_line_leave(&stream->readers, call, result);
 }
 
@@ -265,9 +352,15 @@ int stream_shut_down(struct stream *stream, int directions)
         stream->is_input_stopped = true;
         wake_readers(stream);
     } else if (directions != 0 && is_socket) {
-        return -stream->transport->methods->shut_down(stream->transport, directions);
+        struct sender *sender = descriptor->sender;
+        sender_lock(sender);
+        int result = sender->top->methods->shut_down(sender->top, directions);
+        sender_unlock(sender);
+        return -result;
     } else if (directions != 0) {
         stream_close(stream);
+        int result = delivery_take_result(descriptor->sender);
+        return result != EINPROGRESS ? result : 0;
     }
     return 0;
 }

@@ -2,7 +2,8 @@
  *
  * This header stands alone, and a layer needs no symbol of fiber.core, so it can live in another
  * shared library. The stream does all the waiting, buffering and taking of turns. No function here
- * may block, switch or call Lua, and all run on the scheduler's thread. */
+ * may block, switch or call Lua. All run on the scheduler's thread, but `finish` and `close` may
+ * run on another, once the stream's own has no more use for it. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,17 +20,17 @@ struct transport;
 struct transport_methods {
     /* Returns the count, or 0 at the end. An end or a failure must be told again if asked again. */
     ssize_t (*read)(struct transport *, char *bytes, size_t size);
-    /* Returns how many bytes it has taken for good, which is at least 1. */
+    /* Returns how many bytes it has taken for good, which is at least 1. Under a layer, the lowest
+     * transport never gives -EAGAIN: it keeps what there is no room for, and sends it later. */
     ssize_t (*write)(struct transport *, const char *bytes, size_t size);
-    /* Finishes what is under way, such as a handshake or output that it has taken, and returns 0.
-     * May be NULL. */
-    int (*flush)(struct transport *);
-    /* After a failed write or flush: forgets up to `size` of the last bytes that it took and has
-     * not passed on, and returns their count. May be NULL. */
-    size_t (*take_back)(struct transport *, size_t size);
+    /* Completes a handshake that is under way, and returns 0. May be NULL. */
+    int (*establish)(struct transport *);
     /* Ends one direction of a socket, or both. Never gives -EAGAIN. */
     int (*shut_down)(struct transport *, int directions);
-    /* The last call, which frees a layer. The one below is still open, and is closed next. */
+    /* For a stream that is closed, or left open at exit: ends the output. Returns 0; -EAGAIN until
+     * the peer has said whether it accepts this side; or its refusal. May be NULL. */
+    int (*finish)(struct transport *);
+    /* The last call, which frees a layer. */
     void (*close)(struct transport *);
     /* The cause of the failure that it has just returned, and in `*type` the error's type; or NULL
      * if the errno says it all. May be NULL. */
@@ -43,11 +44,6 @@ struct transport {
     int awaited;
     /* A read may get somewhere although the descriptor is not readable. */
     bool has_input;
-    /* A stream's write does not return until `flush` has succeeded. */
-    bool must_flush;
-    /* Set before it is added, on a socket: `lower` is to take every write whole, and send in the
-     * background what there is no room for. Its `flush` tells when all has gone. */
-    bool needs_outbox;
 
     /* The stream sets the rest when the layer is added. */
     struct transport *lower;

@@ -3,7 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <stdio.h>
 #include <unistd.h>
+
+#ifdef __linux__
+#include <stdio_ext.h>
+#endif
 
 void os_set_blocking(int fd, bool is_blocking)
 {
@@ -11,8 +16,18 @@ void os_set_blocking(int fd, bool is_blocking)
     fcntl(fd, F_SETFL, is_blocking ? flags & ~O_NONBLOCK : flags | O_NONBLOCK);
 }
 
+size_t os_stdin_pending(void)
+{
+#if defined(__GLIBC__)
+    return (size_t)(stdin->_IO_read_end - stdin->_IO_read_ptr);
+#elif defined(__linux__)
+    return __freadahead(stdin);
+#else
+    return stdin->_r > 0 ? (size_t)stdin->_r : 0;
+#endif
+}
+
 #if defined(__linux__) && !defined(FIBER_POSIX)
-#include <stdio_ext.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 

@@ -26,3 +26,6 @@ bool os_poller_accepts(int poller, int fd);
 
 /* False only if the C library is known to have nothing buffered for standard output. */
 bool os_stdout_may_be_pending(void);
+
+/* The bytes that the C library has read ahead of standard input. */
+size_t os_stdin_pending(void);

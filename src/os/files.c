@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #if defined(__linux__) && !defined(FIBER_POSIX)
+#include <sys/inotify.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #endif
@@ -16,17 +17,40 @@ enum { TMPFS_MAGIC = 0x01021994 };
 ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
 {
     ssize_t count = preadv2(fd, &(struct iovec){bytes, size}, 1, offset, RWF_NOWAIT);
-    if (count >= 0)
+    if (count > 0)
         return count;
-    /* tmpfs refuses the flag, but has no disk. Any other failure is left to the plain call. */
+    /* Linux 5.9 and 5.10 may give 0 before the end, so a plain read has the last word: at the true
+     * end it needs no disk. tmpfs refuses the flag, but has no disk either. */
     struct statfs system;
-    if (errno == EOPNOTSUPP && fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC)
+    if (count == 0 ||
+        (errno == EOPNOTSUPP && fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC))
         return offset < 0 ? read(fd, bytes, size) : pread(fd, bytes, size, offset);
     errno = EAGAIN;
     return -1;
 }
 
+int os_inotify_open(void)
+{
+    return inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+}
+
+int os_inotify_watch(int fd, const char *path, int number)
+{
+    return path != NULL ? inotify_add_watch(fd, path, number) : inotify_rm_watch(fd, number);
+}
+
 #else
+
+int os_inotify_open(void)
+{
+    return -1;
+}
+
+int os_inotify_watch(int fd, const char *path, int number)
+{
+    (void)fd, (void)path, (void)number;
+    return -1;
+}
 
 ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
 {

@@ -8,6 +8,12 @@
  * disk would have to work, or if the system cannot tell. */
 ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset);
 
+/* -1 where there is none. */
+int os_inotify_open(void);
+
+/* Adds a watch with the mask `number`; or if `path` is NULL, removes the watch `number`. */
+int os_inotify_watch(int fd, const char *path, int number);
+
 int os_sync_data(int fd);
 
 struct file_times {

@@ -89,15 +89,12 @@ static int collect_context(lua_State *L)
     return 0;
 }
 
-/* new_session(context, fd, host, alpn) -> session, transport */
+/* new_session(context, host, alpn) -> session, transport */
 static int new_session(lua_State *L)
 {
     SSL_CTX **context = luaL_checkudata(L, 1, CONTEXT_CLASS);
-    struct session_options options = {
-        .fd = (int)luaL_checkinteger(L, 2),
-        .host = luaL_checkstring(L, 3),
-    };
-    options.alpn = luaL_checklstring(L, 4, &options.alpn_size);
+    struct session_options options = {.host = luaL_checkstring(L, 2)};
+    options.alpn = luaL_checklstring(L, 3, &options.alpn_size);
     struct session **handle = push_object(L, SESSION_CLASS, sizeof(struct session *));
     options.context = *context;
     luaL_argcheck(L, options.context != NULL, 1, "the Lua state is closing");
@@ -155,7 +152,8 @@ static int describe(lua_State *L)
 {
     struct loan *loan = push_object(L, LOAN_CLASS, sizeof(struct loan));
     const struct session *session = check_session(L);
-    if (session == NULL || !session->is_established || SSL_up_ref(session->ssl) != 1)
+    if (session == NULL || session->is_closed || !session->is_established ||
+        SSL_up_ref(session->ssl) != 1)
         return 0;
     loan->ssl = session->ssl;
     describe_connection(L, loan->ssl);

@@ -6,12 +6,11 @@
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "tls/diagnosis.h"
 
 enum {
-    /* Four records go out in one system call. No more than that is ever left in the outbox. */
+    /* Four records go out in one system call. No more than that is ever left to send later. */
     LARGEST_WRITE = 4 * SSL3_RT_MAX_PLAIN_LENGTH,
     /* What they grow by, with any usual cipher. */
     WRITE_OVERHEAD = 512,
@@ -97,25 +96,17 @@ static ssize_t read_session(struct transport *transport, char *bytes, size_t roo
         }
         total += count;
     } while (total < room && (!session->wire.is_drained || has_buffered_input(session)));
+    session->has_had_data |= total > 0;
     transport->has_input = session->failure != 0 || session->has_input_ended ||
                            (result != -EAGAIN && has_buffered_input(session));
     wire_send(&session->wire);
     return total > 0 ? (ssize_t)total : result;
 }
 
-static int flush_lower(struct transport *transport)
-{
-    int result = transport->lower->methods->flush(transport->lower);
-    transport->awaited = transport->lower->awaited;
-    return result;
-}
-
 static ssize_t write_session(struct transport *transport, const char *bytes, size_t size)
 {
     struct session *session = session_of(transport);
     int result = session->has_output_ended ? -EPIPE : establish(session);
-    if (result == 0)
-        result = flush_lower(transport);
     if (result != 0)
         return result;
     size = size < LARGEST_WRITE ? size : LARGEST_WRITE;
@@ -125,14 +116,12 @@ static ssize_t write_session(struct transport *transport, const char *bytes, siz
     if (SSL_write_ex(session->ssl, bytes, size, &size) != 1)
         result = break_down(session);
     int failure = wire_send(&session->wire);
-    transport->must_flush = true;
     return result != 0 ? result : failure != 0 ? failure : (ssize_t)size;
 }
 
-static int flush_session(struct transport *transport)
+static int establish_session(struct transport *transport)
 {
-    int result = establish(session_of(transport));
-    return result == 0 && transport->must_flush ? flush_lower(transport) : result;
+    return establish(session_of(transport));
 }
 
 static void send_close_notify(struct session *session)
@@ -154,19 +143,29 @@ static int shut_down_session(struct transport *transport, int directions)
     return transport->lower->methods->shut_down(transport->lower, directions);
 }
 
-static bool is_reset_wanted(int fd)
+/* In TLS 1.3 a client is done before the server has judged its certificate. Only a server that
+ * asks for one sends its signature algorithms, and whatever it sends next is the verdict. */
+static bool awaits_verdict(const struct session *session)
 {
-    struct linger option = {0};
-    getsockopt(fd, SOL_SOCKET, SO_LINGER, &option, &(socklen_t){sizeof(option)});
-    return option.l_onoff && option.l_linger == 0;
+    SSL *ssl = session->ssl;
+    return session->is_established && !session->has_had_data && !SSL_is_server(ssl) &&
+           SSL_version(ssl) >= TLS1_3_VERSION &&
+           SSL_get_sigalgs(ssl, -1, NULL, NULL, NULL, NULL, NULL) > 0 &&
+           !SSL_SESSION_has_ticket(SSL_get_session(ssl));
+}
+
+static int finish_session(struct transport *transport)
+{
+    struct session *session = session_of(transport);
+    session->is_closed = true;
+    ssize_t count = awaits_verdict(session) ? read_session(transport, &(char){0}, 1) : 0;
+    send_close_notify(session);
+    return count == -EPROTO || (count == -EAGAIN && awaits_verdict(session)) ? (int)count : 0;
 }
 
 static void close_session(struct transport *transport)
 {
-    struct session *session = session_of(transport);
-    if (!is_reset_wanted(session->fd))
-        send_close_notify(session);
-    session_delete(session);
+    session_delete(session_of(transport));
 }
 
 static const char *explain_session(struct transport *transport, int failure, const char **type)
@@ -254,8 +253,9 @@ struct session *session_new(const struct session_options *options)
     static const struct transport_methods methods = {
         .read = read_session,
         .write = write_session,
-        .flush = flush_session,
+        .establish = establish_session,
         .shut_down = shut_down_session,
+        .finish = finish_session,
         .close = close_session,
         .explain = explain_session,
     };
@@ -264,10 +264,8 @@ struct session *session_new(const struct session_options *options)
     if (session == NULL)
         return NULL;
     /* Data may come with the handshake's last message. */
-    session->transport =
-        (struct transport){.methods = &methods, .has_input = true, .needs_outbox = true};
+    session->transport = (struct transport){.methods = &methods, .has_input = true};
     session->wire.layer = &session->transport;
-    session->fd = options->fd;
     session->alpn_size = options->alpn_size;
     memcpy(session->alpn, options->alpn, options->alpn_size);
     session->host = memcpy(session->alpn + options->alpn_size, options->host, host_size);

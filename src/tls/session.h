@@ -1,4 +1,4 @@
-/* One TLS connection, as a layer of a stream. Its `flush` completes the handshake. */
+/* One TLS connection, as a layer of a stream. */
 #pragma once
 
 #include <openssl/ssl.h>
@@ -8,8 +8,6 @@
 
 struct session_options {
     SSL_CTX *context;
-    /* The socket, whose SO_LINGER tells whether a close is meant to be clean. */
-    int fd;
     /* What a verified certificate must be for: a name, an address, or "" for any. */
     const char *host;
     /* The protocols, each after a byte with its length. */
@@ -23,8 +21,10 @@ struct session {
     struct session **handle;
     SSL *ssl;
     struct wire wire;
-    int fd;
     bool is_established;
+    bool has_had_data;
+    /* Its stream is, while the session still sees the last bytes off. */
+    bool is_closed;
     /* The peer has sent its close_notify. */
     bool has_input_ended;
     /* This side has shut the input down, so an end without close_notify is no cut. */

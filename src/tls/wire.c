@@ -91,7 +91,9 @@ int wire_send(struct wire *wire)
 {
     struct transport *lower = wire->layer->lower;
     struct wire_bytes output = wire->output;
-    ssize_t count = output.size > 0 ? lower->methods->write(lower, output.memory, output.size) : 0;
+    ssize_t count = 0;
+    for (size_t sent = 0; count >= 0 && sent < output.size; sent += (size_t)count)
+        count = lower->methods->write(lower, output.memory + sent, output.size - sent);
     free(output.memory);
     wire->output = (struct wire_bytes){0};
     wire->output_capacity = 0;

@@ -46,7 +46,7 @@ bool wire_has_input(const struct wire *wire);
 /* Makes room for that much more output. Returns false if there is no memory. */
 bool wire_reserve(struct wire *wire, size_t room);
 
-/* Gives the collected records to the outbox below, in one write. Returns 0, or minus an errno. */
+/* Gives the collected records to the transport below. Returns 0, or minus an errno. */
 int wire_send(struct wire *wire);
 
 void wire_destroy(struct wire *wire);

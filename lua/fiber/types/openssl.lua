@@ -28,12 +28,11 @@ function openssl.inspect(path) end
 function openssl.new_context(is_server, verifies_peer, cert, key, ca_file, ca_path) end
 
 ---@param context fiber.openssl.Context
----@param fd integer
 ---@param host string '' for any.
 ---@param alpn string Each protocol after a byte with its length.
 ---@return fiber.openssl.Session session
 ---@return lightuserdata transport
-function openssl.new_session(context, fd, host, alpn) end
+function openssl.new_session(context, host, alpn) end
 
 ---Gives it what its stream had read ahead.
 ---@param session fiber.openssl.Session

@@ -11,6 +11,7 @@ void address_open(lua_State *L, struct runtime *runtime);
 void lookup_open(lua_State *L, struct runtime *runtime);
 void stream_open(lua_State *L, struct runtime *runtime);
 void stream_file_open(lua_State *L, struct runtime *runtime);
+void stream_feed_open(lua_State *L, struct runtime *runtime);
 void fio_open(lua_State *L, struct runtime *runtime);
 void fio_constants_open(lua_State *L, struct runtime *runtime);
 void socket_functions_open(lua_State *L, struct runtime *runtime);
@@ -27,6 +28,7 @@ static inline void io_parts_open(lua_State *L, struct runtime *runtime)
     lookup_open(L, runtime);
     stream_open(L, runtime);
     stream_file_open(L, runtime);
+    stream_feed_open(L, runtime);
     fio_open(L, runtime);
     fio_constants_open(L, runtime);
     socket_functions_open(L, runtime);

@@ -98,7 +98,7 @@ static int disown(lua_State *L)
 {
     struct descriptor *descriptor = &stream_check_open(L, &method)->core.descriptor;
     descriptor->is_borrowed = true;
-    descriptor->lingers = false;
+    descriptor->sender->is_shared = true;
     return 0;
 }
 
@@ -158,6 +158,7 @@ static void push_sender(lua_State *L, const struct socket_address *from)
 static int accept_connection(lua_State *L)
 {
     struct descriptor *accepted = push_stream(L);
+    accepted->is_accepted = true;
     struct socket_address from = {.size = sizeof(from.storage)};
     int fd = os_accept(check_fd(L), &from.any, &from.size);
     int failure = fd < 0 ? errno : own_new_socket(L, accepted, fd);

@@ -73,7 +73,9 @@ static int listen_on_socket(lua_State *L)
     static const struct io_method method = IO_METHOD("listen", "", 0);
     struct lua_stream *stream = stream_check_open(L, &method);
     int backlog = (int)luaL_optinteger(L, 2, SOMAXCONN);
-    return return_result(L, stream, &method, listen(stream->core.descriptor.fd, backlog));
+    int failure = listen(stream->core.descriptor.fd, backlog) == 0 ? 0 : errno;
+    delivery_note_listener(stream->core.descriptor.fd);
+    return stream_return(L, stream, &method, failure);
 }
 
 static int accept_step(lua_State *L, struct lua_call *call)

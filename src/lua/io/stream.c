@@ -1,6 +1,7 @@
 #include "lua/io/stream.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "lua/io/parts.h"
 #include "lua/vm/errors.h"
@@ -86,11 +87,13 @@ nanos stream_timeout(lua_State *L, const struct lua_stream *stream, int index,
 static void push_failure(lua_State *L, const struct lua_call *call, int result)
 {
     struct lua_stream *stream = call->stream;
-    struct transport *transport = stream->core.transport;
+    struct transport *transport = stream_transport(&stream->core);
     const char *type = "SystemError";
-    const char *cause = call->core.status == WAIT_DONE && transport->methods->explain != NULL
-                            ? transport->methods->explain(transport, result, &type)
-                            : NULL;
+    const char *cause = NULL;
+    if (call->core.status == WAIT_DONE && result == ECANCELED)
+        cause = "the write before this one was cut short";
+    else if (call->core.status == WAIT_DONE && transport != NULL && transport->methods->explain)
+        cause = transport->methods->explain(transport, result, &type);
     stream->failure = result;
     if (cause == NULL) {
         call_fail(L, call, result);
@@ -138,43 +141,65 @@ int stream_return(lua_State *L, struct lua_stream *stream, const struct io_metho
     return stream_conclude(L, &call, failure);
 }
 
-static int method_close(lua_State *L)
+static const struct io_method closing = IO_METHOD("stream:close", "()", 0);
+
+static void close_stream(struct lua_stream *stream, bool may_wait)
 {
-    static const struct io_method method = IO_METHOD("stream:close", "()", 0);
-    struct lua_stream *stream = stream_check(L, &method);
+    if (stream->core.descriptor.fd >= 0)
+        stream->core.descriptor.sender->transport.is_impatient = !may_wait;
     stream_close(&stream->core);
     if (!stream->is_copying)
         buffer_take(&stream->core.input, buffer_size(&stream->core.input));
     stream_recount(stream);
-    lua_pushboolean(L, true);
+}
+
+/* close(stream) -> true; nil, err; or false if the caller is to get the result from await_close.
+ * A socket's is not waited for, since its peer may be the caller's next line. */
+static int method_close(lua_State *L)
+{
+    struct lua_stream *stream = stream_check(L, &closing);
+    const struct descriptor *descriptor = &stream->core.descriptor;
+    bool may_wait = descriptor->kind != DESCRIPTOR_SOCKET && stream_is_behind(&stream->core) &&
+                    waiting_is_possible(L, stream->runtime);
+    close_stream(stream, may_wait);
+    int result = descriptor->sender != NULL ? delivery_take_result(descriptor->sender) : 0;
+    if (result != 0 && result != EINPROGRESS)
+        return stream_return(L, stream, &closing, result);
+    lua_pushboolean(L, result == 0 || !may_wait);
     return 1;
 }
 
 static int collect(lua_State *L)
 {
     struct lua_stream *stream = object_test(L, 1, &stream_tag);
-    if (stream == NULL)
+    if (stream == NULL || stream->core.descriptor.sender == NULL)
         return 0;
     stream->is_copying = false;
-    method_close(L);
-    if (stream->core.descriptor.lingers_unowned)
-        linger_disown(&stream->core.descriptor.lingering);
-    linger_abort(&stream->core.descriptor.lingering);
+    close_stream(stream, false);
+    delivery_release(stream->core.descriptor.sender);
+    stream->core.descriptor.sender = NULL;
     return 0;
 }
 
-static int linger_step(lua_State *L, struct lua_call *call)
+static int await_close_step(lua_State *L, struct lua_call *call)
 {
-    return stream_conclude(L, call,
-                           linger_await(&call->stream->core.descriptor.lingering, &call->core));
+    struct sender *sender = call->stream->core.descriptor.sender;
+    return stream_conclude(L, call, sender != NULL ? delivery_await(sender, &call->core) : 0);
 }
 
-/* await_close(stream): waits for as long as a closed connection lingers. */
+/* await_close(closed stream) -> true, or nil, err: waits while its last bytes are being taken. */
 static int await_close(lua_State *L)
 {
-    static const struct io_method method = IO_METHOD("stream:close", "()", 0);
-    struct lua_call call = stream_begin(L, stream_check(L, &method), &method, FOREVER, linger_step);
+    struct lua_stream *stream = stream_check(L, &closing);
+    struct lua_call call = stream_begin(L, stream, &closing, FOREVER, await_close_step);
     return call_run(L, &call);
+}
+
+static int method_is_terminal(lua_State *L)
+{
+    static const struct io_method method = IO_METHOD("stream:is_terminal", "()", 0);
+    lua_pushboolean(L, isatty(stream_check_open(L, &method)->core.descriptor.fd));
+    return 1;
 }
 
 static int method_fd(lua_State *L)
@@ -210,34 +235,29 @@ static int add_transport(lua_State *L)
     stream_push_input(L, stream, size, size);
     struct transport *layer = lua_touserdata(L, 2);
     stream_check_open(L, &method);
-    if (layer->needs_outbox && !stream_add_outbox(&stream->core))
-        error_raise(L, stream->runtime, "OutOfMemory", "not enough memory");
     stream_add_layer(&stream->core, layer);
     return 1;
 }
 
 void stream_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg waiting_functions[] = {
-        {"flush_stream", stream_flush},
-        {"await_close", await_close},
-        {NULL, NULL},
-    };
+    static const luaL_Reg waiting_functions[] = {{"await_close", await_close}, {NULL, NULL}};
     static const luaL_Reg methods[] = {
-        {"close", method_close}, {"fd", method_fd}, {"errno", method_errno},
-        {"error", method_error}, {NULL, NULL},
-    };
-    static const luaL_Reg metamethods[] = {
-        {"__gc", collect},
-        {"__close", method_close},
+        {"close", method_close},
+        {"fd", method_fd},
+        {"errno", method_errno},
+        {"error", method_error},
+        {"is_terminal", method_is_terminal},
         {NULL, NULL},
     };
+    static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     lua_pushlightuserdata(L, (void *)&account_key);
     memset(vm_new_userdata(L, sizeof(struct buffer_account)), 0, sizeof(struct buffer_account));
     lua_rawset(L, LUA_REGISTRYINDEX);
     runtime_push_function(L, runtime, add_transport);
     lua_setfield(L, -2, "add_transport");
     waiting_set_functions(L, runtime, waiting_functions);
+    stream_add_write_functions(L, runtime);
     object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
     lua_getfield(L, -1, "__index");
     stream_add_read_methods(L, runtime);

@@ -23,6 +23,10 @@ struct lua_stream {
     /* A Lua string is being made from the buffer. On LuaJIT finalizers run before the copy, and
      * must leave the buffer alone. */
     bool is_copying;
+    /* Lua code feeds it: see stream_feed.c. */
+    bool is_fed;
+    /* Of standard input: the memory of io.stdin, or NULL. */
+    void *stdin_handle;
     struct buffer_account *account;
     /* This stream's part of `account->held`. */
     size_t counted;
@@ -84,13 +88,18 @@ int stream_return(lua_State *L, struct lua_stream *stream, const struct io_metho
 /* Consumes `size` bytes of the buffer, and pushes the first `kept` of them. Returns 1. */
 int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size_t kept);
 
-/* Each adds the methods of its file to the table on top of the stack. */
+/* Each adds the methods or the functions of its file to the table on top of the stack. */
 void stream_add_read_methods(lua_State *L, struct runtime *runtime);
 void stream_add_write_methods(lua_State *L, struct runtime *runtime);
+void stream_add_write_functions(lua_State *L, struct runtime *runtime);
 void stream_add_ready_methods(lua_State *L, struct runtime *runtime);
 
 /* Pushes the addresses of the functions that compiled_lines.lua calls, by name. */
 void stream_push_line_access(lua_State *L);
 
-/* flush_stream(stream [, timeout]) -> true, or nil, err: waits for the transport's `flush`. */
-int stream_flush(lua_State *L);
+/* What a read of a fed stream fails with when its feeder has to be asked. */
+enum { FEED_ALERT = ESTALE };
+
+/* Asks the feeder of the stream at index 1. Returns true, having pushed its error, if it has one.
+ */
+bool stream_ask_feeder(lua_State *L);

@@ -1,39 +1,61 @@
 /* Streams on files, devices and the standard descriptors. */
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <stdio.h>
 #include <unistd.h>
 
-#include "io/backlog.h"
 #include "io/file_input.h"
-#include "io/file_output.h"
-#include "io/follow.h"
 #include "lua/io/parts.h"
 #include "lua/io/stream.h"
 #include "lua/vm/errors.h"
+#include "os/descriptors.h"
+#include "os/files.h"
 
-/* A regular file gets the layer that keeps the disk from holding the thread. */
+/* A regular file gets the layer that keeps the disk from holding its reader's thread. */
 static int open_descriptor(struct lua_stream *stream, int fd, bool is_borrowed, const char *name)
 {
-    enum descriptor_kind kind = descriptor_classify(fd);
-    int failure = descriptor_open(&stream->core.descriptor, &stream->runtime->scheduler.loop, fd,
-                                  kind, is_borrowed);
-    if (failure != 0 || kind != DESCRIPTOR_FILE)
-        return failure;
-    return stream->directions == EV_READ ? file_input_add(&stream->core)
-                                         : file_output_add(&stream->core, name);
+    struct descriptor *descriptor = &stream->core.descriptor;
+    int failure = descriptor_open(descriptor, &stream->runtime->scheduler.loop, fd,
+                                  descriptor_classify(fd), is_borrowed);
+    if (failure == 0 && stream->directions == EV_WRITE)
+        delivery_set_name(descriptor->sender, name);
+    else if (failure == 0 && descriptor->kind == DESCRIPTOR_FILE)
+        failure = file_input_add(&stream->core);
+    return failure;
 }
 
-/* standard_stream(number) -> stream, which is closed if the process was started without it */
+/* The C library and a stream each read ahead. So the stream goes on from what that has left over,
+ * and marks io.stdin as closed, whose next read would skip what the stream has. */
+static void take_over_stdin(struct stream *core)
+{
+    struct buffer *input = &core->input;
+    size_t size = os_stdin_pending();
+    if (size > 0 && buffer_reserve(input, size))
+        input->end += fread(input->memory + input->end, 1, size, stdin);
+    void *handle = container_of(core, struct lua_stream, core)->stdin_handle;
+#ifdef VM_LUAJIT
+    if (handle != NULL && *(FILE **)handle == stdin)
+        *(FILE **)handle = NULL;
+#else
+    if (handle != NULL && ((luaL_Stream *)handle)->f == stdin)
+        ((luaL_Stream *)handle)->closef = NULL;
+#endif
+}
+
+/* standard_stream(number [, io.stdin, which the caller keeps])
+ *     -> stream, which is closed if the process was started without it */
 static int standard_stream(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     int fd = (int)luaL_checkinteger(L, 1);
+    void *handle = luaL_testudata(L, 2, "FILE*");
     struct lua_stream *stream = stream_push(L, runtime, fd == STDIN_FILENO ? EV_READ : EV_WRITE);
+    stream->stdin_handle = handle;
+    stream->core.before_first_read = fd == STDIN_FILENO ? take_over_stdin : NULL;
     stream->core.descriptor.kind = DESCRIPTOR_FILE;
     /* One with FD_CLOEXEC was not inherited: it has merely taken a free number. */
     if (fcntl(fd, F_GETFD) != 0)
         return 1;
-    int failure = open_descriptor(stream, fd, true, "a standard stream");
+    int failure = open_descriptor(stream, fd, true, fd == STDOUT_FILENO ? "stdout" : "stderr");
     if (failure == 0)
         return 1;
     error_push_system(L, runtime, "fiber.io", failure);
@@ -42,7 +64,6 @@ static int standard_stream(lua_State *L)
 
 static int open_path(struct lua_stream *stream, const char *path, int flags)
 {
-    backlog_settle(path);
     int fd = open(path, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
     if (fd < 0)
         return errno;
@@ -55,14 +76,10 @@ static int open_path(struct lua_stream *stream, const char *path, int flags)
     return open_descriptor(stream, fd, false, path);
 }
 
-/* For the new stream on top of the stack. */
-static int return_stream(lua_State *L, struct lua_stream *stream, const char *path, int failure)
+static int return_failure(lua_State *L, const char *path, int failure)
 {
-    if (failure == 0)
-        return 1;
-    stream_close(&stream->core);
     lua_pushnil(L);
-    error_push_system(L, stream->runtime, path, failure);
+    error_push_system(L, runtime_of(L), path, failure);
     return 2;
 }
 
@@ -73,26 +90,76 @@ static int open_file(lua_State *L)
     char mode = luaL_checkstring(L, 2)[0];
     int flags = mode == 'r' ? O_RDONLY : O_WRONLY | O_CREAT | (mode == 'a' ? O_APPEND : O_TRUNC);
     struct lua_stream *stream = stream_push(L, runtime_of(L), mode == 'r' ? EV_READ : EV_WRITE);
-    return return_stream(L, stream, path, open_path(stream, path, flags));
+    int failure = open_path(stream, path, flags);
+    if (failure == 0)
+        return 1;
+    stream_close(&stream->core);
+    return return_failure(L, path, failure);
 }
 
-/* follow_file(path, from_start) -> stream, or nil, err */
-static int follow_file(lua_State *L)
+static void push_piece(lua_State *L, int fd, off_t offset, size_t size)
+{
+    char *bytes = vm_new_userdata(L, size);
+    ssize_t count = pread(fd, bytes, size, offset);
+    lua_pushlstring(L, bytes, count > 0 ? (size_t)count : 0);
+    lua_remove(L, -2);
+}
+
+/* place_in_file(stream, sample size [, offset]) -> inode, offset, the first bytes of the file, and
+ * those before the offset; or nothing if it is on no regular file.
+ * The offset is that of the user's next read. If one is given, a new stream goes there first. */
+static int place_in_file(lua_State *L)
+{
+    static const struct io_method method = IO_METHOD("stream:position", "()", EV_READ);
+    struct stream *stream = &stream_check_open(L, &method)->core;
+    int fd = stream->descriptor.fd;
+    struct stat status;
+    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
+        return 0;
+    if (!lua_isnoneornil(L, 3))
+        stream->input.taken = lseek(fd, (off_t)luaL_checknumber(L, 3), SEEK_SET);
+    /* Or what the C library has read ahead of standard input would count as read. */
+    stream_has(stream, &(struct request){0});
+    off_t offset = lseek(fd, 0, SEEK_CUR) - (off_t)buffer_size(&stream->input);
+    off_t size = luaL_checkinteger(L, 2) < offset ? luaL_checkinteger(L, 2) : offset;
+    luaL_argcheck(L, offset >= 0, 1, "another process has moved it");
+    lua_pushinteger(L, (lua_Integer)status.st_ino);
+    lua_pushinteger(L, offset);
+    push_piece(L, fd, 0, (size_t)size);
+    push_piece(L, fd, offset - size, (size_t)size);
+    return 4;
+}
+
+/* size_of_file(path) -> its size, or nil, err. Unlike a call of fio, it lets no other fiber run. */
+static int size_of_file(lua_State *L)
 {
     const char *path = luaL_checkstring(L, 1);
-    bool from_start = lua_toboolean(L, 2);
-    struct lua_stream *stream = stream_push(L, runtime_of(L), EV_READ);
-    int failure = open_path(stream, "/dev/null", O_RDONLY);
-    backlog_settle(path);
-    return return_stream(L, stream, path,
-                         failure != 0 ? failure : follow_add(&stream->core, path, from_start));
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    /* The empty read refuses a directory. */
+    off_t size = fd < 0 || pread(fd, &(char){0}, 0, 0) < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    int failure = errno;
+    if (fd >= 0)
+        close(fd);
+    if (size < 0)
+        return return_failure(L, path, failure);
+    lua_pushinteger(L, size);
+    return 1;
 }
 
-/* is_output_behind(value) -> whether it is a stream with bytes that are not in its file yet */
-static int is_output_behind(lua_State *L)
+/* open_inotify() -> a stream of its events, or nothing */
+static int open_inotify(lua_State *L)
 {
-    struct lua_stream *stream = stream_test(L, 1);
-    lua_pushboolean(L, stream != NULL && file_output_is_behind(&stream->core));
+    struct lua_stream *stream = stream_push(L, runtime_of(L), EV_READ);
+    int fd = os_inotify_open();
+    return fd >= 0 && descriptor_open(&stream->core.descriptor, &stream->runtime->scheduler.loop,
+                                      fd, DESCRIPTOR_PIPE, false) == 0;
+}
+
+/* inotify_watch(fd, path, mask) -> the watch, or -1; inotify_watch(fd, nil, watch) ends it */
+static int inotify_watch(lua_State *L)
+{
+    lua_pushinteger(L, os_inotify_watch((int)luaL_checkinteger(L, 1), lua_tostring(L, 2),
+                                        (int)luaL_checkinteger(L, 3)));
     return 1;
 }
 
@@ -101,8 +168,10 @@ void stream_file_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"standard_stream", standard_stream},
         {"open_file", open_file},
-        {"follow_file", follow_file},
-        {"is_output_behind", is_output_behind},
+        {"place_in_file", place_in_file},
+        {"size_of_file", size_of_file},
+        {"open_inotify", open_inotify},
+        {"inotify_watch", inotify_watch},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);

@@ -26,6 +26,14 @@ static size_t check_size(lua_State *L, int index, const struct io_method *method
     return size < (lua_Number)PTRDIFF_MAX ? (size_t)size : UNLIMITED;
 }
 
+static size_t check_positive_size(lua_State *L, const struct io_method *method)
+{
+    size_t size = check_size(L, 2, method, "size");
+    if (size == 0)
+        argument_fail(L, runtime_of(L), &method->usage, "size must be at least 1, got 0");
+    return size;
+}
+
 static void check_delimiter(lua_State *L, int index, const struct io_method *method)
 {
     if (unlikely(lua_type(L, index) != LUA_TSTRING || lua_rawlen(L, index) == 0)) {
@@ -136,6 +144,8 @@ static int fulfil(lua_State *L, struct lua_call *call)
         delimiters[i].bytes = lua_tolstring(L, call->delimiters_at + i, &delimiters[i].size);
     int result = call->core.has_waited ? stream_fill(&stream->core, &call->core, &call->request)
                                        : first_attempt(L, call);
+    while (unlikely(result == FEED_ALERT) && stream->is_fed && !stream_ask_feeder(L))
+        result = stream_fill(&stream->core, &call->core, &call->request);
     stream_recount(stream);
     call->request.delimiters = NULL;
     stream->failure = result > 0 ? result : 0;
@@ -144,6 +154,11 @@ static int fulfil(lua_State *L, struct lua_call *call)
 
 static OUT_OF_LINE int fail(lua_State *L, const struct lua_call *call, int result)
 {
+    if (result == FEED_ALERT && call->stream->is_fed) {
+        lua_pushnil(L);
+        lua_insert(L, -2);
+        return 2;
+    }
     int count = stream_wait_or_fail(L, call, result);
     if (result == EMSGSIZE) {
         reword_error(L, "%s: no delimiter within the limit of %s bytes (see stream:set_limit)",
@@ -243,6 +258,18 @@ static int method_sysread(lua_State *L)
     return call.core.status == WAIT_TIMED_OUT ? stream_return(L, stream, &method, EAGAIN) : count;
 }
 
+static int method_read_some(lua_State *L)
+{
+    static const struct io_method method =
+        IO_METHOD("stream:read_some", "([size [, timeout]])", EV_READ);
+    struct lua_stream *stream = stream_check_open(L, &method);
+    size_t size = lua_isnoneornil(L, 2) ? UNLIMITED : check_positive_size(L, &method);
+    nanos timeout = stream_timeout(L, stream, 3, &method);
+    struct lua_call call = begin(L, stream, &method, timeout, read_step);
+    call.request = (struct request){.kind = REQUEST_ANY, .most = size};
+    return call_run(L, &call);
+}
+
 static const struct io_method lines = IO_METHOD("stream:lines", "([timeout])", EV_READ);
 
 /* For a line of `size` bytes at the front of the buffer. */
@@ -257,6 +284,20 @@ static int push_line(lua_State *L, struct lua_stream *stream, size_t size)
     return stream_push_input(L, stream, size, size_without_end(stream, size));
 }
 
+static const char byte_order_mark[] = {'\xEF', '\xBB', '\xBF'};
+
+/* Returns how many bytes it has taken of a line of `size`. Any line of a follower may be the first
+ * of a file. */
+static size_t skip_byte_order_mark(struct lua_stream *stream, size_t size)
+{
+    struct buffer *input = &stream->core.input;
+    if (size < sizeof(byte_order_mark) || (input->taken > 0 && !stream->is_fed) ||
+        memcmp(buffer_bytes(input), byte_order_mark, sizeof(byte_order_mark)) != 0)
+        return 0;
+    buffer_take(input, sizeof(byte_order_mark));
+    return sizeof(byte_order_mark);
+}
+
 static int line_step(lua_State *L, struct lua_call *call)
 {
     struct lua_stream *stream = call->stream;
@@ -268,11 +309,13 @@ static int line_step(lua_State *L, struct lua_call *call)
         if (stream->core.descriptor.fd >= 0)
             error_raise_top(L, stream->runtime);
     }
-    if (result != 0 || call->request.size == 0) {
+    size_t size = result == 0 ? call->request.size : 0;
+    size -= skip_byte_order_mark(stream, size);
+    if (size == 0) {
         lua_pushnil(L);
         return 1;
     }
-    return push_line(L, stream, call->request.size);
+    return push_line(L, stream, size);
 }
 
 /* The size of the next line if it can be had without a call, or else 0. The search is short, as a
@@ -286,7 +329,7 @@ static size_t find_plain_line(struct lua_stream *stream)
     size_t most = stream->limit < LONGEST ? stream->limit : LONGEST;
     const char *bytes = buffer_bytes(input);
     const char *end = memchr(bytes, '\n', buffer_size(input) < most ? buffer_size(input) : most);
-    if (unlikely(end == NULL || stream->core.descriptor.fd < 0))
+    if (unlikely(end == NULL || stream->core.descriptor.fd < 0 || *bytes == *byte_order_mark))
         return 0;
     stream->failure = 0;
     stream->core.is_short = false;
@@ -340,6 +383,7 @@ static int next_line(lua_State *L)
     call.request =
         (struct request){.kind = REQUEST_DELIMITED, .most = stream->limit, .delimiter_count = 1};
     /* Only the stack is sure to keep the stream alive through a wait. */
+    lua_settop(L, 0);
     lua_pushvalue(L, lua_upvalueindex(2));
     return call_run(L, &call);
 }
@@ -360,10 +404,7 @@ static int method_set_limit(lua_State *L)
 {
     static const struct io_method method = IO_METHOD("stream:set_limit", "(size)", EV_READ);
     struct lua_stream *stream = stream_check_open(L, &method);
-    size_t limit = check_size(L, 2, &method, "size");
-    if (limit == 0)
-        argument_fail(L, stream->runtime, &method.usage, "size must be at least 1, got 0");
-    stream->limit = limit;
+    stream->limit = check_positive_size(L, &method);
     return 0;
 }
 
@@ -378,6 +419,7 @@ void stream_add_read_methods(lua_State *L, struct runtime *runtime)
     static const luaL_Reg waiting_methods[] = {
         {"read", method_read},
         {"read_exactly", method_read_exactly},
+        {"read_some", method_read_some},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, methods);

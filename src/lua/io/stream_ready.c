@@ -48,7 +48,7 @@ static bool is_closed(const struct lua_stream *stream)
 static bool is_ready(const void *object)
 {
     struct lua_stream *stream = (struct lua_stream *)object;
-    return is_closed(stream) || stream_is_readable(&stream->core, &(int){0});
+    return is_closed(stream) || stream_is_readable(&stream->core, false, &(int){0});
 }
 
 static enum attempt try_now(lua_State *L, void *object, int index, int offer)
@@ -60,7 +60,8 @@ static enum attempt try_now(lua_State *L, void *object, int index, int offer)
 static void enqueue(void *object, struct fiber *self, struct waiter *waiter)
 {
     struct stream *stream = &((struct lua_stream *)object)->core;
-    int event = stream->transport->lower != NULL ? stream->transport->awaited : EV_READ;
+    const struct transport *transport = stream_transport(stream);
+    int event = transport->lower != NULL ? transport->awaited : EV_READ;
     waitq_add(descriptor_expect(&stream->descriptor, event), self, waiter);
     wait_hold_loop(self);
 }

@@ -3,6 +3,7 @@ local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local signal = require('fiber.internal.signal')
+local stream = require('fiber.internal.io.stream')
 local vm = require('fiber.internal.vm')
 local with_descriptors = require('fiber.internal.with_descriptors')
 
@@ -127,6 +128,10 @@ local function start(call, argv, options)
     local targets = {}
     for position, name in ipairs(STREAMS) do
         targets[position] = read_target(call, name, options[name])
+    end
+    local is_flushed, failure = stream.flush_for_child(targets)
+    if not is_flushed then
+        return nil, failure
     end
     if options.group ~= nil then
         check.type(call, 'group', options.group, 'boolean')

@@ -5,6 +5,7 @@ local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
+local position = require('fiber.internal.io.position')
 local shared = require('fiber.internal.shared')
 local vm = require('fiber.internal.vm')
 local with_descriptors = require('fiber.internal.with_descriptors')
@@ -17,6 +18,18 @@ local Stream = metatable.__index
 local stream = {}
 
 local LARGEST_INT = 2 ^ 31 - 1
+local LARGEST_BUFFER = 2 ^ 30
+
+local io_library = package.loaded.io or {}
+
+-- A reload must not lose what they have buffered.
+---@type fiber.Stream[]
+stream.standard = shared('standard_streams', {core.standard_stream(0, io_library.stdin),
+    core.standard_stream(1), core.standard_stream(2), io_stdin = io_library.stdin})
+
+---What tells the position of each follower.
+---@type table<fiber.Stream, fun(): string>
+stream.positions = shared('positions', setmetatable({}, {__mode = 'k'}))
 
 local address_metatable = {
     __tostring = function(address) return address.host .. ':' .. address.port end,
@@ -65,14 +78,14 @@ function Stream:peer()
 end
 
 -- The methods outlive a reload of this file.
-local in_c = shared('stream', {close = Stream.close, lines = Stream.lines})
+local in_c = shared('stream', {close = Stream.close, lines = Stream.lines, write = Stream.write})
 local close_now = in_c.close
 
 if vm.is_compiling() then
     rawset(Stream, 'lines', require('fiber.internal.io.compiled_lines')(in_c.lines))
 end
 
----Waits until what was written is in its file. Other streams hold nothing back.
+---Waits until the system has all that was written.
 ---@param timeout? number
 ---@return true? ok
 ---@return fiber.Error? err
@@ -80,19 +93,97 @@ function Stream:flush(timeout)
     return core.flush_stream(self, timeout)
 end
 
+---Flushes, and waits until the file is on its disk.
+---@return true? ok
+---@return fiber.Error? err
+function Stream:sync()
+    return core.flush_stream(self, nil, true)
+end
+
+local function flush_if_behind(target)
+    if not core.is_stream_behind(target) then
+        return true
+    end
+    return core.flush_stream(target, not lowlevel.can_wait() and 0 or nil)
+end
+
+---Flushes the streams that a child is about to share, so that its output comes after theirs.
+---@param targets (fiber.Stream|string)[] Its three standard streams, or words such as 'inherit'.
+---@return true? ok
+---@return fiber.Error? err
+function stream.flush_for_child(targets)
+    for number = 2, 3 do
+        local target = targets[number]
+        local ok, err = flush_if_behind(target == 'inherit' and stream.standard[number] or target)
+        if not ok then
+            return nil, err
+        end
+    end
+    return true
+end
+
+---`print` and `io.write` go round the stream, and would overtake what it has buffered.
+local function keep_order_with(library, name)
+    local write = rawget(library, name)
+    rawset(library, name, write and function(...)
+        if core.is_stream_behind(stream.standard[2]) then
+            assert(fiber.shield(flush_if_behind, stream.standard[2]))
+        end
+        return write(...)
+    end)
+end
+
+---A call of a C function ends one of LuaJIT's traces, and a call through the FFI does not.
+local function compile_write()
+    local append = require('ffi').cast('int (*)(void *, const char *, size_t)', core.append_to_stream)
+    local write = in_c.write
+    rawset(Stream, 'write', function(self, data, timeout)
+        if timeout == nil and type(data) == 'string' and type(self) == 'userdata'
+            and getmetatable(self) == metatable and append(self, data, #data) ~= 0 then
+            return #data
+        end
+        return write(self, data, timeout)
+    end)
+end
+
+---Gathers up to `size` written bytes, until no fiber can run. 0 turns that off.
+---@param size integer
+---@return true? ok
+---@return fiber.Error? err Of flushing what was there.
+function Stream:set_buffer(size)
+    check.self('stream:set_buffer', self, metatable, 'stream')
+    core.set_stream_buffer(self, check.count('stream:set_buffer', 'size', size, 0, LARGEST_BUFFER))
+    if vm.is_compiling() and Stream.write == in_c.write then
+        compile_write()
+    end
+    if self == stream.standard[2] and not in_c.keeps_order then
+        in_c.keeps_order = true
+        keep_order_with(_G, 'print')
+        keep_order_with(io_library, 'write')
+    end
+    return flush_if_behind(self)
+end
+
+---How far reads have got in a file or a follower, for the option `position`.
+---@return string
+function Stream:position()
+    if stream.positions[self] and pcall(self.fd, self) then
+        return stream.positions[self]()
+    end
+    local inode, offset, head, tail = core.place_in_file(self, position.SAMPLE)
+    if not inode then
+        errors.misuse('stream:position: this stream is not on a regular file')
+    end
+    local place = {offset = offset, head = head, tail = tail}
+    return position.encode(0, {{inode = inode, place = place}})
+end
+
 ---@param self fiber.Stream
 local function close(self)
-    if not core.is_output_behind(self) then
-        return close_now(self)
-    end
-    local ok, err
-    if lowlevel.can_wait() then
-        ok, err = fiber.shield(core.flush_stream, self)
-    else
-        ok, err = core.flush_stream(self, 0)
-    end
-    close_now(self)
-    if not ok and err and err.type ~= 'Closed' then
+    local ok, err = close_now(self)
+    if ok == false then
+        return fiber.shield(core.await_close, self)
+    elseif not ok then
         return nil, err
     end
     return true
@@ -122,7 +213,7 @@ function Stream:shutdown(how)
     check.self('stream:shutdown', self, metatable, 'stream')
     local sides = SIDES_BY_NUMBER[how]
         or arguments.choice('stream:shutdown', 'how', how or 'rw', SIDES)
-    if sides ~= 'r' and core.is_output_behind(self) then
+    if sides ~= 'r' and core.is_stream_behind(self) and not core.socket_address(self, false, true) then
         return close(self)
     end
     return core.socket_shutdown(self, sides ~= 'w', sides ~= 'r')
