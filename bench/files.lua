@@ -18,6 +18,9 @@ end
 local function write(open, line, count)
     os.remove(path)
     local file = assert(open(path, 'w'))
+    if file.set_buffer then
+        file:set_buffer(65536)
+    end
     for _ = 1, count do
         file:write(line)
     end

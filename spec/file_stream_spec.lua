@@ -1,8 +1,5 @@
 local fiber = require('fiber')
 local files = require('spec.support.files')
-local fio = require('fiber.fio')
-local helpers = require('spec.support.helpers')
-local process = require('spec.support.process')
 local sockets = require('spec.support.sockets')
 
 local keep, on_disk, test = sockets.keep, files.output_on_disk, files.test
@@ -40,6 +37,13 @@ describe('reading a file #native', function()
         ]])))
     end)
 
+    it('is not ended by a cached read that gives nothing', function()
+        assert.equal('300000\t300000\n', (on_disk(('x'):rep(300000), [[
+            disk('false_end', 1)
+            print(#fiber.io.open(path):read({}), #fiber.fio.open(path):read())
+        ]])))
+    end)
+
     it('lets a child go on from its place, and serves a call that cannot wait #glibc', function()
         assert.equal('a\tb\n300000\n', (on_disk('ab' .. ('c'):rep(300000), [[
             disk('cold', 1)
@@ -68,43 +72,33 @@ describe('the lines of a file', function()
 end)
 
 describe('writing a file #native', function()
-    local LINES = [[
-        local output = fiber.io.open(path, 'w')
-        for i = 1, 5000 do assert(output:write('line\n') == 5) end
-    ]]
-    local EXPECTED = ('line\n'):rep(5000)
-
-    it('suspends only the writer while the disk works, and is bounded', function()
-        assert.equal('true\ntrue\t0\n', (on_disk('', LINES .. [[
-            output:flush()
-            disk('stopped', 1)
-            local size = 25000
-            repeat
-                local count, err = output:write(('x'):rep(1000), 0.01)
-                size = size + (count or err.written)
-            until not count
-            print(size < 1000000)
-            local closing = fiber.async(output.close, output)
-            fiber.yield()
-            closing:cancel()
-            disk('stopped', 0)
-            closing:await()
-            print(#contents() == size, disk('in_place'))
+    it('has each small write in the file when it returns', function()
+        assert.equal('100\n', (on_disk('', [[
+            local output = fiber.io.open(path, 'w')
+            for size = 1, 100 do assert(output:write('x') and #contents() == size) end
+            print(disk('writes'))
         ]])))
     end)
 
-    for ending, source in pairs({
-        ['at close'] = 'assert(output:close()) assert(#contents() == 25000)',
-        ['at flush'] = 'assert(output:flush()) assert(#contents() == 25000)',
-        ['when it is collected'] = 'output = nil collectgarbage() assert(#contents() == 25000)',
-        ['at the end of the script'] = '',
-        ['at os.exit'] = 'os.exit(0)',
-        ['while the writer holds the thread'] = 'repeat until #contents() == 25000',
-        ['before it is opened again'] = 'assert(#fiber.io.open(path):read({}) == 25000)',
+    for name, source in pairs({
+        ['a large write'] = "local data = ('x'):rep(100000)",
+        ['any write, once one was slow'] =
+            "disk('delay', 40000) output:write('x') disk('delay', 0) local data = 'x'",
     }) do
-        it('gathers small writes, and has them in the file ' .. ending, function()
-            assert.same({'true\n', EXPECTED},
-                {on_disk('', LINES .. "print(disk('writes') < 1000) " .. source)})
+        it('suspends only the writer for ' .. name, function()
+            assert.equal('true\t0\n', (on_disk('', "local output = fiber.io.open(path, 'w') "
+                .. source .. [[
+                local before = #contents()
+                disk('stopped', 1) disk('in_place', 0)
+                local _, err = output:write(data, 0.001)
+                local closing = fiber.async(output.close, output)
+                fiber.yield()
+                closing:cancel()
+                disk('stopped', 0)
+                assert(select(2, closing:await()))
+                assert(err.written == #data)
+                print(#contents() == before + #data, disk('in_place'))
+            ]])))
         end)
     end
 
@@ -119,132 +113,100 @@ describe('writing a file #native', function()
         ]])})
     end)
 
-    it('keeps gathered bytes through a failure, which a later call returns', function()
-        assert.same({'28\n', EXPECTED}, {on_disk('', [[
+    it('tells the same of a large write', function()
+        assert.equal('28\t70000\t70000\n', (on_disk('', [[
+            local output = fiber.io.open(path, 'w')
+            disk('room', 70000)
+            local _, err = output:write(('x'):rep(100000))
+            disk('room', -1)
+            assert(output:close())
+            print(err.errno, err.written, #contents())
+        ]])))
+    end)
+
+    it('has close return the failure of close(2)', function()
+        assert.equal('28\n', (on_disk('', [[
+            local output = fiber.io.open(path, 'w')
+            disk('refuses_close', 1)
+            print(select(2, output:close()).errno)
+        ]])))
+    end)
+
+    it('syncs after flushing, on another thread', function()
+        assert.same({'true\t1\t1\n', 'text'}, {on_disk('', [[
+            local output = fiber.io.open(path, 'w')
+            output:set_buffer(100)
+            output:write('text')
+            print(output:sync(), disk('syncs'), disk('in_place'))
+        ]])})
+    end)
+
+    it('keeps the order of standard output with print', function()
+        for _, size in ipairs({0, 1000}) do
+            assert.equal(('a\nb\nc'):rep(50) .. ('d'):rep(100000) .. 'e\n', select(2, on_disk('',
+                ('fiber.io.stdout:set_buffer(%d)'):format(size) .. [[
+                for _ = 1, 50 do fiber.io.stdout:write('a\n') print('b') io.write('c') end
+                fiber.io.stdout:write(('d'):rep(100000))
+                print('e')
+            ]], '>"$file"')))
+        end
+    end)
+end)
+
+describe('stream:set_buffer #native', function()
+    local LINES = [[
+        local output = fiber.io.open(path, 'w')
+        output:set_buffer(4096)
+        for i = 1, 5000 do assert(output:write('line\n') == 5) end
+        assert(#contents() < 25000 and #contents() > 20000 and #contents() % 5 == 0)
+    ]]
+    local EXPECTED = ('line\n'):rep(5000)
+
+    for moment, source in pairs({
+        ['at close'] = 'assert(output:close())',
+        ['at flush'] = 'assert(output:flush())',
+        ['when it is turned off'] = 'assert(output:set_buffer(0))',
+        ['when it is collected'] = 'output = nil collectgarbage()',
+        ['when no fiber can run'] = 'fiber.sleep(0.001)',
+        ['when no fiber of a test can run'] = "output:flush() fiber.test.run(function() "
+            .. "output:write('x') fiber.sleep(1) assert(#contents() == 25001) end) "
+            .. "fiber.fio.truncate(path, 25000)",
+        ['before a child that shares it starts'] = "fiber.io.spawn({'true'}, {stdout = output})",
+    }) do
+        it('gathers whole writes, which go out ' .. moment, function()
+            assert.same({'true\t25000\n', EXPECTED},
+                {on_disk('', LINES .. source .. " print(disk('writes') < 10, #contents())")})
+        end)
+    end
+
+    it('keeps its bytes through a failure, which one call returns', function()
+        assert.same({'28\t0\n', EXPECTED}, {on_disk('', [[
             local output, count = fiber.io.open(path, 'w'), 0
+            output:set_buffer(4096)
             disk('room', 1000)
             repeat
                 local ok, err = output:write('line\n')
                 count = count + (ok and 1 or 0)
-                if ok and count == 4000 then ok, err = output:flush() end
-                if not ok then print(err.errno) disk('room', -1) end
+                if not ok then print(err.errno, err.written) disk('room', -1) end
             until count == 5000
         ]])})
     end)
 
     it('has close return a failure, and else tells it on stderr', function()
-        local source = [[
-            local output = fiber.io.open(path, 'w')
-            -- Once a write has been gathered, the disk is not needed for it to return.
-            repeat
-                disk('stopped', 0)
-                for _ = 1, 20 do output:write('x') end
-                output:flush()
-                disk('stopped', 1)
-            until output:write('lost', 0.01)
-            disk('room', 0) disk('stopped', 0)
-        ]]
+        local source = LINES .. "disk('room', 0) "
         assert.equal('28\n', (on_disk('', source .. 'print(select(2, output:close()).errno)')))
-        assert.matches('^fiber: 4 bytes were not written to /.*: No space left on device\n$',
-            files.run_on_disk('', source .. 'os.exit(0)').stderr)
+        for _, ending in ipairs({'', 'os.exit(0)', 'fiber.sleep(0.001)'}) do
+            assert.matches('^fiber: not all that was written to /.*: No space left on device\n$',
+                files.run_on_disk('', source .. ending).stderr)
+        end
     end)
 
-    it('keeps the order of standard output with print', function()
-        assert.equal(('a\nb\n'):rep(50) .. ('c'):rep(100000) .. 'd\n', select(2, on_disk('', [[
-            for _ = 1, 50 do fiber.io.stdout:write('a\n') print('b') end
-            fiber.io.stdout:write(('c'):rep(100000))
-            print('d')
-        ]], '>"$file"')))
+    it("comes before the output of a child that inherits the script's", function()
+        assert.equal('parent child\n', (on_disk('', [[
+            fiber.io.stdout:set_buffer(100)
+            fiber.io.stdout:write('parent ')
+            local child = fiber.io.spawn({'echo', 'child'}, {stdout = 'inherit'})
+            os.execute('while kill -0 ' .. child.pid .. ' 2>/dev/null; do :; done')
+        ]])))
     end)
-end)
-
-describe('fiber.io.follow', function()
-    local function append(path, text)
-        files.write(path, text, 'ab')
-    end
-
-    local function assert_silent(stream)
-        sockets.assert_fails('TimedOut', stream:read(1, 0.002))
-    end
-
-    -- The first watcher gives the loop a descriptor for good.
-    setup(function() fiber.io.follow('README.md'):close() end)
-
-    it('starts at the unfinished last line, and gives whole lines', test(function(path)
-        local half = ('h'):rep(1000)
-        local stream = keep(fiber.io.follow(files.write(path, 'old\n' .. half)))
-        assert_silent(stream)
-        local reading = sockets.begin(stream.read, stream, '\n')
-        append(path, ' done\nnext')
-        assert.same({true, half .. ' done\n'}, {reading:await()})
-        assert_silent(stream)
-        assert.equal('old\n', keep(fiber.io.follow(path, {from_start = true})):read('\n'))
-    end))
-
-    it('reads a renamed file to its end, and then the new one', test(function(path)
-        local next_line = keep(fiber.io.follow(files.write(path, ''))):lines()
-        append(path, 'one\ntw')
-        assert.equal('one', next_line())
-        fio.rename(path, path .. '.1')
-        append(path, '')
-        local reading = sockets.begin(next_line)
-        append(path .. '.1', 'o\nunfinished')
-        assert.same({true, 'two'}, {reading:await()})
-        append(path, 'new\n')
-        assert.same({'unfinished', 'new'}, {next_line(), next_line()})
-    end))
-
-    it('starts over in a file that was emptied, even if it has grown since', test(function(path)
-        local next_line = keep(fiber.io.follow(files.write(path, 'first line\n'))):lines()
-        for _, line in ipairs({'short', 'longer than all before it'}) do
-            files.write(path, line .. '\n')
-            assert.equal(line, next_line())
-        end
-    end))
-
-    it('waits for a file that is missing, also behind a link', test(function(path)
-        fio.symlink(path, path .. '.link')
-        for _, name in ipairs({path, path .. '.link'}) do
-            os.remove(path)
-            local stream = keep(fiber.io.follow(name))
-            assert_silent(stream)
-            append(path, 'here\n')
-            assert.equal('here\n', stream:read('\n'))
-        end
-    end))
-
-    it('ends at close and at shutdown, and names what it cannot follow', test(function(path, parent)
-        for _, method in ipairs({'close', 'shutdown'}) do
-            local stream = keep(fiber.io.follow(files.write(path, 'half')))
-            local reading = sockets.begin(stream:lines())
-            stream[method](stream, 'R')
-            assert.same({true}, {reading:await()})
-            stream:close()
-        end
-        sockets.assert_fails('EISDIR', fiber.io.follow(parent))
-        helpers.assert_raises('unknown option', fiber.io.follow, path, {start = true})
-        -- A look that was under way has the file until it is done.
-        repeat
-            local is_open = false
-            for _, link in ipairs(fio.glob('/proc/self/fd/*')) do
-                is_open = is_open or fio.readlink(link) == path
-            end
-        until not is_open
-    end))
-
-    it('wakes a host that sleeps on pollfd, and keeps no script alive', test(function(path)
-        assert.equal('line\n', process.output(([[
-            local path, pollfd, line = %q, fiber.pollfd()
-            local socket, stream = require('socket'), fiber.io.follow(path)
-            fiber.new(function() line = stream:read('\n') end)
-            local host = {{getfd = function() return pollfd end}}
-            repeat fiber.step() until (fiber.next_timeout() or 0) > 0
-            io.open(path, 'a'):write('line\n') collectgarbage()
-            while not line do
-                assert(#socket.select(host, nil, 30) == 1)
-                fiber.step()
-            end
-            io.write(line)
-        ]]):format(files.write(path, ''))))
-    end))
 end)

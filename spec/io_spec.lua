@@ -105,6 +105,22 @@ describe('the standard streams', function()
         ]], {args = '<&-'}), 'closed stream')
     end)
 
+    it('go on where io.read has stopped, which then raises', function()
+        local result = process.run([[
+            io.read()
+            io.write(fiber.io.stdin:read('\n'))
+            io.read()
+        ]], {prefix = "printf 'one\\ntwo\\nthree\\n' |"})
+        assert.same({1, 'two\n'}, {result.status, result.stdout})
+        helpers.assert_contains(result.stderr, 'file is closed')
+    end)
+
+    it('know a terminal', test(function()
+        local command = command_for('print(fiber.io.stdout:is_terminal())')
+        assert.equal('false\n', output_of({'sh', '-c', command}))
+        assert.equal('true\r\n', output_of({'script', '-qec', command, '/dev/null'}))
+    end))
+
     it('refuse the wrong direction', function()
         assert_raises('only for reading', fiber.io.stdin.write, fiber.io.stdin, 'x')
         assert_raises('only for writing', fiber.io.stdout.read, fiber.io.stdout, 1)

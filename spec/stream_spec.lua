@@ -180,7 +180,26 @@ describe('stream:read_exactly', function()
     end))
 end)
 
+describe('stream:read_some', function()
+    it('waits for a byte, and gives what has come', test(function()
+        local near, far = pair()
+        assert_fails('TimedOut', near:read_some(nil, 0.001))
+        local reader = begin(near.read_some, near, 2)
+        far:write('abcde')
+        far:close()
+        assert.same({{true, 'ab'}, 'cde', ''},
+            {{reader:await()}, near:read_some(), near:read_some()})
+    end))
+end)
+
 describe('stream:lines', function()
+    it('leaves out a byte order mark at the start, which read keeps', test(function()
+        local MARK = '\239\187\191'
+        assert.same({'a', MARK .. 'b'}, all_lines(stream_of(MARK .. 'a\r\n' .. MARK .. 'b')))
+        assert.same({}, all_lines(stream_of(MARK)))
+        assert.equal(MARK .. 'a', stream_of(MARK .. 'a'):read({}))
+    end))
+
     it('takes LF, CRLF and a missing last newline', test(function()
         for _, text in ipairs({'a\n\nb\rc\n', 'a\r\n\r\nb\rc\r\n', 'a\r\n\nb\rc'}) do
             assert.same({'a', '', 'b\rc'}, all_lines(stream_of(text)))
@@ -220,11 +239,36 @@ describe('stream:write', function()
         assert.same({'TimedOut', #far:read({})}, {err.type, err.written})
     end))
 
+    it('tells them too if the deadline passed while the fiber was computing', test(function()
+        local near, far = pair()
+        local _, err = fiber.with_timeout(0.001, function()
+            local stop = fiber.now() + 0.002
+            repeat until fiber.now() > stop
+            return near:write(FLOOD, 0)
+        end)
+        near:close()
+        assert.same({'TimedOut', #far:read({})}, {err.type, err.written})
+    end))
+
+    it('fails if it was queued behind one that was cut short', test(function()
+        local near, far = pair()
+        local torn = helpers.waiting(near.write, near, FLOOD)
+        local queued = {begin(near.write, near, 'one'), begin(near.write, near, 'two')}
+        torn:cancel()
+        for _, writer in ipairs(queued) do
+            local err = select(3, writer:await())
+            helpers.assert_contains(err, 'the write before this one was cut short')
+            assert.equal(0, err.written)
+        end
+        near:close()
+        assert.equal(select(2, torn:await()).written, #far:read({}))
+    end))
+
     it('keeps the writes of several fibers apart and in order', test(function()
         local near, far = pair()
         local size = #FLOOD / 2
         begin(near.write, near, ('a'):rep(size))
-        assert.equal(0, select(3, near:write('late', 0.001)))
+        assert.equal(0, select(2, near:write('late', 0.001)).written)
         begin(near.write, near, ('b'):rep(size))
         begin(near.write, near, 'c')
         assert.is_true(far:read(2 * size + 1) == ('a'):rep(size) .. ('b'):rep(size) .. 'c')
@@ -269,12 +313,15 @@ describe('a stream', function()
             begin(near.readable, near), begin(near.write, near, FLOOD),
             begin(near.write, near, 'queued'),
         }
+        local borrower = helpers.waiting(fiber.wait_fd, near:fd(), 'r')
         local line_reader = begin(all_lines, near)
         assert.same({true, true}, {near:close(), near:close()})
         for _, waiter in ipairs(waiters) do
             assert_fails('Closed', select(2, waiter:await()))
         end
         assert.same({true, {}}, {line_reader:await()})
+        assert.is_true(borrower:is_done())
+        assert_fails('EBADF', select(2, borrower:await()))
         assert_raises('attempt to use closed socket', near.read, near, 1)
         assert_raises('attempt to use closed socket', near.write, near, 'x')
         assert.equal('closed stream', tostring(near))
@@ -366,6 +413,7 @@ describe('a stream', function()
             {'delimiter must be', 'read', {delimiter = {}}}, {'data must be', 'write', {}},
             {'at most 16', 'read', {delimiter = many}}, {'timeout must', 'read', 1, 0 / 0},
             {'timeout must', 'write', 'x', {}}, {'timeout must', 'lines', 'L'},
+            {'at least 1', 'read_some', 0}, {'size must be', 'set_buffer', -1},
             {'how must be', 'shutdown', 'x'}, {'option must be', 'getsockopt', 'tcp', 'NAGLE'},
         }) do
             assert_raises(case[1], near[case[2]], near, case[3], case[4])

@@ -30,9 +30,10 @@ local function go_to(stream, path, places)
             return position.gap(path, 'it has been rotated, which only follow can go on through')
         end
     end
+    local place = {offset = offset, head = head, tail = tail}
     if not inode or inode + 0.0 ~= saved.inode then
         return position.gap(path, 'it is not the file that was read up to byte %d', saved.offset)
-    elseif position.fingerprint({offset = offset, head = head, tail = tail}) ~= saved.fingerprint then
+    elseif position.fingerprint(place) ~= saved.fingerprint then
         return position.gap(path, 'it has been truncated or rewritten before byte %d', offset)
     end
 end
@@ -45,7 +46,8 @@ end
 ---@return fiber.Error? err
 function fiber_io.open(path, mode, options)
     local call = 'fiber.io.open'
-    path, mode = arguments.text(call, 'path', path), arguments.choice(call, 'mode', mode or 'r', MODES)
+    arguments.text(call, 'path', path)
+    mode = arguments.choice(call, 'mode', mode or 'r', MODES)
     local saved = check.options(call, options, {position = true}).position
     if saved ~= nil and mode ~= 'r' then
         check.fail(call, 'mode', "'r' with a position", mode)

@@ -9,10 +9,23 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { STOPPED, COLD, ROOM, WAITING, READS, WRITES, IN_PLACE };
+enum {
+    STOPPED,
+    COLD,
+    FALSE_END,
+    DELAY,
+    ROOM,
+    REFUSES_CLOSE,
+    WAITING,
+    READS,
+    WRITES,
+    SYNCS,
+    IN_PLACE
+};
 
-static const char *const names[] = {"stopped", "cold",   "room",     "waiting",
-                                    "reads",   "writes", "in_place", NULL};
+static const char *const names[] = {"stopped", "cold",          "false_end", "delay",
+                                    "room",    "refuses_close", "waiting",   "reads",
+                                    "writes",  "syncs",         "in_place",  NULL};
 static atomic_long values[] = {[ROOM] = -1, [IN_PLACE] = 0};
 static _Thread_local bool is_script;
 
@@ -28,6 +41,8 @@ static void work(int counter)
     values[counter]++;
     values[IN_PLACE] += is_script;
     values[WAITING]++;
+    if (values[DELAY] > 0)
+        usleep(values[DELAY]);
     while (values[STOPPED] && !is_script)
         usleep(200);
     values[WAITING]--;
@@ -54,7 +69,7 @@ ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int 
 {
     (void)flags;
     errno = EAGAIN;
-    return values[COLD] ? -1 : NEXT(preadv2)(fd, parts, count, offset, 0);
+    return values[COLD] ? -1 : values[FALSE_END] ? 0 : NEXT(preadv2)(fd, parts, count, offset, 0);
 }
 
 ssize_t write(int fd, const void *bytes, size_t size)
@@ -69,6 +84,20 @@ ssize_t write(int fd, const void *bytes, size_t size)
         values[ROOM] -= room > 0 ? (long)size : 0;
     }
     return NEXT(write)(fd, bytes, size);
+}
+
+int fsync(int fd)
+{
+    work(SYNCS);
+    return NEXT(fsync)(fd);
+}
+
+int close(int fd)
+{
+    bool refuses = values[REFUSES_CLOSE] && is_on_disk(fd);
+    int result = NEXT(close)(fd);
+    errno = refuses ? ENOSPC : errno;
+    return refuses ? -1 : result;
 }
 
 /* disk(name [, value]) -> the value before */

@@ -67,6 +67,8 @@ function sockets.test(test)
             if not ok then
                 error(err, 0)
             end
+            -- A closed connection that still had output learns at a poll that its peer has left.
+            fiber.yield()
             -- Handlers end once they have seen their connections close.
             fiber.with_timeout(10, function()
                 for id in pairs(fiber.info({backtrace = false})) do

@@ -1,8 +1,6 @@
 #include "io/delivery.h"
 
-#include <arpa/inet.h>
 #include <limits.h>
-#include <netdb.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,6 +9,7 @@
 
 #include "io/completion.h"
 #include "io/loss.h"
+#include "io/peer.h"
 #include "os/descriptors.h"
 
 /* How long a peer may take nothing: before those who wait go on, before an exit does, and before a
@@ -22,17 +21,11 @@
 #define FIRST_CHECK (2 * MILLISECOND)
 #define LONGEST_CHECK (250 * MILLISECOND)
 
-union address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-};
-
 struct delivery {
     struct sender sender;
     struct list in_all;
     char *name;
-    union address peer;
+    union peer peer;
     /* The bytes that the peer lacked when it last took some, and that time. */
     size_t left;
     nanos progressed_at;
@@ -61,8 +54,6 @@ static struct {
     atomic_flag lock;
     struct list deliveries;
     bool has_thread;
-    /* A bit for each port on which the process has listened. */
-    atomic_uchar own_ports[(UINT16_MAX + 1) / CHAR_BIT];
 } all = {.lock = ATOMIC_FLAG_INIT, .deliveries = {&all.deliveries, &all.deliveries}};
 
 static void lock_all(void)
@@ -101,34 +92,10 @@ static bool is_owed(const struct sender *sender)
     return is_trusted(sender) && !sender->is_accepted;
 }
 
-static bool is_loopback(const union address *address)
-{
-    const struct in6_addr *v6 = &address->v6.sin6_addr;
-    if (address->any.sa_family == AF_INET6)
-        return IN6_IS_ADDR_LOOPBACK(v6) || (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == 127);
-    return address->any.sa_family == AF_INET && ntohl(address->v4.sin_addr.s_addr) >> 24 == 127;
-}
-
-/* Both families have the port in the same place. */
-static bool is_own_peer(const struct delivery *delivery)
-{
-    unsigned port = delivery->peer.v4.sin_port;
-    return is_loopback(&delivery->peer) && (all.own_ports[port / CHAR_BIT] >> port % CHAR_BIT & 1);
-}
-
-void delivery_note_listener(int fd)
-{
-    union address own = {0};
-    getsockname(fd, &own.any, &(socklen_t){sizeof(own)});
-    if (own.any.sa_family == AF_INET || own.any.sa_family == AF_INET6)
-        all.own_ports[own.v4.sin_port / CHAR_BIT] |= 1U << own.v4.sin_port % CHAR_BIT;
-}
-
 void delivery_note_peer(struct sender *sender)
 {
     if (is_connection(sender) && !sender->is_accepted)
-        getpeername(sender->fd, &delivery_of(sender)->peer.any,
-                    &(socklen_t){sizeof(union address)});
+        peer_read(&delivery_of(sender)->peer, sender->fd);
 }
 
 void delivery_set_name(struct sender *sender, const char *name)
@@ -139,33 +106,29 @@ void delivery_set_name(struct sender *sender, const char *name)
         *copy = '?';
 }
 
+/* The end of standard output's reader ends the script in its own way, and what the process does
+ * with both ends of a connection is its own affair. */
 static void report(struct delivery *delivery)
 {
     struct sender *sender = &delivery->sender;
     int failure = delivery->result;
     delivery->result = 0;
-    if (failure == 0 || !is_trusted(sender) || is_own_peer(delivery) ||
+    if (failure == 0 || !is_trusted(sender) || peer_is_own(&delivery->peer) ||
         (failure == EPIPE && sender->fd == STDOUT_FILENO))
         return;
     sender->belief = BELIEF_FAILED;
-    char host[INET6_ADDRSTRLEN];
-    char peer[sizeof(host) + 16];
-    const char *name = sender->kind == DESCRIPTOR_SOCKET ? "a connection" : "a pipe";
-    socklen_t size = delivery->peer.any.sa_family == AF_INET ? sizeof(struct sockaddr_in)
-                                                             : sizeof(struct sockaddr_in6);
-    if (delivery->peer.any.sa_family != AF_UNIX &&
-        getnameinfo(&delivery->peer.any, size, host, sizeof(host), NULL, 0, NI_NUMERICHOST) == 0) {
-        (void)snprintf(peer, sizeof(peer), "%s:%d", host, ntohs(delivery->peer.v4.sin_port));
-        name = peer;
-    }
-    const struct transport_methods *methods = sender->top->methods;
-    const char *cause = methods->explain != NULL
-                            ? methods->explain(sender->top, failure, &(const char *){0})
-                            : NULL;
+    char peer[64];
+    const char *name = delivery->name != NULL                               ? delivery->name
+                       : peer_describe(&delivery->peer, peer, sizeof(peer)) ? peer
+                       : sender->kind == DESCRIPTOR_SOCKET                  ? "a connection"
+                                                                            : "a pipe";
+    const char *cause = failure == ETIMEDOUT ? "the other end takes no more" : NULL;
+    if (cause == NULL && sender->top->methods->explain != NULL)
+        cause = sender->top->methods->explain(sender->top, failure, &(const char *){NULL});
     char text[1024];
-    (void)snprintf(
-        text, sizeof(text), "fiber: not all that was written to %.500s has arrived: %.400s\n",
-        delivery->name != NULL ? delivery->name : name, cause != NULL ? cause : strerror(failure));
+    (void)snprintf(text, sizeof(text),
+                   "fiber: not all that was written to %.500s has arrived: %.400s\n", name,
+                   cause != NULL ? cause : strerror(failure));
     loss_report(text);
 }
 
@@ -190,12 +153,10 @@ static int look_at_connection(struct delivery *delivery, bool has_had_input, siz
     /* Every message is unacknowledged for a moment. On loopback it has arrived all the same, and a
      * server waits only for a client that has shown that it sends more than is read. */
     delivery->awaits_acknowledgement |=
-        (has_had_input || is_owed(sender)) && !is_loopback(&delivery->peer);
+        (has_had_input || is_owed(sender)) && !peer_is_loopback(&delivery->peer);
     bool counts_sent = delivery->awaits_acknowledgement || is_owed(sender);
     int held = os_output_left(sender->fd, counts_sent);
-    union address peer;
-    bool is_broken =
-        held > 0 && getpeername(sender->fd, &peer.any, &(socklen_t){sizeof(peer)}) != 0;
+    bool is_broken = held > 0 && !peer_read(&(union peer){0}, sender->fd);
     if (held > 0 && !is_broken && counts_sent != delivery->awaits_acknowledgement)
         held = os_output_left(sender->fd, false);
     /* Where the system does not tell, a peer that still sends is given time to end. */
@@ -232,7 +193,52 @@ static nanos patience_for(const struct delivery *delivery, bool is_exiting)
         return FOREVER;
     if (!is_exiting)
         return STALL;
-    return sender->belief == BELIEF_FAILED || is_own_peer(delivery) ? PAUSE : STALL_AT_EXIT;
+    return sender->belief == BELIEF_FAILED || peer_is_own(&delivery->peer) ? PAUSE : STALL_AT_EXIT;
+}
+
+/* For one that is not over yet, with `left` bytes to go. Returns whether to give it up. */
+static bool has_stalled(struct delivery *delivery, size_t left, bool is_exiting)
+{
+    nanos now = clock_now();
+    if (left != delivery->left || delivery->progressed_at == 0)
+        delivery->progressed_at = now;
+    delivery->left = left;
+    return now - delivery->progressed_at >= patience_for(delivery, is_exiting);
+}
+
+/* These two are as `advance`, once the sender has been pushed. */
+static bool advance_output(struct delivery *delivery, bool is_exiting)
+{
+    size_t left = sender_count_unsent(&delivery->sender);
+    delivery->result = delivery->sender.failure;
+    if (delivery->result == 0 && left > 0 && has_stalled(delivery, left, is_exiting))
+        delivery->result = ETIMEDOUT;
+    return delivery->result != 0 || left == 0;
+}
+
+static bool advance_connection(struct delivery *delivery, int verdict, bool is_exiting)
+{
+    struct sender *sender = &delivery->sender;
+    size_t left = sender_count_unsent(sender);
+    /* While a layer waits for its verdict, the input is the layer's. */
+    int failure = look_at_connection(delivery, verdict != EAGAIN && discard_input(delivery), &left);
+    failure = sender->failure != 0 ? sender->failure : failure;
+    bool is_lacking = left > sender->trailer;
+    if (verdict != EAGAIN && (verdict != 0 || left == 0 || failure != 0)) {
+        delivery->result = verdict != 0 ? verdict : is_lacking && is_owed(sender) ? failure : 0;
+        return true;
+    }
+    if (delivery->progressed_at == 0) {
+        if (is_reset_wanted(sender))
+            return true;
+        delivery->awaits_acknowledgement = true;
+        sender->transport.methods->shut_down(&sender->transport, TRANSPORT_WRITE);
+    }
+    if (!has_stalled(delivery, left, is_exiting))
+        return false;
+    /* At an exit it is the server that leaves, and not its client. */
+    delivery->result = is_lacking && (is_exiting || is_owed(sender)) ? ETIMEDOUT : 0;
+    return true;
 }
 
 /* Gets on as far as it can, under the lock. Returns true when it is over, having set `result`. It
@@ -240,38 +246,13 @@ static nanos patience_for(const struct delivery *delivery, bool is_exiting)
 static bool advance(struct delivery *delivery, bool is_impatient, bool is_exiting)
 {
     struct sender *sender = &delivery->sender;
-    bool is_own = is_connection(sender);
     if (sender->top->methods->finish != NULL && is_reset_wanted(sender))
         return true;
-    int verdict = is_own || sender->stream_watch == NULL ? finish_layers(sender) : 0;
-    verdict = is_owed(sender) ? verdict : 0;
+    int verdict = !sender->is_shared || sender->stream_watch == NULL ? finish_layers(sender) : 0;
     sender_push(sender, is_impatient);
-    if (sender_has_job(sender))
-        return false;
-    size_t left = sender_count_unsent(sender);
-    int broken =
-        !is_own ? 0
-                : look_at_connection(delivery, verdict != EAGAIN && discard_input(delivery), &left);
-    int failure = sender->failure != 0 ? sender->failure : broken;
-    if (verdict != EAGAIN && (verdict != 0 || left == 0 || failure != 0)) {
-        if (!is_own || verdict != 0 || (left > sender->trailer && is_owed(sender)))
-            delivery->result = verdict != 0 ? verdict : failure;
-        return true;
-    }
-    if (is_own && delivery->progressed_at == 0) {
-        if (is_reset_wanted(sender))
-            return true;
-        delivery->awaits_acknowledgement = true;
-        sender->transport.methods->shut_down(&sender->transport, TRANSPORT_WRITE);
-    }
-    if (left != delivery->left || delivery->progressed_at == 0)
-        delivery->progressed_at = clock_now();
-    delivery->left = left;
-    if (clock_now() - delivery->progressed_at < patience_for(delivery, is_exiting))
-        return false;
-    if (!is_own || (left > sender->trailer && (is_exiting || is_owed(sender))))
-        delivery->result = ETIMEDOUT;
-    return true;
+    if (is_connection(sender))
+        return advance_connection(delivery, is_owed(sender) ? verdict : 0, is_exiting);
+    return !sender_has_job(sender) && advance_output(delivery, is_exiting);
 }
 
 static void close_layers(struct sender *sender)
@@ -423,7 +404,8 @@ int delivery_await(struct sender *sender, struct io_call *call)
     int result = call->status != WAIT_DONE ? io_call_failure(call) : delivery_take_result(sender);
     if (result != EINPROGRESS)
         return result;
-    bool is_worth_waiting = !call->has_waited && sender->watch.loop != NULL;
+    bool is_worth_waiting =
+        !call->has_waited && sender->watch.loop != NULL && fiber_cancellation(call->self) == 0;
     return is_worth_waiting ? io_call_wait(call, &delivery_of(sender)->waiters) : 0;
 }
 

@@ -16,11 +16,8 @@ struct sender *delivery_new(struct fd_watch *stream_watch, enum descriptor_kind 
 /* What a report calls it. */
 void delivery_set_name(struct sender *sender, const char *name);
 
-/* Before the first write. A connection that is broken no longer tells who its peer was. */
+/* Before the first write. */
 void delivery_note_peer(struct sender *sender);
-
-/* Connections to this socket are the process's own affair, so their losses are not reported. */
-void delivery_note_listener(int fd);
 
 /* Takes over the layers, and the closing of the descriptor unless `keeps_fd`. `loop` may be NULL.
  * It holds the thread for a file only if the sender's transport `is_impatient`. */

@@ -64,7 +64,8 @@ static void send_unsent(struct sender *sender)
         sender->failure = count < 0 ? (int)-count : 0;
         unsent->start += count > 0 ? (size_t)count : 0;
     }
-    if (sender->must_sync && sender->failure == 0 && fsync(sender->fd) != 0)
+    /* EINVAL is for what has no disk, such as a pipe. */
+    if (sender->must_sync && sender->failure == 0 && fsync(sender->fd) != 0 && errno != EINVAL)
         sender->failure = errno;
     /* TCP counts its FIN as a byte. */
     if (sender->must_shut_down && shutdown(sender->fd, SHUT_WR) == 0)

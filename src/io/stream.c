@@ -251,7 +251,7 @@ static int conclude_write(struct stream *stream, struct io_call *call, struct st
     else if (!has_layers(stream) || sender_has_job(sender) ||
              sender_count_unsent(sender) > sender->trailer)
         result = sender_flush(sender);
-    if (result == 0 && write->goal == WRITE_AND_SYNC) {
+    if (result == 0 && write->goal == WRITE_AND_SYNC && sender->kind != DESCRIPTOR_SOCKET) {
         write->goal = WRITE_AND_FLUSH;
         sender->must_sync = true;
         result = sender_flush(sender);

@@ -45,9 +45,30 @@ function core.set_directory(path) end
 ---@return integer previous
 function core.swap_umask(mask) end
 
+---@param new_offset? integer
+---@return integer? inode
+---@return integer offset
+---@return string head
+---@return string tail
+function core.place_in_file(stream, sample_size, new_offset) end
+
+---@return integer? size
+---@return fiber.Error? err
+function core.size_of_file(path) end
+
+---@return fiber.Stream?
+function core.open_inotify() end
+
+---@return integer watch
+function core.inotify_watch(fd, path, mask_or_watch) end
+
+---@param feeder {[1]: fiber.Cond, [2]: fun(): any}
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err
-function core.follow_file(path, from_start) end
+function core.open_feed(feeder) end
 
----@return boolean
-function core.is_output_behind(stream) end
+---@param bytes? string
+---@param is_alerted? boolean
+---@return boolean? wants_more
+---@return integer? taken
+function core.feed(stream, bytes, is_alerted) end

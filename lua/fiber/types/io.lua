@@ -37,7 +37,14 @@ function Stream:read(what, timeout) end
 ---@return fiber.Error? err
 function Stream:read_exactly(size, timeout) end
 
----Iterates over lines, without their LF or CRLF. A failure is raised.
+---Waits for at least one byte, and returns what has come.
+---@param size? integer The most to return.
+---@param timeout? number
+---@return string? data '' at the end.
+---@return fiber.Error? err
+function Stream:read_some(size, timeout) end
+
+---Iterates over lines, without their LF or CRLF, or a byte order mark. A failure is raised.
 ---@param timeout? number For each line.
 ---@return fun(): string?
 function Stream:lines(timeout) end
@@ -74,13 +81,16 @@ function Stream:readable(timeout) end
 ---@return fiber.Error? err
 function Stream:writable(timeout) end
 
----Wakes all waiters. On a file, it first waits for bytes that are on their way.
----@return true? ok Nil if those could not be written.
+---Wakes all waiters. On a file or a pipe, it then waits for buffered bytes.
+---@return true? ok Nil if written bytes are known to be lost.
 ---@return fiber.Error? err
 function Stream:close() end
 
 ---@return integer
 function Stream:fd() end
+
+---@return boolean
+function Stream:is_terminal() end
 
 ---The errno of the last call, or 0.
 ---@return integer
@@ -98,17 +108,29 @@ core.stream_metatable = {}
 ---@return string read_ahead The bytes that were in the buffer, which is now empty.
 function core.add_transport(stream, layer) end
 
----Waits for the transport's `flush`, in turn with the writers.
+---Completes a handshake and sends the leftovers, in turn with the writers.
 ---@param timeout? number
+---@param syncs? boolean
 ---@return true? ok
 ---@return fiber.Error? err
-function core.flush_stream(stream, timeout) end
+function core.flush_stream(stream, timeout, syncs) end
 
----Waits for as long as an accepted connection lingers after its close.
+function core.set_stream_buffer(stream, size) end
+
+---@return boolean
+function core.is_stream_behind(value) end
+
+---@type lightuserdata
+core.append_to_stream = nil
+
+---Waits while a closed stream's last bytes are being taken, and takes over telling of their loss.
+---@return true? ok
+---@return fiber.Error? err
 function core.await_close(stream) end
 
+---@param io_stdin? file*
 ---@return fiber.Stream
-function core.standard_stream(number) end
+function core.standard_stream(number, io_stdin) end
 
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err

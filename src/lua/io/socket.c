@@ -1,6 +1,7 @@
 /* The calls on a stream that is a socket. The Lua modules check the arguments and resolve names. */
 #include <netinet/in.h>
 
+#include "io/peer.h"
 #include "lua/io/address.h"
 #include "lua/io/parts.h"
 #include "lua/io/stream.h"
@@ -74,7 +75,7 @@ static int listen_on_socket(lua_State *L)
     struct lua_stream *stream = stream_check_open(L, &method);
     int backlog = (int)luaL_optinteger(L, 2, SOMAXCONN);
     int failure = listen(stream->core.descriptor.fd, backlog) == 0 ? 0 : errno;
-    delivery_note_listener(stream->core.descriptor.fd);
+    peer_note_listener(stream->core.descriptor.fd);
     return stream_return(L, stream, &method, failure);
 }
 

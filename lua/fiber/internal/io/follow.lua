@@ -3,13 +3,14 @@
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
+local fio = require('fiber.fio')
 local inotify = require('fiber.internal.io.inotify')
 local lowlevel = require('fiber.lowlevel')
 local position = require('fiber.internal.io.position')
 local Rotation = require('fiber.internal.io.rotation')
 local positions = require('fiber.internal.io.stream').positions
 
-local ENOENT = 2
+local ENOENT = core.file_constants().errno.ENOENT
 local PIECE = 64 * 1024
 -- An unfinished line that is longer is passed on, and meets the limit of its reader.
 local LONGEST_HELD = 16 * 1024 * 1024
@@ -45,7 +46,8 @@ end
 local function place_of(self, file, taken)
     for _, piece in ipairs(self.unread) do
         if piece.file == file then
-            return position.advance(piece.place, piece.text:sub(1, math.max(taken - piece.start, 0)))
+            local count = math.max(taken - piece.start, 0)
+            return position.advance(piece.place, piece.text:sub(1, count))
         end
     end
     return file.given
@@ -55,9 +57,10 @@ local function tell_position(self)
     local taken, files, saved = catch_up(self), self.rotation.files, {}
     for index, file in ipairs(files) do
         local place = place_of(self, file, taken)
-        local is_done = index < #files and place.offset >= file.size and not file.gap
-        if file.handle or not is_done then
-            saved[#saved + 1] = {inode = file.inode, place = place, is_done = is_done}
+        local is_read = place.offset >= file.size and not file.gap
+        if file.handle or not is_read then
+            saved[#saved + 1] =
+                {inode = file.inode, place = place, is_done = is_read and index < #files}
         end
     end
     return position.encode(self.rotation.since, saved)
@@ -67,7 +70,8 @@ local function pass_on(self, file, last_piece, ending)
     local text = table.concat(file.held or {}) .. last_piece
     core.feed(self.stream[1], text .. ending)
     self.unread[#self.unread + 1] = {file = file, place = file.given, start = self.fed, text = text}
-    self.fed, file.given, file.held = self.fed + #text + #ending, position.advance(file.given, text), nil
+    self.fed = self.fed + #text + #ending
+    file.given, file.held = position.advance(file.given, text), nil
 end
 
 local function read_on(self, file)
@@ -122,7 +126,8 @@ local function give_next(self)
         elseif file.read.offset < file.size then
             return read_on(self, file)
         elseif file.held and is_left(files, index) then
-            file.line_ends_at = file.line_ends_at or fiber.now() + (file.handle and LINE_SECONDS or 0)
+            file.line_ends_at = file.line_ends_at
+                or fiber.now() + (file.handle and LINE_SECONDS or 0)
             if fiber.now() < file.line_ends_at then
                 self.look_at = math.min(self.look_at, file.line_ends_at)
                 return false
@@ -139,7 +144,8 @@ local function step(self)
     if rotation.is_stale or fiber.now() >= self.look_at then
         self.look_at = fiber.now() + LOOK_SECONDS
         rotation:look()
-        self.look_at = fiber.now() + (rotation.is_watched and LOOK_SECONDS or UNWATCHED_LOOK_SECONDS)
+        self.look_at = fiber.now()
+            + (rotation.is_watched and LOOK_SECONDS or UNWATCHED_LOOK_SECONDS)
         rotation:prune(function(file)
             return place_of(self, file, catch_up(self) or 0).offset >= file.size
         end)
@@ -156,8 +162,8 @@ local function await_work(self)
     -- The stream may have asked for more during the last step, or that pause.
     if select(2, catch_up(self)) == self.was_wanted and not self.rotation.is_stale then
         local events = inotify.state.stream
-        fiber.select({{wait = self.hungry}, {wait = self.rotation.changed}, events and {wait = events}},
-            math.max(self.look_at - fiber.now(), 0))
+        fiber.select({{wait = self.hungry}, {wait = self.rotation.changed},
+            events and {wait = events}}, math.max(self.look_at - fiber.now(), 0))
     end
 end
 
@@ -226,11 +232,10 @@ local function begin(self, size, from_start, since, places)
         self.rotation:resume(since, places)
     else
         local file = self.rotation:start(size ~= nil)
-        if size and not file and require('fiber.fio').path.exists(self.rotation.path) then
+        if size and not file and fio.path.exists(self.rotation.path) then
             errors.raise('SystemError', '%s: not a regular file', self.rotation.path)
         elseif file and not from_start and size <= file.size then
-            file.read = Rotation.place_at(file, find_line_start(file, size))
-            file.given = file.read
+            Rotation.skip_to(file, find_line_start(file, size))
         end
     end
     step(self)

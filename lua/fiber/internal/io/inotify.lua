@@ -8,7 +8,7 @@ local IN_DELETE, IN_MOVE_SELF = 0x200, 0x800
 local HEADER_SIZE, OVERFLOW = 16, 2 ^ 32 - 1
 
 ---@class fiber.io.Listener
----@field notice fun(self: any, new_name: string?, has_missed_some: boolean)
+---@field notice fun(self: any, new_name: string?, has_missed_some: boolean?)
 
 ---@class fiber.io.Inotify
 ---@field stream? fiber.Stream Readable when there are events.
@@ -47,6 +47,7 @@ function inotify.unwatch(watch, listener)
     end
 end
 
+-- An event is four little-endian words (watch, mask, cookie, size of the name), and then the name.
 local function word_at(events, at)
     local a, b, c, d = events:byte(at, at + 3)
     return a + 256 * (b + 256 * (c + 256 * d))
@@ -62,13 +63,13 @@ end
 function inotify.dispatch()
     local events, at = state.stream and state.stream:sysread(math.huge), 1
     while events do
-        local watch, mask, size = word_at(events, at), word_at(events, at + 4), word_at(events, at + 12)
+        local watch, mask = word_at(events, at), word_at(events, at + 4)
         local is_arrival = mask % IN_DELETE >= IN_MOVED_TO
-        tell(state.listeners[watch], is_arrival and events:match('^[^%z]*', at + HEADER_SIZE), false)
+        tell(state.listeners[watch], is_arrival and events:match('^[^%z]*', at + HEADER_SIZE))
         for _, listeners in pairs(watch == OVERFLOW and state.listeners or {}) do
             tell(listeners, nil, true)
         end
-        at = at + HEADER_SIZE + size
+        at = at + HEADER_SIZE + word_at(events, at + 12)
         if at > #events then
             events, at = state.stream:sysread(math.huge), 1
         end

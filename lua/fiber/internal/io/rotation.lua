@@ -1,12 +1,13 @@
 -- The files that have had one name, oldest first, kept open through rotation and truncation.
 -- Its calls on the disk wait, and raise their failures. The list is in order at each such wait.
+local core = require('fiber.core')
 local fiber = require('fiber')
 local fio = require('fiber.fio')
 local inotify = require('fiber.internal.io.inotify')
 local position = require('fiber.internal.io.position')
 
-local ENOENT = 2
-local MOST_OPEN, MOST_FINISHED = 64, 8
+local ENOENT = core.file_constants().errno.ENOENT
+local MOST_OPEN, MOST_FINISHED, MOST_SEARCHES = 64, 8, 20
 -- How long a removed file stays open for a late writer, and a new one may refuse to be opened.
 local REMOVED_SECONDS, LOCKED_SECONDS = 5, 1
 
@@ -41,8 +42,11 @@ function Rotation.new(path)
     local directory, name = path:match('^(.-)([^/]*)$')
     local self = setmetatable({
         path = path, files = {}, since = 0, is_stale = true, changed = fiber.cond(), _arrivals = 0,
-        _found = 0, _directory = directory, _name = name, _stem = name:match('^(.+)%.%w+$') or name,
+        _found = 0, _renames = 0, _directory = directory, _name = name,
+        _stem = name:match('^(.+)%.%w+$') or name,
     }, Rotation)
+    -- Another follower may watch this directory, and what has happened so far is not ours.
+    inotify.dispatch()
     self._watch = inotify.watch(directory, true, self)
     return self
 end
@@ -62,10 +66,13 @@ local function is_similar_name(self, name)
 end
 
 function Rotation:notice(new_name, has_missed_some)
-    self._arrivals = self._arrivals + (new_name == self._name and 1 or 0)
-    self._has_new_sibling = self._has_new_sibling or new_name and is_rotated_name(self, new_name)
+    local is_arrival = new_name == self._name
+    local is_sibling = new_name and is_rotated_name(self, new_name)
+    self._arrivals = self._arrivals + (is_arrival and 1 or 0)
+    self._renames = self._renames + ((is_arrival or is_sibling) and 1 or 0)
+    self._has_new_sibling = self._has_new_sibling or is_sibling
     self._must_search = self._must_search or has_missed_some
-    if not new_name or is_similar_name(self, new_name) then
+    if not new_name or is_arrival or is_sibling then
         self.is_stale = true
         self.changed:signal()
     end
@@ -84,10 +91,17 @@ local function find_open(self, inode)
 end
 
 ---@return fiber.io.Place
-function Rotation.place_at(file, offset)
+local function place_at(file, offset)
     local size = math.min(offset, position.SAMPLE)
     return {offset = offset, head = assert(file.handle:pread(size, 0)),
         tail = assert(file.handle:pread(size, offset - size))}
+end
+
+---@param file fiber.io.LogFile One of which nothing has been read.
+---@param offset integer
+function Rotation.skip_to(file, offset)
+    file.read = place_at(file, offset)
+    file.given = file.read
 end
 
 local function new_file(fields)
@@ -100,6 +114,7 @@ end
 local function open(self, path)
     local handle, err = fio.open(path, {'O_RDONLY', 'O_NONBLOCK'})
     if not handle then
+        ---@cast err fiber.Error
         err.message = path .. err.message:match(':[^:]*$')
         return nil, err.errno ~= ENOENT and err or nil
     end
@@ -118,28 +133,47 @@ end
 
 ---The regular files beside the path that are not open, oldest first.
 local function list_siblings(self, has_right_name)
-    local siblings = {}
+    local siblings, has_dates = {}, false
     for _, name in ipairs(fio.listdir(self._directory) or {}) do
         local status = name ~= self._name and has_right_name(self, name)
             and fio.stat(self._directory .. name)
         if status and status:is_reg() and not find_open(self, status.inode) then
+            has_dates = has_dates or name:find('%d%d%d%d', #self._stem + 1) ~= nil
             siblings[#siblings + 1] = {path = self._directory .. name, inode = status.inode + 0.0,
                 modified = microseconds(status), is_rotated = is_rotated_name(self, name)}
         end
     end
-    -- Within one tick of the clock, logrotate's order is the best guess.
+    -- Within one tick of the clock, dates count up and logrotate's numbers count down.
     table.sort(siblings, function(a, b)
-        return a.modified < b.modified or a.modified == b.modified and a.path > b.path
+        if a.modified ~= b.modified then
+            return a.modified < b.modified
+        end
+        return has_dates and a.path < b.path or not has_dates and a.path > b.path
     end)
     return siblings
 end
 
----Opens it, and keeps it if `is_wanted(file)`.
-local function open_if(self, path, is_wanted)
-    local file, err = open(self, path)
+---Calls `search` until it returns something. A file may slip through a search while the names are
+---being shifted, so one that has found nothing is repeated only then.
+local function search_until_settled(self, search)
+    for _ = 1, MOST_SEARCHES do
+        local renames = self._renames
+        local result = search()
+        inotify.dispatch()
+        if result or self._renames == renames then
+            return result
+        end
+    end
+    position.gap(self.path, 'the files beside it are renamed faster than they can be found'):raise()
+end
+
+---Opens it, and keeps it if it is still the file with that inode, and `is_wanted(file)`.
+---@param entry {path: string, inode: number?}
+local function open_if(self, entry, is_wanted)
+    local file, err = open(self, entry.path)
     if err then
         err:raise()
-    elseif file and not is_wanted(file) then
+    elseif file and not (file.inode == (entry.inode or file.inode) and is_wanted(file)) then
         close(self, file)
         return nil
     end
@@ -162,59 +196,72 @@ local function starts_with(file, head)
     return assert(file.handle:pread(#head, 0)) == head
 end
 
----Adds the files that have had the name, or its bytes, while nobody looked. Returns how many, or
----nil if there was no room for all. A mere copy of `original` is left out.
+---Adds the files that have had the name, or its bytes, while nobody looked, and returns them. A
+---mere copy of `original` is left out. If there is no room for all, the next look searches again.
 local function add_missed(self, before, original)
-    local count = 0
-    for _, sibling in ipairs(list_siblings(self, is_rotated_name)) do
-        if #self.files >= MOST_OPEN then
-            return nil
-        end
-        local file = sibling.modified >= self.since and open_if(self, sibling.path, function(file)
-            return not (before and before.inode == file.inode
-                or original and starts_with(original, Rotation.place_at(file, file.size).head))
-        end)
-        if file then
-            add(self, file, before)
-            count = count + 1
-        end
+    local added = {}
+    local function is_missed(file)
+        return not (original and starts_with(original, place_at(file, file.size).head))
     end
-    return count
+    self._must_search = true
+    self._must_search = search_until_settled(self, function()
+        for _, sibling in ipairs(list_siblings(self, is_rotated_name)) do
+            if #self.files >= MOST_OPEN then
+                return true
+            end
+            local file = sibling.modified >= self.since and open_if(self, sibling, is_missed)
+            if file then
+                add(self, file, before)
+                added[#added + 1] = file
+            end
+        end
+    end)
+    return added
 end
 
 local function is_at(file, place)
-    local found = Rotation.place_at(file, place.offset)
+    local found = place_at(file, place.offset)
     return found.head == place.head and found.tail == place.tail
+end
+
+---A copy may be shorter than what was read, if lines were added between it and the truncation.
+local function find_copy(self, place)
+    for _, sibling in ipairs(list_siblings(self, is_similar_name)) do
+        local copy = sibling.modified >= self.since and open_if(self, sibling, function(file)
+            return starts_with(file, place.head)
+                and (file.size < place.offset or is_at(file, place))
+        end)
+        if copy then
+            return copy
+        end
+    end
 end
 
 ---Goes on in the copy that was made before the truncation, and then in the file from its start.
 local function recover(self, file, index)
-    local place, known_size, copy = file.read, file.size, nil
-    for _, sibling in ipairs(list_siblings(self, is_similar_name)) do
-        copy = copy or sibling.modified >= self.since and (sibling.is_rotated or place.offset > 0)
-            and open_if(self, sibling.path, function(other)
-                return starts_with(other, place.head)
-                    and (other.size < place.offset or is_at(other, place))
-            end)
-    end
+    local place, known_size = file.read, file.size
+    local copy = place.offset > 0 and search_until_settled(self, function()
+        return find_copy(self, place)
+    end)
     local emptied = new_file({handle = file.handle, inode = file.inode, size = 0,
         modified = file.modified, watch = file.watch})
-    -- Lines that were added after the copying may have been read, though the copy lacks them.
-    local is_usable = copy and copy.size >= place.offset
-    local source = is_usable and copy or {size = place.offset, inode = file.inode}
+    local source = copy and copy.size >= place.offset and copy
+        or {size = place.offset, inode = file.inode}
     file.handle, file.inode, file.size, file.watch =
         source.handle, source.inode, source.size, source.watch
     table.insert(self.files, index + 1, emptied)
-    if known_size > file.size then
-        add_gap(self, emptied, 'it was truncated before its bytes %d to %d were read',
-            file.size + 1, known_size)
-    end
-    if copy and not is_usable then
-        copy.read = Rotation.place_at(copy, copy.size)
-        copy.given = copy.read
+    if copy and copy ~= source then
+        Rotation.skip_to(copy, copy.size)
         add(self, copy, emptied)
     end
-    add_missed(self, emptied)
+    local kept_size = file.size
+    for _, missed in ipairs(add_missed(self, emptied)) do
+        kept_size = place.offset == 0 and math.max(kept_size, missed.size) or kept_size
+    end
+    if known_size > kept_size then
+        add_gap(self, self.files[index + 1], 'it was truncated before its bytes %d to %d were read',
+            kept_size + 1, known_size)
+    end
     self.is_stale = true
 end
 
@@ -239,44 +286,52 @@ local function open_named(self)
     return file
 end
 
+---Adds what has had the name between the last file that was seen and `named`, or else the gap.
+local function account_for_arrivals(self, arrivals, named, is_new)
+    -- More are found than have arrived where inotify does not see them, as behind a link.
+    local is_missing_some = self._must_search or self._found < arrivals
+        or is_new and self._found > arrivals
+    -- With nothing read of it, only a copy beside it can tell that a file has been truncated.
+    local is_blind = named and named.read.offset == 0 and not is_new
+    if is_missing_some or is_blind and self._has_new_sibling then
+        local count = #add_missed(self, named, not is_missing_some and named)
+        self._found = math.max(self._found, math.min(self._found + count, self._arrivals))
+        if is_blind and count > 0 then
+            named.size, self.is_stale = 0, true
+        end
+    end
+    if self._found < arrivals and not self._must_search then
+        add_gap(self, named, '%d of the files that had this name came and went unread',
+            arrivals - self._found)
+        self._found = arrivals
+    end
+    self._has_new_sibling = is_blind and self._has_new_sibling
+end
+
 ---Brings the list and the sizes up to date.
 function Rotation:look()
     self.is_stale = false
     self._watch = self._watch or inotify.watch(self._directory, true, self)
     local arrivals, status = self._arrivals, fio.stat(self.path)
-    local is_present = status and status:is_reg()
-    local known = is_present and find_open(self, status.inode)
-    local named = known or is_present and #self.files < MOST_OPEN and open_named(self)
+    local inode = status and status:is_reg() and status.inode
+    local newcomer = inode and not find_open(self, inode) and #self.files < MOST_OPEN
+        and open_named(self)
     -- Newest first, so that what a writer put in the old file before it went over is seen too.
     for index = #self.files, 1, -1 do
         local _ = self.files[index].handle and measure(self, self.files[index], index)
     end
+    local named = newcomer or inode and find_open(self, inode)
     self.is_watched = self._watch and named and named.watch
-    if is_present and not named then
-        return
-    end
-    named = known and find_open(self, status.inode) or named
     local is_new = named and named.inode ~= self._named
-    self._found = self._found + (is_new and 1 or 0)
-    self._named = named and named.inode or self._named
-    if named and not known then
-        add(self, named)
+    if named and is_new then
+        self._named, self._found = named.inode, self._found + 1
     end
-    -- With nothing read of it, only a copy beside it can tell that a file has been truncated.
-    local is_blind = known and named.read.offset == 0 and self._has_new_sibling
-    local must_search = self._must_search or self._found < arrivals or is_new and self._found > arrivals
-    if must_search or is_blind then
-        local count = add_missed(self, named, not must_search and named)
-        inotify.dispatch()
-        self._found = math.max(self._found, math.min(self._found + (count or 0), self._arrivals))
-        self._must_search = not count
-        if count and self._found < arrivals then
-            add_gap(self, named, '%d of the files that had this name came and went unread',
-                arrivals - self._found)
-            self._found = arrivals
-        end
+    if newcomer and not find_open(self, newcomer.inode) then
+        add(self, newcomer)
     end
-    self._has_new_sibling = self._has_new_sibling and not (named and named.read.offset > 0)
+    if named or not inode then
+        account_for_arrivals(self, arrivals, named, is_new)
+    end
 end
 
 ---Closes the files that no writer is expected in any more.
@@ -311,7 +366,7 @@ end
 ---@param has_file boolean Whether there was one when the watch began.
 ---@return fiber.io.LogFile?
 function Rotation:start(has_file)
-    local file = has_file and open_if(self, self.path, function() return true end) or nil
+    local file = has_file and open_if(self, {path = self.path}, function() return true end) or nil
     self.files[1], self._named, self.since = file, file and file.inode or false, 0
     for _, sibling in ipairs(list_siblings(self, is_similar_name)) do
         self.since = math.max(self.since, sibling.is_rotated and sibling.modified + 1 or 0)
@@ -322,22 +377,19 @@ end
 
 local function find_saved(self, saved)
     local function matches(file)
-        file.read = Rotation.place_at(file, saved.offset)
-        file.given = file.read
+        Rotation.skip_to(file, saved.offset)
         return file.size >= saved.offset and position.fingerprint(file.read) == saved.fingerprint
     end
-    local found = open_if(self, self.path, function(file)
-        return file.inode == saved.inode and matches(file)
-    end)
+    local found = open_if(self, {path = self.path, inode = saved.inode}, matches)
     -- With no bytes to know it by, any file might have been given its inode.
     local siblings = found and {}
         or list_siblings(self, saved.offset > 0 and function() return true end or is_similar_name)
     for _, sibling in ipairs(siblings) do
-        found = found or sibling.inode == saved.inode and open_if(self, sibling.path, matches)
+        found = found or sibling.inode == saved.inode and open_if(self, sibling, matches) or nil
     end
     for _, sibling in ipairs(saved.offset > 0 and siblings or {}) do
         found = found or sibling.is_rotated and sibling.modified >= self.since
-            and open_if(self, sibling.path, matches)
+            and open_if(self, sibling, matches) or nil
     end
     return found
 end
@@ -348,7 +400,7 @@ end
 function Rotation:resume(since, places)
     self.since = since
     for _, saved in ipairs(places) do
-        local file = find_saved(self, saved)
+        local file = search_until_settled(self, function() return find_saved(self, saved) end)
         if file then
             add(self, file)
             self.since = since == 0 and #places == 1 and file.modified or since
@@ -360,7 +412,8 @@ function Rotation:resume(since, places)
     local last, status = self.files[#self.files], fio.stat(self.path)
     self._named = status and status.inode + 0.0 or false
     self._must_search = not (last and status and last.inode == status.inode + 0.0)
-    self._has_new_sibling = true
+    inotify.dispatch()
+    self._found, self._has_new_sibling = self._arrivals, true
 end
 
 function Rotation:close()

@@ -135,7 +135,8 @@ end
 
 ---A call of a C function ends one of LuaJIT's traces, and a call through the FFI does not.
 local function compile_write()
-    local append = require('ffi').cast('int (*)(void *, const char *, size_t)', core.append_to_stream)
+    local append =
+        require('ffi').cast('int (*)(void *, const char *, size_t)', core.append_to_stream)
     local write = in_c.write
     rawset(Stream, 'write', function(self, data, timeout)
         if timeout == nil and type(data) == 'string' and type(self) == 'userdata'
@@ -175,7 +176,7 @@ function Stream:position()
         errors.misuse('stream:position: this stream is not on a regular file')
     end
     local place = {offset = offset, head = head, tail = tail}
-    return position.encode(0, {{inode = inode, place = place}})
+    return position.encode(0, {{inode = inode --[[@as integer]], place = place}})
 end
 
 ---@param self fiber.Stream
@@ -213,7 +214,8 @@ function Stream:shutdown(how)
     check.self('stream:shutdown', self, metatable, 'stream')
     local sides = SIDES_BY_NUMBER[how]
         or arguments.choice('stream:shutdown', 'how', how or 'rw', SIDES)
-    if sides ~= 'r' and core.is_stream_behind(self) and not core.socket_address(self, false, true) then
+    if sides ~= 'r' and core.is_stream_behind(self)
+        and not core.socket_address(self, false, true) then
         return close(self)
     end
     return core.socket_shutdown(self, sides ~= 'w', sides ~= 'r')
