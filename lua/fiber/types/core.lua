@@ -405,6 +405,13 @@ function CancelScope:spawn(fn, ...) end
 ---@return boolean have_none_failed
 function CancelScope:join() end
 
+---While it runs: from now on, a fiber of its own that fails does not cancel it.
+function CancelScope:isolate_children() end
+
+---Lets go of the fiber of its own that the caller is, or runs under.
+---@return boolean was_there_one
+function CancelScope:disown_caller() end
+
 ---@return fiber.CancelScope?
 function CancelScope:parent() end
 

@@ -127,6 +127,34 @@ static int method_join(lua_State *L)
     return waiting_drive(L, runtime, await_children(L, runtime, WAIT_DONE));
 }
 
+static int method_isolate_children(lua_State *L)
+{
+    static const char call[] = "cancel_scope:isolate_children()";
+    struct region *region = check_self(L, call)->region;
+    if (region == NULL)
+        error_raise_misuse(L, runtime_of(L), "%s: it is not running", call);
+    region->isolates_children = true;
+    return 0;
+}
+
+static int method_disown_caller(lua_State *L)
+{
+    struct region *region = check_self(L, "cancel_scope:disown_caller()")->region;
+    struct cancel_node *node = region != NULL ? runtime_of(L)->scheduler.current->innermost : NULL;
+    while (node != NULL && node->parent != &region->core.node)
+        node = node->parent;
+    bool is_under_child = node != NULL && node->kind == CANCEL_NODE_ROOT;
+    if (is_under_child) {
+        cancel_node_move(node, NULL);
+        /* A join may be waiting for that very child. */
+        struct fiber *owner = region->core.node.fiber;
+        if (owner != NULL && owner->wait.kind == &joining.kind)
+            wait_end(owner, WAIT_DONE);
+    }
+    lua_pushboolean(L, is_under_child);
+    return 1;
+}
+
 static int push_enclosing(lua_State *L, struct cancel_node *node)
 {
     while (node != NULL && node->kind != CANCEL_NODE_SCOPE)
@@ -186,6 +214,8 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
         {"is_cancelled", method_is_cancelled},
         {"has_cancelled_part", method_has_cancelled_part},
         {"spawn", method_spawn},
+        {"isolate_children", method_isolate_children},
+        {"disown_caller", method_disown_caller},
         {"parent", method_parent},
         {NULL, NULL},
     };

@@ -14,7 +14,7 @@ struct region *region_push_new(lua_State *L, struct runtime *runtime)
     if (region == NULL)
         error_raise(L, runtime, "OutOfMemory", "not enough memory");
     region->owner = NULL;
-    region->has_lost_child = false;
+    region->has_lost_child = region->isolates_children = false;
     list_append(&runtime->regions, &region->in_runtime);
     lua_pushlightuserdata(L, region);
     return region;
@@ -57,7 +57,8 @@ void region_lose_child(struct fiber *child)
     if (parent == NULL)
         return;
     region_of(parent)->has_lost_child = true;
-    cancel_node_cancel(parent, CANCEL_SCOPE);
+    if (!region_of(parent)->isolates_children)
+        cancel_node_cancel(parent, CANCEL_SCOPE);
 }
 
 void region_delete_all(struct runtime *runtime)

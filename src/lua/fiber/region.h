@@ -13,6 +13,8 @@ struct region {
     struct region **owner;
     /* Whether a fiber that hung from it has failed, or was abandoned. */
     bool has_lost_child;
+    /* If so, that does not cancel it. */
+    bool isolates_children;
 };
 
 static inline struct region *region_of(struct cancel_node *node)
