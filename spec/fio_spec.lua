@@ -56,6 +56,98 @@ describe('fiber.fio', function()
         assert.equal('kept', process.read_file(path))
     end))
 
+    it('takes a suffix off the end of a name only', function()
+        assert.same({'app.login', 'a.log.1', 'a'},
+            {fio.basename('/x/app.login.log', '.log'), fio.basename('a.log.1', '.log'),
+                fio.basename('a', '')})
+    end)
+
+    it('raises for an argument or an item that it would drop', test(function(path, directory)
+        local file = keep(fio.open(path, {'O_RDWR', 'O_CREAT'}))
+        assert_raises('item 2 is nil', fio.open, path, {'O_RDWR', fio.c.flag.O_TYPO, 'O_EXCL'})
+        assert_raises('too many arguments', fio.unlink, path, directory)
+        assert_raises('too many arguments', file.write, file, 'count: ', 5)
+        assert_raises('too many arguments', file.pwrite, file, 'abc', 3, 0)
+        assert_raises('too many arguments', file.read, file, 1, 0.5)
+        assert.same({true, 'abc'}, {file:write('abc', 3), file:pread(9, nil, nil)})
+    end))
+
+    it('leaves the dots of a path to the system', test(function(_, root)
+        assert(fio.mktree(root .. '/releases/v1') and fio.mktree(root .. '/home/cache'))
+        assert(fio.symlink(root .. '/releases/v1', root .. '/home/current'))
+        local cache = root .. '/home/current/../cache'
+        assert.is_true(fio.mktree(cache .. '/a'))
+        assert.is_true(fio.copytree(cache, cache .. '/../copy'))
+        assert.same({{'a'}, {'a'}},
+            {fio.listdir(root .. '/releases/cache'), fio.listdir(root .. '/releases/copy')})
+        assert.is_true(fio.rmtree(cache .. '/a/..'))
+        assert.is_false((fio.rmtree(root .. '/home/current/')))
+        assert.same({root .. '/home/cache'}, fio.glob(root .. '/*/cache'))
+        assert.is_false((fio.mktree('')))
+    end))
+
+    it('keeps modes, past the mask and read-only too', test(function(_, root)
+        local modes = {[''] = '700', ['/a'] = '555', ['/a/b'] = '1777', ['/a/b/file'] = '4676'}
+        local function mode_of(path) return ('%o'):format(fio.stat(root .. path).mode % 4096) end
+        assert(fio.mktree(root .. '/from/a/b'))
+        files.write(root .. '/from/a/b/file', 'new')
+        for path, mode in pairs(modes) do
+            assert(fio.chmod(root .. '/from' .. path, tonumber(mode, 8)))
+        end
+        assert.is_true(fio.copytree(root .. '/from', root .. '/to'))
+        for path, mode in pairs(modes) do
+            assert.equal(mode, mode_of('/to' .. path))
+        end
+        assert.is_true(fio.copyfile(root .. '/to/a/b/file', files.write(root .. '/old', 'old')))
+        assert.is_true(fio.mktree(root .. '/x/y', tonumber('500', 8)))
+        assert.same({'4676', '500', '500'}, {mode_of('/old'), mode_of('/x'), mode_of('/x/y')})
+        fiber.io.run({'chmod', '-R', 'u+w', root})
+    end))
+
+    it('names each file that it cannot copy, and copies the rest', test(function(path, root)
+        assert(fio.mktree(root .. '/from') and fio.mktree(root .. '/to/clash'))
+        files.write(root .. '/from/clash', '')
+        files.write(root .. '/from/plain', 'copied')
+        local pipe = make_pipe(root .. '/from/pipe')
+        local ok, message = fio.copytree(root .. '/from', root .. '/to')
+        assert.same({false, 'copied'}, {ok, process.read_file(root .. '/to/plain')})
+        helpers.assert_contains(message, 'to/pipe: the source is not a regular file')
+        helpers.assert_contains(message, 'to/clash: the target is not a regular file')
+        assert.is_false((fio.copyfile(pipe, files.write(path, 'kept'))))
+        assert.equal('kept', process.read_file(path))
+    end))
+
+    it('happens or is cancelled, never both', test(function(_, root)
+        assert(fio.mktree(root .. '/tree/a/b'))
+        local futures = {}
+        for n = 1, 90 do
+            local path = root .. '/' .. n
+            futures[path] = n % 3 == 0 and fiber.async(fio.copytree, root .. '/tree', path)
+                or n % 3 == 1 and fiber.async(fio.mkdir, path)
+                or fiber.async(function() return fio.open(path, {'O_CREAT', 'O_EXCL'}):close() end)
+            fiber.yield()
+        end
+        for _, future in pairs(futures) do
+            future:cancel()
+        end
+        for path, future in pairs(futures) do
+            assert.equal(future:await(), fio.path.exists(path))
+        end
+    end))
+
+    it('sends no more to a pipe once a write is cancelled', test(function(path)
+        local reader = keep(fio.open(make_pipe(path), {'O_RDONLY', 'O_NONBLOCK'}))
+        local writer = keep(fio.open(path, 'O_WRONLY'))
+        local writing = sockets.begin(writer.write, writer, sockets.FLOOD)
+        writing:cancel()
+        local _, err = writing:await()
+        assert.equal(err.written, #reader:read())
+        sockets.assert_fails('EAGAIN', reader:read())
+        sockets.assert_fails('EBADF', reader:write('x'))
+        reader:close()
+        sockets.assert_fails('EPIPE', writer:write('x'))
+    end))
+
     it('does nothing in a cancelled fiber, but close', test(function(path)
         local file = assert(fio.open(files.write(path, 'kept')))
         assert.same({true, true}, {helpers.spawn(function()
@@ -142,8 +234,8 @@ describe('fiber.fio on a slow disk #native', function()
         ]])))
     end)
 
-    it('keeps the descriptor of a cancelled write from any other file', function()
-        assert.same({'true\n', 'late'}, {files.output_on_disk('', [[
+    it('ends a write that has begun, and keeps its descriptor from any other file', function()
+        assert.same({'true\ntrue\ttrue\n', 'late'}, {files.output_on_disk('', [[
             local before = count_descriptors()
             local file = fiber.fio.open(path, 'O_WRONLY')
             local fd = file.fh
@@ -151,13 +243,13 @@ describe('fiber.fio on a slow disk #native', function()
             local writing = fiber.async(file.write, file, 'late')
             await_disk()
             writing:cancel()
-            writing:await()
             assert(file:close())
             local other = fiber.fio.open('/dev/null', 'O_WRONLY')
             print(other.fh ~= fd)
             other:close()
             disk('stopped', 0)
-            repeat fiber.sleep(0.001) until count_descriptors() == before
+            print(writing:await())
+            assert(count_descriptors() == before)
         ]])})
     end)
 end)

@@ -2,15 +2,17 @@
 local arguments = require('fiber.internal.fio.arguments')
 local calls = require('fiber.internal.fio.calls')
 local names = require('fiber.internal.fio.names')
+local no_more = require('fiber.internal.io.arguments').no_more
 local trees = require('fiber.internal.fio.trees')
 
 local constants = arguments.constants
 
 ---@param get_status fun(path: string): fiber.fio.Status?
 ---@param test? string A method of the status.
----@return fun(path: string): boolean
+---@return fun(path: string, ...: nil): boolean
 local function predicate(get_status, test)
-    return function(path)
+    return function(path, ...)
+        no_more('fio.path', ...)
         local status = get_status(path)
         return status ~= nil and (test == nil or status[test](status))
     end
@@ -59,5 +61,22 @@ local fio = {
     },
     c = {flag = constants.flag, mode = constants.mode, seek = constants.seek},
 }
+
+-- How many arguments each takes. Tarantool's own tests give `stat` two.
+for count, group in pairs({
+    [0] = 'tempdir sync cwd',
+    'lstat rmdir listdir glob unlink readlink chdir umask rmtree dirname abspath',
+    'stat mkdir rename link symlink truncate chmod mktree copyfile copytree basename',
+    'open chown utime',
+}) do
+    for name in group:gmatch('%S+') do
+        ---@type any, string
+        local fn, call = fio[name], 'fio.' .. name
+        rawset(fio, name, function(...)
+            no_more(call, select(count + 1, ...))
+            return fn(...)
+        end)
+    end
+end
 
 return fio

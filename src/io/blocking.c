@@ -129,7 +129,7 @@ int blocking_call_start(struct blocking_call *call, struct loop *loop)
     return failure;
 }
 
-void blocking_call_release(struct blocking_call *call)
+bool blocking_call_withdraw(struct blocking_call *call)
 {
     pthread_mutex_lock(&pool.lock);
     bool is_queued = !list_is_empty(&call->in_lane);
@@ -140,6 +140,12 @@ void blocking_call_release(struct blocking_call *call)
     pthread_mutex_unlock(&pool.lock);
     if (is_queued)
         completion_finish(&call->completion);
+    return is_queued;
+}
+
+void blocking_call_release(struct blocking_call *call)
+{
+    blocking_call_withdraw(call);
     completion_release(&call->completion);
 }
 

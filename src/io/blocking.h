@@ -10,7 +10,7 @@ enum blocking_lane {
     BLOCKING_GENERAL,
     /* The resolver, which may hang for minutes after its caller has given up: 256 at once. */
     BLOCKING_LOOKUPS,
-    /* Calls on named pipes and terminals, which wait for another process: 256 at once. */
+    /* Opening named pipes and devices, which waits for another process: 256 at once. */
     BLOCKING_PIPES,
     BLOCKING_LANES,
 };
@@ -27,6 +27,9 @@ struct blocking_call {
 /* For a struct that is zeroed but for `run`, `lane` and the completion's callbacks. Returns 0, or
  * an errno having destroyed it. */
 int blocking_call_start(struct blocking_call *call, struct loop *loop);
+
+/* Takes a call that has not begun off its queue, and returns whether it was there. */
+bool blocking_call_withdraw(struct blocking_call *call);
 
 /* In place of completion_release. A call that has not begun never will; one that has runs on. */
 void blocking_call_release(struct blocking_call *call);

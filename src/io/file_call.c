@@ -34,11 +34,11 @@ struct file_call *file_call_new(const struct file_operation *operation, struct o
     if (call == NULL)
         return NULL;
     *call = (struct file_call){
-        .call = {.completion.destroy = destroy, .run = run},
+        .call = {.completion.destroy = destroy, .run = run, .lane = BLOCKING_GENERAL},
         .operation = operation,
         .file = file != NULL ? open_file_retain(file) : NULL,
+        .has_effect = operation->has_effect,
     };
-    call->call.lane = file != NULL && file->is_pipe ? BLOCKING_PIPES : BLOCKING_GENERAL;
     char *copy = (char *)(call + 1);
     for (int i = 0; texts != NULL && i < FILE_TEXTS; i++) {
         call->texts[i] = (struct file_text){copy, texts[i].size};

@@ -18,6 +18,8 @@ struct file_operation {
     /* May block. Returns 0, or -1 with errno set. */
     int (*run)(struct file_call *);
     enum file_result result;
+    /* Whether it leaves a trace. If so, a caller who is cancelled must still learn its outcome. */
+    bool has_effect;
     /* May be NULL. Tried first, on the scheduler's thread: as `run`, but fails with EAGAIN where
      * that would block. */
     int (*try_now)(struct file_call *);
@@ -42,6 +44,8 @@ struct file_call {
     void *owner;
 
     bool is_started;
+    /* The operation's, unless `try_now` has found that this call has none. */
+    bool has_effect;
     int failure;
     off_t number;
     struct buffer bytes;

@@ -53,11 +53,19 @@ static int open_any(struct file_call *call)
     return call->opened != NULL ? 0 : fail(ENOMEM);
 }
 
-/* A named pipe opens only when its other end does. EINPROGRESS sends the caller to `open_pipe`. */
+/* A named pipe opens only when its other end does, and a terminal when its line is up. EINPROGRESS
+ * sends the caller to `open_pipe`, which it may leave at any time. */
 static int open_unless_pipe(struct file_call *call)
 {
-    bool is_pipe = stat(path(call), &call->status) == 0 && S_ISFIFO(call->status.st_mode);
-    return is_pipe ? fail(EINPROGRESS) : open_any(call);
+    bool may_block = stat(path(call), &call->status) == 0 &&
+                     (S_ISFIFO(call->status.st_mode) || S_ISCHR(call->status.st_mode));
+    return may_block ? fail(EINPROGRESS) : open_any(call);
+}
+
+static int judge_effect_of_open(struct file_call *call)
+{
+    call->has_effect = (int)call->numbers[0] & (O_CREAT | O_TRUNC);
+    return fail(EAGAIN);
 }
 
 static int choose_lane_of_pipes(struct file_call *call)
@@ -257,10 +265,17 @@ static int read_link(struct file_call *call)
     return size < 0 ? -1 : add_bytes(call, target, (size_t)size);
 }
 
-/* path; mode */
+static int resolve_path(struct file_call *call)
+{
+    char whole[PATH_MAX];
+    return realpath(path(call), whole) == NULL ? -1 : add_bytes(call, whole, strlen(whole));
+}
+
+/* a file or else a path; mode */
 static int change_mode(struct file_call *call)
 {
-    return chmod(path(call), (mode_t)call->numbers[0]);
+    mode_t mode = (mode_t)call->numbers[0];
+    return call->file != NULL ? fchmod(call->file->fd, mode) : chmod(path(call), mode);
 }
 
 /* Sets the number to the id of the user or the group whose name is the path. */
@@ -349,36 +364,41 @@ static int list_matches(struct file_call *call)
     return status == 0 || status == GLOB_NOMATCH ? 0 : fail(ENOMEM);
 }
 
+enum { LOOKS, CHANGES };
+
 static const struct file_operation operations[] = {
-    {"open", open_unless_pipe, FILE_OPENED, NULL},
-    {"open_pipe", open_any, FILE_OPENED, choose_lane_of_pipes},
-    {"close", close_file, FILE_NOTHING, close_if_pipe},
-    {"pread", read_at, FILE_BYTES, read_cached_at},
-    {"read_pipe", read_pipe, FILE_BYTES, read_pipe},
-    {"write", write_here, FILE_NOTHING, NULL},
-    {"pwrite", write_at, FILE_NOTHING, NULL},
-    {"seek", seek, FILE_NUMBER, seek_without_disk},
-    {"stat", get_status, FILE_STATUS, NULL},
-    {"truncate", set_size, FILE_NOTHING, NULL},
-    {"fsync", sync_file, FILE_NOTHING, NULL},
-    {"fdatasync", sync_data, FILE_NOTHING, NULL},
-    {"sync", sync_all, FILE_NOTHING, NULL},
-    {"lstat", get_link_status, FILE_STATUS, NULL},
-    {"mkdir", make_directory, FILE_NOTHING, NULL},
-    {"tempdir", make_temporary_directory, FILE_BYTES, NULL},
-    {"rmdir", remove_directory, FILE_NOTHING, NULL},
-    {"unlink", remove_name, FILE_NOTHING, NULL},
-    {"rename", change_name, FILE_NOTHING, NULL},
-    {"link", make_link, FILE_NOTHING, NULL},
-    {"symlink", make_symbolic_link, FILE_NOTHING, NULL},
-    {"readlink", read_link, FILE_BYTES, NULL},
-    {"chmod", change_mode, FILE_NOTHING, NULL},
-    {"find_user", find_user, FILE_NUMBER, NULL},
-    {"find_group", find_group, FILE_NUMBER, NULL},
-    {"chown", change_owner, FILE_NOTHING, NULL},
-    {"utime", set_times, FILE_NOTHING, NULL},
-    {"listdir", list_directory, FILE_BYTES, NULL},
-    {"glob", list_matches, FILE_BYTES, NULL},
+    {"open", open_unless_pipe, FILE_OPENED, CHANGES, judge_effect_of_open},
+    {"open_pipe", open_any, FILE_OPENED, LOOKS, choose_lane_of_pipes},
+    {"close", close_file, FILE_NOTHING, CHANGES, close_if_pipe},
+    {"pread", read_at, FILE_BYTES, LOOKS, read_cached_at},
+    {"read_pipe", read_pipe, FILE_BYTES, CHANGES, read_pipe},
+    {"write", write_here, FILE_NOTHING, CHANGES, NULL},
+    {"pwrite", write_at, FILE_NOTHING, CHANGES, NULL},
+    {"seek", seek, FILE_NUMBER, CHANGES, seek_without_disk},
+    {"stat", get_status, FILE_STATUS, LOOKS, NULL},
+    {"truncate", set_size, FILE_NOTHING, CHANGES, NULL},
+    /* The system tells of a failure to write back only once. */
+    {"fsync", sync_file, FILE_NOTHING, CHANGES, NULL},
+    {"fdatasync", sync_data, FILE_NOTHING, CHANGES, NULL},
+    {"sync", sync_all, FILE_NOTHING, LOOKS, NULL},
+    {"lstat", get_link_status, FILE_STATUS, LOOKS, NULL},
+    {"lstat_in_place", get_link_status, FILE_STATUS, LOOKS, get_link_status},
+    {"mkdir", make_directory, FILE_NOTHING, CHANGES, NULL},
+    {"tempdir", make_temporary_directory, FILE_BYTES, CHANGES, NULL},
+    {"rmdir", remove_directory, FILE_NOTHING, CHANGES, NULL},
+    {"unlink", remove_name, FILE_NOTHING, CHANGES, NULL},
+    {"rename", change_name, FILE_NOTHING, CHANGES, NULL},
+    {"link", make_link, FILE_NOTHING, CHANGES, NULL},
+    {"symlink", make_symbolic_link, FILE_NOTHING, CHANGES, NULL},
+    {"readlink", read_link, FILE_BYTES, LOOKS, NULL},
+    {"realpath", resolve_path, FILE_BYTES, LOOKS, NULL},
+    {"chmod", change_mode, FILE_NOTHING, CHANGES, NULL},
+    {"find_user", find_user, FILE_NUMBER, LOOKS, NULL},
+    {"find_group", find_group, FILE_NUMBER, LOOKS, NULL},
+    {"chown", change_owner, FILE_NOTHING, CHANGES, NULL},
+    {"utime", set_times, FILE_NOTHING, CHANGES, NULL},
+    {"listdir", list_directory, FILE_BYTES, LOOKS, NULL},
+    {"glob", list_matches, FILE_BYTES, LOOKS, NULL},
 };
 
 const struct file_operation *file_operation_find(const char *name)

@@ -40,7 +40,7 @@ local function contents(path)
 end
 
 for _, path in ipairs({'', '/', '//', '///', '.', '..', 'a', 'a/', '/a', '//a', 'a/b', 'a//b//',
-    '/a/b.lua', '/a/../../b/./c', 'a.lua.bak', '///a'}) do
+    '/a/b.lua', '/a/../../b/./c', 'a.bak', '///a'}) do
     show(path, fio.dirname(path), fio.basename(path), fio.basename(path, '.lua'),
         fio.pathjoin(path, 'x/'), fio.pathjoin('', path), fio.abspath('/r/' .. path))
 end

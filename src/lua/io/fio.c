@@ -102,13 +102,21 @@ static int conclude(lua_State *L, struct runtime *runtime, struct holder *holder
 
 static int step(lua_State *L, struct lua_call *call)
 {
+    /* Its `ended_by` is empty, so no cancellation ends this wait. */
+    static const struct io_method to_the_end = {
+        .usage.text = "fio", .waiting = {.kind.name = "fio", .finish = call_resume}};
     struct holder *holder = call->object;
-    struct completion *completion = &holder->call->call.completion;
-    int result = completion_await(&call->core, completion);
+    struct blocking_call *blocking = &holder->call->call;
+    /* A change that has begun cannot be called back, so its caller stays for the result. */
+    if (call->core.status == WAIT_CANCELLED && holder->call->has_effect &&
+        !blocking_call_withdraw(blocking)) {
+        call->core.status = WAIT_DONE;
+        call->method = &to_the_end;
+    }
+    int result = completion_await(&call->core, &blocking->completion);
     if (result == IO_WAIT)
         return IO_WAIT;
-    /* What has happened is not cancelled. */
-    if (result == 0 || (call->core.status == WAIT_CANCELLED && completion_is_done(completion)))
+    if (result == 0)
         return conclude(L, call_runtime(call), holder);
     release(holder);
     return call_fail(L, call, result);

@@ -1,6 +1,7 @@
 -- The arguments of fiber.fio. As in Tarantool, a bad one raises a string that shows the usage.
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
+local list = require('fiber.internal.io.arguments').list
 
 local arguments = {}
 
@@ -71,7 +72,7 @@ end
 ---@return integer
 function arguments.bits(call, group, value)
     local bits = 0
-    for _, item in pairs(type(value) == 'table' and value or {value}) do
+    for _, item in ipairs(list(call, group .. 's', value)) do
         if type(item) == 'string' then
             item = constants[group][item:upper()]
                 or error(('%s(): unknown %s: %s'):format(call, group, item), 0)

@@ -54,7 +54,7 @@ function calls.open(path, flags, mode)
     if not file then
         return nil, err
     end
-    return (new_handle(file))
+    return (new_handle(file, flags))
 end
 
 ---@param path string

@@ -2,24 +2,30 @@
 local arguments = require('fiber.internal.fio.arguments')
 local core = require('fiber.core')
 local fiber = require('fiber')
+local no_more = require('fiber.internal.io.arguments').no_more
 local to_status = require('fiber.internal.fio.status')
 
 local call, origins = core.file_call, arguments.constants.seek
 local EINPROGRESS = arguments.constants.errno.EINPROGRESS
+local raw = core.raw_socket_calls()
 local ffi = package.loaded.jit and require('ffi')
 
 ---@class fiber.fio.Handle
 ---@field fh integer The descriptor, or -1 once it is closed.
 ---@field package _file userdata
 ---@field package _is_pipe boolean
+---@field package _is_writable boolean
+---@field package _output? fiber.Stream What writes to a pipe.
 local Handle = {}
 
 local metatable = {__index = Handle, __name = 'fiber.fio.handle'}
 
-local function file_of(usage, self)
+---@param ... any The arguments past those that the method takes.
+local function file_of(usage, self, ...)
     if not rawequal(getmetatable(self), metatable) then
         arguments.fail(usage, 'self', "a file handle (call a method with ':', not '.')", self)
     end
+    no_more(usage, ...)
     return self._file
 end
 
@@ -76,11 +82,13 @@ end
 ---@return string? data '' at the end.
 ---@return fiber.Error? err
 ---@overload fun(self, buffer: userdata, size?: integer): integer?, fiber.Error?
-function Handle:read(size, size_of_buffer)
+function Handle:read(size, size_of_buffer, ...)
     local usage = 'fh:read([size]) or fh:read(buf[, size])'
-    local file, buffer = file_of(usage, self), nil
+    local file, buffer = file_of(usage, self, ...), nil
     if arguments.is_buffer(size) then
         buffer, size = size, size_of_buffer
+    else
+        no_more(usage, size_of_buffer)
     end
     if size == nil then
         local status, err = self:stat()
@@ -106,25 +114,48 @@ end
 ---@return string? data
 ---@return fiber.Error? err
 ---@overload fun(self, buffer: userdata, size: integer, offset?: integer): integer?, fiber.Error?
-function Handle:pread(size, offset, offset_for_buffer)
+function Handle:pread(size, offset, offset_for_buffer, ...)
     local usage = 'fh:pread(buf, size[, offset]) or fh:pread(size[, offset])'
-    local file, buffer = file_of(usage, self), nil
+    local file, buffer = file_of(usage, self, ...), nil
     if arguments.is_buffer(size) then
         buffer, size, offset = size, offset --[[@as integer]], offset_for_buffer
+    else
+        no_more(usage, offset_for_buffer)
     end
     size, offset = check_size(usage, size), arguments.integer(usage, 'offset', offset or 0)
     fiber.lowlevel.share_thread()
     return deliver(buffer, call('pread', file, nil, nil, size, offset))
 end
 
----Returns the bytes, and the argument that follows them.
-local function take_data(usage, data, second, third)
+---Returns the bytes, and the arguments that follow them.
+local function take_data(usage, data, ...)
     if arguments.is_buffer(data) then
-        return ffi.string(data, arguments.integer(usage, 'size', second, 0, 2 ^ 31 - 1)), third
+        return ffi.string(data, arguments.integer(usage, 'size', (...), 0, 2 ^ 31 - 1)),
+            select(2, ...)
     elseif data == nil then
         arguments.fail(usage, 'data', 'a string', data)
     end
-    return tostring(data), second
+    return tostring(data), ...
+end
+
+-- A thread that was blocked in a write would go on with it after its caller has left.
+---@param self fiber.fio.Handle
+local function write_pipe(self, bytes)
+    if not self._output then
+        local output, failure = raw.adopt(self.fh)
+        if not output then
+            return core.file_error(failure)
+        end
+        raw.disown(output)
+        self._output = output
+    end
+    local count, err = self._output:write(bytes)
+    if count then
+        return true
+    end
+    ---@cast err fiber.Error
+    err.message = err.message:gsub('^stream:write', 'fio')
+    return nil, err
 end
 
 ---Writes all of `data`.
@@ -132,9 +163,17 @@ end
 ---@param size? integer Of a buffer.
 ---@return boolean ok
 ---@return fiber.Error? err
-function Handle:write(data, size)
+function Handle:write(data, size, ...)
     local usage = 'fh:write(data) or fh:write(buf, size)'
-    return to_flag(call('write', file_of(usage, self), (take_data(usage, data, size))))
+    local file, bytes, extra = file_of(usage, self, ...), take_data(usage, data, size)
+    -- Tarantool's users give the size of a string too.
+    if extra ~= #bytes then
+        no_more(usage, extra)
+    end
+    if self._is_pipe and self._is_writable and self.fh >= 0 then
+        return to_flag(write_pipe(self, bytes))
+    end
+    return to_flag(call('write', file, bytes))
 end
 
 ---Writes at `offset`, and leaves the position alone.
@@ -144,7 +183,8 @@ end
 ---@return fiber.Error? err
 function Handle:pwrite(data, ...)
     local usage = 'fh:pwrite(data[, offset]) or fh:pwrite(buf, size[, offset])'
-    local file, bytes, offset = file_of(usage, self), take_data(usage, data, ...)
+    local file = file_of(usage, self, select(arguments.is_buffer(data) and 3 or 2, ...))
+    local bytes, offset = take_data(usage, data, ...)
     offset = arguments.integer(usage, 'offset', offset or 0)
     return to_flag(call('pwrite', file, bytes, nil, offset))
 end
@@ -152,9 +192,9 @@ end
 ---@param size? integer 0 by default.
 ---@return boolean ok
 ---@return fiber.Error? err
-function Handle:truncate(size)
+function Handle:truncate(size, ...)
     local usage = 'fh:truncate([size])'
-    return to_flag(call('truncate', file_of(usage, self), nil, nil,
+    return to_flag(call('truncate', file_of(usage, self, ...), nil, nil,
         arguments.integer(usage, 'size', size or 0)))
 end
 
@@ -162,12 +202,12 @@ end
 ---@param whence? 'SEEK_SET'|'SEEK_CUR'|'SEEK_END'|'SEEK_DATA'|'SEEK_HOLE'|integer
 ---@return integer position -1 if it fails.
 ---@return fiber.Error? err
-function Handle:seek(offset, whence)
+function Handle:seek(offset, whence, ...)
     local usage = 'fh:seek(offset[, whence])'
     if type(whence) == 'string' then
         whence = origins[whence:upper()] or error('fio.seek(): unknown whence: ' .. whence, 0)
     end
-    local position, err = call('seek', file_of(usage, self), nil, nil,
+    local position, err = call('seek', file_of(usage, self, ...), nil, nil,
         arguments.integer(usage, 'offset', offset or 0),
         arguments.integer(usage, 'whence', whence or origins.SEEK_SET, 0, 2 ^ 31 - 1))
     if not position then
@@ -178,20 +218,20 @@ end
 
 ---@return boolean ok
 ---@return fiber.Error? err
-function Handle:fsync()
-    return to_flag(call('fsync', file_of('fh:fsync()', self)))
+function Handle:fsync(...)
+    return to_flag(call('fsync', file_of('fh:fsync()', self, ...)))
 end
 
 ---@return boolean ok
 ---@return fiber.Error? err
-function Handle:fdatasync()
-    return to_flag(call('fdatasync', file_of('fh:fdatasync()', self)))
+function Handle:fdatasync(...)
+    return to_flag(call('fdatasync', file_of('fh:fdatasync()', self, ...)))
 end
 
 ---@return fiber.fio.Status? status
 ---@return fiber.Error? err
-function Handle:stat()
-    return to_status(call('stat', file_of('fh:stat()', self)))
+function Handle:stat(...)
+    return to_status(call('stat', file_of('fh:stat()', self, ...)))
 end
 
 ---Works in a cancelled fiber too.
@@ -200,6 +240,9 @@ end
 function Handle:close()
     local file = file_of('fh:close()', self)
     self.fh = -1
+    if self._output then
+        self._output:close()
+    end
     if fiber.lowlevel.can_wait() then
         return to_flag(fiber.shield(core.close_file, file))
     end
@@ -214,8 +257,12 @@ metatable.__serialize = Handle.__serialize
 metatable.__close = Handle.close
 
 ---@param file userdata From the C module.
+---@param flags integer That it was opened with.
 ---@return fiber.fio.Handle
-return function(file)
+return function(file, flags)
     local fd, is_pipe = core.describe_file(file)
-    return setmetatable({fh = fd, _file = file, _is_pipe = is_pipe}, metatable)
+    -- The two lowest bits are the access mode.
+    local is_writable = flags % 4 ~= arguments.constants.flag.O_RDONLY
+    return setmetatable({fh = fd, _file = file, _is_pipe = is_pipe, _is_writable = is_writable},
+        metatable)
 end

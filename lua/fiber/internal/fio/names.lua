@@ -19,14 +19,15 @@ function names.pathjoin(...)
     return #parts == 0 and '.' or (table.concat(parts, '/'):gsub('/+', '/'):gsub('(.)/$', '%1'))
 end
 
----What follows the last slash. As in Tarantool, `suffix` is removed wherever it stands in that.
+---What follows the last slash. If that ends in `suffix`, without it.
 ---@param path string
 ---@param suffix? string
 ---@return string
 function names.basename(path, suffix)
     arguments.path('fio.basename(path[, suffix])', path)
     local name = path:match('^.*/(.*)') or path
-    return suffix == nil and name or (name:gsub((tostring(suffix):gsub('%p', '%%%0')), ''))
+    suffix = suffix == nil and '' or tostring(suffix)
+    return name:sub(-#suffix) == suffix and name:sub(1, -#suffix - 1) or name
 end
 
 ---@param path string

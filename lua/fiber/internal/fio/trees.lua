@@ -1,15 +1,20 @@
--- The calls of fiber.fio that take many steps, between which they can be cancelled. As in
--- Tarantool, most of their failures are strings.
+-- The calls of fiber.fio that take many steps. Half of one is neither done nor cancelled, so once
+-- it has begun it runs to its end. As in Tarantool, most of their failures are strings.
+local anchor = require('fiber.internal.io.arguments').anchor
 local arguments = require('fiber.internal.fio.arguments')
 local calls = require('fiber.internal.fio.calls')
 local core = require('fiber.core')
+local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local names = require('fiber.internal.fio.names')
 
 local trees = {}
 
-local errno = arguments.constants.errno
+local errno, modes = arguments.constants.errno, arguments.constants.mode
 local PIECE = 1024 * 1024
+local MOST_FAILURES = 100
+-- A mode's bits below the first are its permissions; below the second, set-id and sticky too.
+local PAST_PERMISSIONS, PAST_SPECIAL_BITS = tonumber('1000', 8), tonumber('10000', 8)
 
 local function error_of(number)
     return (select(2, core.file_error(number)))
@@ -28,12 +33,58 @@ local function is_same(status, other)
     return other ~= nil and status.dev == other.dev and status.inode == other.inode
 end
 
--- The empty path names nothing, while its abspath is the working directory.
-local function resolve(path)
-    if path == '' then
-        return nil, error_of(errno.ENOENT)
+local function run_to_end(fn, ...)
+    fiber.testcancel()
+    return fiber.shield(fn, ...)
+end
+
+---Calls `walk(failures, ...)`, which goes on past a failure and adds that to the list.
+local function walk_to_end(walk, ...)
+    local failures = {}
+    run_to_end(walk, failures, ...)
+    if #failures == 0 then
+        return true
     end
-    return names.abspath(path)
+    return false, table.concat(failures, '; ')
+end
+
+---Iterates over a directory's names, until there are too many failures.
+local function entries_of(failures, directory)
+    local entries, message = calls.listdir(directory)
+    local position = 0
+    failures[#failures + 1] = message
+    return function()
+        position = position + 1
+        return entries and #failures < MOST_FAILURES and entries[position] or nil
+    end
+end
+
+local function make_tree(path, mode)
+    local made, failure = {}, nil
+    for after in path:gmatch('[^/]+()') do
+        local directory = path:sub(1, after - 1)
+        local ok, err = calls.mkdir(directory, mode)
+        local status, unseen = calls.stat(directory)
+        if not (status and status:is_dir()) then
+            local cause = err and err.errno == errno.EEXIST and explain(errno.EEXIST) or err
+            failure = ('Error creating directory %s: %s')
+                :format(anchor(directory), tostring(cause or unseen))
+            break
+        -- The next one could not be made in a directory that is read-only.
+        elseif ok and status.mode % PAST_PERMISSIONS < modes.S_IRWXU then
+            made[#made + 1] = {directory, status.mode % PAST_SPECIAL_BITS}
+            calls.chmod(directory,
+                arguments.bits('fio.mktree', 'mode', {made[#made][2], 'S_IRWXU'}))
+        end
+    end
+    for position = #made, 1, -1 do
+        local _, err = calls.chmod(made[position][1], made[position][2])
+        failure = failure or err and tostring(err)
+    end
+    if failure then
+        return false, failure
+    end
+    return true
 end
 
 ---Makes a directory, and those above it that are missing.
@@ -42,82 +93,105 @@ end
 ---@return boolean ok
 ---@return string? message
 function trees.mktree(path, mode)
-    local whole, failure = names.abspath(arguments.path('fio.mktree(path[, mode])', path))
-    if not whole then
-        return false, ('Error creating directory %s: %s'):format(path, tostring(failure))
+    if arguments.path('fio.mktree(path[, mode])', path) == '' then
+        return false, 'Error creating directory : ' .. explain(errno.ENOENT)
     end
-    for after in whole:gmatch('[^/]+()') do
-        local directory = whole:sub(1, after - 1)
-        local ok, err = calls.mkdir(directory, mode)
-        if not ok and not is_directory(directory) then
-            local cause = err and err.errno == errno.EEXIST and explain(errno.EEXIST) or err
-            return false, ('Error creating directory %s: %s'):format(directory, tostring(cause))
-        end
-    end
-    return true
+    return run_to_end(make_tree, path, mode)
 end
 
-local function remove_tree(directory)
-    local entries, message = calls.listdir(directory)
-    if not entries then
-        return nil, message
-    end
-    for _, name in ipairs(entries) do
-        local path = names.pathjoin(directory, name)
-        local status = calls.lstat(path)
-        if status then
-            local ok, err = (status:is_dir() and remove_tree or calls.unlink)(path)
-            if not ok then
-                return nil, err
-            end
+local function remove_tree(failures, path, is_tree)
+    local failures_before = #failures
+    if is_tree then
+        for name in entries_of(failures, path) do
+            local status = calls.lstat(names.pathjoin(path, name))
+            remove_tree(failures, names.pathjoin(path, name), status and status:is_dir())
         end
     end
-    local ok, err = calls.rmdir(directory)
-    if not ok then
-        return false, ('failed to remove %s: %s'):format(directory, tostring(err))
+    if #failures == failures_before then
+        local _, err = (is_tree and calls.rmdir or calls.unlink)(path)
+        if err and err.errno ~= errno.ENOENT then
+            failures[#failures + 1] = ('failed to remove %s: %s'):format(path, tostring(err))
+        end
     end
-    return true
 end
 
 ---Removes a directory with all that is in it. Follows no symbolic link.
 ---@param path string
 ---@return boolean? ok
----@return string|fiber.Error? err
+---@return string? message
 function trees.rmtree(path)
-    local whole, err = resolve(arguments.path('fio.rmtree(path)', path))
-    if not whole then
-        return nil, ("can't listdir %s: %s"):format(path, tostring(err))
+    -- Resolved once, since the path may lead through what is removed, or through a link that moves.
+    local whole, err = core.file_call('realpath', nil, arguments.path('fio.rmtree(path)', path))
+    if not (whole and is_directory(whole)) then
+        return nil, ("can't listdir %s: %s")
+            :format(whole or path, tostring(err or error_of(errno.ENOTDIR)))
     end
-    local status = calls.lstat(whole)
-    if status and status:is_link() and is_directory(whole) then
-        return false, ('failed to remove %s: %s'):format(whole, tostring(error_of(errno.ENOTDIR)))
+    -- With a final slash, lstat would follow a link.
+    local status = calls.lstat(path:match('^.*[^/]') or path)
+    if status and status:is_link() then
+        return false, ('failed to remove %s: %s'):format(path, tostring(error_of(errno.ENOTDIR)))
     end
-    return remove_tree(whole)
+    return walk_to_end(remove_tree, whole, true)
 end
 
 ---Puts the handles that it opens in `files`. Returns the failure, if there is one.
-local function copy_contents(files, from, to)
-    local status, err = calls.stat(from)
-    if not status then
-        return err
-    elseif status:is_dir() then
-        return error_of(errno.EISDIR)
-    elseif is_same(status, (calls.stat(to))) then
-        return 'they are the same file'
-    end
+local function copy_contents(files, from, to, status)
+    local err, data
     files.source, err = calls.open(from)
     if files.source then
-        files.target, err = calls.open(to, {'O_WRONLY', 'O_CREAT', 'O_TRUNC'},
-            status.mode % tonumber('1000', 8))
+        files.target, err =
+            calls.open(to, {'O_WRONLY', 'O_CREAT', 'O_TRUNC'}, status.mode % PAST_PERMISSIONS)
     end
-    -- A device may have no end.
-    ---@type any
-    local data = status:is_reg() and 'more' or ''
     while not err and data ~= '' do
         data, err = files.source:read(PIECE)
         err = err or data ~= '' and select(2, files.target:write(data)) or nil
     end
+    local copy = not err and files.target:stat()
+    if copy and copy:is_reg() then
+        -- A set-id bit would lend out the rights of whoever has made the copy.
+        local has_same_owner = copy.uid == status.uid and copy.gid == status.gid
+        local mode = status.mode % (has_same_owner and PAST_SPECIAL_BITS or PAST_PERMISSIONS)
+        if copy.mode % PAST_SPECIAL_BITS ~= mode then
+            err = select(2, core.file_call('chmod', rawget(files.target, '_file'), nil, nil, mode))
+        end
+    end
     return err or select(2, files.target:close())
+end
+
+---Returns the failure, if there is one.
+---@param status fiber.fio.Status Of `from`.
+---@param takes_any_target boolean If so, `to` may be a pipe or a device.
+local function copy_file(from, to, status, takes_any_target)
+    local target = calls.stat(to)
+    local is_special = target ~= nil and not target:is_reg()
+    if status:is_dir() then
+        return error_of(errno.EISDIR)
+    elseif not status:is_reg() then
+        return 'the source is not a regular file'
+    elseif is_same(status, target) then
+        return 'they are the same file'
+    elseif is_special and not takes_any_target then
+        return 'the target is not a regular file'
+    end
+    local files = {}
+    local ok, err, traceback
+    -- A pipe or a terminal may never take the bytes, so that copy can be cancelled.
+    if is_special then
+        ok, err, traceback = lowlevel.try(copy_contents, files, from, to, status)
+    else
+        ok, err, traceback = lowlevel.try(run_to_end, copy_contents, files, from, to, status)
+    end
+    for _, file in pairs(files) do
+        file:close()
+    end
+    if not ok then
+        lowlevel.rethrow(err, traceback)
+    end
+    return err
+end
+
+local function blame_copy(from, to, err)
+    return err and ('failed to copy %s to %s: %s'):format(from, to, tostring(err))
 end
 
 ---@param from string
@@ -129,70 +203,73 @@ function trees.copyfile(from, to)
     if is_directory(arguments.path('fio.copyfile(from, to)', to, 'to')) then
         to = names.pathjoin(to, names.basename(from))
     end
-    local files = {}
-    local ok, err, traceback = lowlevel.try(copy_contents, files, from, to)
-    for _, file in pairs(files) do
-        file:close()
-    end
-    if not ok then
-        lowlevel.rethrow(err, traceback)
-    elseif err then
-        return false, ('failed to copy %s to %s: %s'):format(from, to, tostring(err))
+    local status, err = calls.stat(from)
+    local message = blame_copy(from, to, status and copy_file(from, to, status, true) or err)
+    if message then
+        return false, message
     end
     return true
 end
 
+---Returns a message, if it fails.
 local function copy_link(from, to)
     local target, err = calls.readlink(from)
-    if not target then
-        return false, err
-    elseif not calls.symlink(target, to) then
-        return false, "can't create symlink in place of existing file " .. to
+    if target then
+        err = select(2, calls.symlink(target, to))
     end
-    return true
+    return err and err.errno == errno.EEXIST
+        and "can't create symlink in place of existing file " .. to or blame_copy(from, to, err)
 end
 
----@param copy? fiber.fio.Status The root of the copy, which may lie inside what is copied.
-local function copy_tree(from, to, copy)
-    local entries, err = calls.listdir(from)
-    if not entries then
-        return false, err
+---@param status fiber.fio.Status Of `from`.
+---@param root? fiber.fio.Status That of the copy, which may lie inside what is copied.
+local function copy_tree(failures, from, to, status, root)
+    -- It gets its own mode only once it is filled, as that may be read-only.
+    local is_new, err = calls.mkdir(to, modes.S_IRWXU)
+    if not is_new and not is_directory(to) then
+        failures[#failures + 1] = blame_copy(from, to, err)
+        return
     end
-    local ok
-    ok, err = trees.mktree(to)
-    copy = copy or calls.stat(to)
-    for position = 1, ok and #entries or 0 do
-        local source = names.pathjoin(from, entries[position])
-        local status = calls.lstat(source)
-        local copier = status and not is_same(status, copy) and (status:is_dir() and copy_tree
-            or status:is_reg() and trees.copyfile or status:is_link() and copy_link)
-        if copier then
-            ok, err = copier(source, names.pathjoin(to, entries[position]), copy)
+    root = root or calls.stat(to)
+    for name in entries_of(failures, from) do
+        local source, target = names.pathjoin(from, name), names.pathjoin(to, name)
+        local entry, failure = calls.lstat(source)
+        if entry and entry:is_link() then
+            failures[#failures + 1] = copy_link(source, target)
+        elseif not (entry and entry:is_dir()) then
+            failures[#failures + 1] = blame_copy(source, target,
+                entry and copy_file(source, target, entry, false) or failure)
+        elseif not is_same(entry, root) then
+            copy_tree(failures, source, target, entry, root)
         end
-        if not ok then
-            break
-        end
     end
-    if not ok then
-        return false, err
+    if is_new then
+        failures[#failures + 1] =
+            blame_copy(from, to, (select(2, calls.chmod(to, status.mode % PAST_SPECIAL_BITS))))
     end
-    return true
+end
+
+local function copy_root(failures, from, to, status)
+    local ok, message = trees.mktree(names.dirname(to))
+    failures[1] = message
+    return ok and copy_tree(failures, from, to, status)
 end
 
 ---Copies the directories, regular files and symbolic links in `from` to `to`, which it makes.
 ---@param from string
 ---@param to string
 ---@return boolean ok
----@return string|fiber.Error? err
+---@return string? message
 function trees.copytree(from, to)
     arguments.path('fio.copytree(from, to)', to, 'to')
-    local status = calls.stat(arguments.path('fio.copytree(from, to)', from, 'from'))
+    local status, err = calls.stat(arguments.path('fio.copytree(from, to)', from, 'from'))
     if not status then
-        return false, ('Directory %s does not exist'):format(from)
+        return false, err and err.errno ~= errno.ENOENT and blame_copy(from, to, err)
+            or ('Directory %s does not exist'):format(from)
     elseif not status:is_dir() then
         return false, explain(errno.ENOTDIR)
     end
-    return copy_tree(from, to)
+    return walk_to_end(copy_root, from, to, status)
 end
 
 return trees

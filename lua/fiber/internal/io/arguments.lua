@@ -1,6 +1,7 @@
 -- Checks of the arguments that end up in a system call.
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
 
 local arguments = {}
 
@@ -15,6 +16,42 @@ function arguments.text(call, name, value)
         check.fail(call, name, 'free of NUL bytes', (value:gsub('%z', '\\0')))
     end
     return value
+end
+
+---Raises if there are any further arguments but nil, which the call would drop.
+---@param call string
+---@param ... any
+function arguments.no_more(call, ...)
+    for position = 1, select('#', ...) do
+        local extra = select(position, ...)
+        if extra ~= nil then
+            errors.misuse('%s: too many arguments: %s is left over', call, check.describe(extra))
+        end
+    end
+end
+
+---`value` if it is a list, which must have no hole; else a list of it alone, or of nothing.
+---@param call string
+---@param name string
+---@param value any
+---@return any[]
+function arguments.list(call, name, value)
+    local list, count = type(value) == 'table' and value or {value}, 0
+    for _ in pairs(list) do
+        count = count + 1
+        if list[count] == nil then
+            errors.misuse('%s: %s must be a list, and its item %d is nil', call, name, count)
+        end
+    end
+    return list
+end
+
+---The path that goes on naming the same file after a change of directory.
+---@param path string
+---@return string
+function arguments.anchor(path)
+    local directory = path:find('^[^/]') and core.get_directory()
+    return directory and directory:gsub('/$', '') .. '/' .. path or path
 end
 
 ---What `choices` has under the name `value`, in any letter case.
