@@ -40,6 +40,8 @@ describe('socket.getaddrinfo', function()
         helpers.assert_raises("unknown option 'kind'", socket.getaddrinfo, '::1', 1, {kind = 1})
         helpers.assert_raises("'AF_INET6'", socket.getaddrinfo, '::1', 1, {family = 'inet'})
         helpers.assert_raises('host must be', socket.getaddrinfo, {}, 1)
+        helpers.assert_raises('item 1 is nil', socket.getaddrinfo, '::1', 1,
+            {flags = {nil, 'AI_ALL'}})
     end))
 end)
 
@@ -51,6 +53,15 @@ describe('a name lookup #native', function()
             print(select(2, socket.tcp_connect('missing.test', 0)).type, slow:is_done())
             open_gate()
             print(select(2, slow:await())[1].host)
+        ]]))
+    end)
+
+    it('tells a resolver that did not answer from a name that does not exist', function()
+        assert.equal('LookupError\t11\nLookupError\tnil\n', output_with_resolver([[
+            for _, name in ipairs({'busy.test', 'missing.test'}) do
+                local _, err = socket.tcp_connect(name, 0)
+                print(err.type, err.errno)
+            end
         ]]))
     end)
 

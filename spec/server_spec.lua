@@ -101,6 +101,53 @@ describe('server:drain', function()
         assert.equal('served', client:read({}))
     end))
 
+    it('serves the whole backlog, within max_connections', test(function()
+        local running, most, clients = 0, 0, {}
+        local port, server = sockets.serve({max_connections = 2, handler = function(connection)
+            running = running + 1
+            most = math.max(most, running)
+            connection:write(connection:read('\n'))
+            running = running - 1
+        end})
+        for n = 1, 300 do
+            clients[n] = connect(port)
+        end
+        local drain = begin(server.drain, server)
+        for _, client in ipairs(clients) do
+            client:write('request\n')
+            assert.equal('request\n', client:read({}))
+        end
+        assert.same({2, true, true}, {most, drain:await()})
+    end))
+
+    it('refuses new clients while those of the backlog wait their turn', test(function()
+        local port, server = sockets.serve({max_connections = 1, handler = sockets.echo})
+        local first, second = served_client(port), connect(port)
+        local drain = begin(server.drain, server)
+        fiber.yield()
+        assert_fails('ECONNREFUSED', socket.tcp_connect(HOST, port))
+        first:close()
+        second:write('second\n')
+        assert.equal('second\n', second:read('\n'))
+        second:close()
+        assert.same({true, true}, {drain:await()})
+    end))
+
+    it("may be called by a handler's children, and spares that handler", sockets.virtual(function()
+        local port, server
+        port, server = sockets.serve(function(connection)
+            connection:write(connection:read('\n'))
+            connection:read(1)
+            local function drain() return server:drain(1) end
+            fiber.gather({drain, drain})
+            fiber.sleep(1)
+            connection:write('stopped')
+        end)
+        local stuck, stopper = served_client(port), served_client(port)
+        stopper:write('!')
+        assert.same({'', 'stopped'}, {stuck:read({}), stopper:read({})})
+    end))
+
     it('cancels the handlers at the timeout, and waits for their clean-up',
         sockets.virtual(function()
         local port, server = sockets.serve(function(connection)
@@ -142,7 +189,53 @@ describe('server:drain', function()
     end))
 end)
 
+describe('server:await_input', function()
+    it('ends an idle wait at a drain, but not one whose input has come', test(function()
+        local port, server
+        port, server = sockets.serve(function(connection)
+            local is_ready, err = server:await_input(connection)
+            while is_ready do
+                connection:write(connection:read('\n'))
+                is_ready, err = server:await_input(connection)
+            end
+            connection:write(err.type)
+        end)
+        local idle, busy = served_client(port), served_client(port)
+        busy:write('last\n')
+        assert.is_true(server:drain())
+        assert.same({'Closed', 'last\nClosed'}, {idle:read({}), busy:read({})})
+    end))
+
+    it('times out, and wakes if the connection is closed', test(function()
+        local _, server = sockets.serve(print)
+        local near = sockets.pair()
+        assert_fails('TimedOut', server:await_input(near, 0))
+        local waiter = begin(server.await_input, server, near)
+        near:close()
+        assert_fails('Closed', sockets.results_of(waiter))
+        assert_raises('must be a stream', server.await_input, server, fiber.cond())
+    end))
+end)
+
 describe('a handler', function()
+    it('keeps the script running after the close, unless it is a daemon', function()
+        assert.equal('ended\n', process.output([[
+            local started, server = fiber.channel(), nil
+            server = fiber.socket.tcp_server('127.0.0.1', 0, function(connection)
+                local is_daemon = connection:read(1) == 'd'
+                started:put(true)
+                if is_daemon then fiber.self():set_daemon(true) end
+                fiber.sleep(is_daemon and 600 or 0.005)
+                print('ended')
+            end)
+            for _, kind in ipairs({'d', 'x'}) do
+                fiber.socket.tcp_connect('127.0.0.1', server:name().port):write(kind)
+                started:get()
+            end
+            server:close()
+        ]]))
+    end)
+
     it("sees the context of the server's maker, even when a drain starts it", test(function()
         local port, server = fiber.context.with({who = 'maker'}, sockets.serve, function(connection)
             connection:write(fiber.context.get('who'))
@@ -208,6 +301,33 @@ describe('a name with several addresses #native', function()
             server:close()
             print(select(2, socket.tcp_connect('list.test', port, 0.01)).type)
         ]]))
+    end)
+end)
+
+describe('a UDP socket #native', function()
+    it("goes on to a name's next address if the first is of no use", function()
+        -- Sending to the broadcast address of the loopback network needs SO_BROADCAST.
+        assert.equal('4\tping\n', output_with_addresses('127.255.255.255 127.0.0.2', [[
+            local receiver = socket.udp()
+            assert(receiver:bind('127.0.0.2', 0))
+            print(assert(socket.udp():sendto('list.test', receiver:name().port, 'ping')),
+                (receiver:recvfrom()))
+        ]]))
+        assert.equal('127.0.0.2\n', output_with_addresses('fe80::9%lo 127.0.0.2', [[
+            local udp = socket.udp()
+            assert(udp:bind('list.test', 0))
+            print(udp:name().host)
+        ]]))
+    end)
+end)
+
+describe('a connection that dies in the backlog #native', function()
+    it('is passed over, with no report', function()
+        assert.equal('served\n', process.output([[
+            local server = fiber.socket.tcp_server('127.0.0.1', 0, function() print('served') end)
+            local client = fiber.socket.tcp_connect('127.0.0.1', server:name().port)
+            assert(server:drain() and client)
+        ]], {prefix = native.preload('failing_accept')}))
     end)
 end)
 

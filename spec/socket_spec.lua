@@ -101,6 +101,7 @@ describe('socket.tcp_connect', function()
         assert_raises('NUL', socket.tcp_connect, HOST .. '\0', 0)
         assert_raises('path must be', socket.tcp_connect, 'unix/', '')
         assert_raises('timeout must be', socket.tcp_connect, HOST, 0, 0 / 0)
+        assert_raises('too many arguments', socket.tcp_connect, HOST, 0, 1, {}, 'more')
     end)
 end)
 
@@ -242,6 +243,40 @@ describe('socket.tcp_server', function()
             client:peer())
         server:close()
         assert.is_nil((lfs.attributes(path)))
+    end))
+
+    it('removes no file but the one that it made', function()
+        assert.equal('b/app\n', process.output([[
+            local fio = fiber.fio
+            local root = fio.tempdir()
+            assert(fio.mktree(root .. '/a') and fio.mktree(root .. '/b'))
+            assert(fio.chdir(root .. '/a'))
+            local moved_from = fiber.socket.tcp_server('unix/', 'app', print)
+            assert(fio.chdir('../b'))
+            local replaced = fiber.socket.tcp_server('unix/', 'app', print)
+            assert(fio.unlink('app') and fio.open('app', 'O_CREAT'))
+            moved_from:close()
+            replaced:close()
+            assert(fio.chdir(root))
+            print(table.concat(fio.glob('*/*'), ' '))
+            fio.rmtree(root)
+        ]]))
+    end)
+
+    it('gives up a silent peer within minutes, at both ends', test(function()
+        for _, side in ipairs({sockets.pair()}) do
+            local function get(option) return side:getsockopt('tcp', 'TCP_KEEP' .. option) end
+            assert.equal(1, side:getsockopt('SOL_SOCKET', 'SO_KEEPALIVE'))
+            assert.equal(120, get('IDLE') + get('INTVL') * get('CNT'))
+        end
+    end))
+
+    it_with_ipv6("takes '::' for the IPv6 interfaces alone", test(function()
+        -- The error keeps it from listening beyond loopback.
+        assert_raises('only: 1', socket.tcp_server, '::', 0, {handler = print, prepare = function(s)
+            error('only: ' .. s:getsockopt('IPPROTO_IPV6', 'IPV6_V6ONLY'))
+        end})
+        assert.equal(1, keep(socket.udp('AF_INET6')):getsockopt('IPPROTO_IPV6', 'IPV6_V6ONLY'))
     end))
 
     it('survives running out of descriptors, with one report #glibc', function()

@@ -348,9 +348,8 @@ describe('a stream', function()
             :format(near:fd(), tostring(near:name()), far:name().port), tostring(near))
         assert.same({1, 1},
             {near:getsockopt('tcp', 'TCP_NODELAY'), far:getsockopt('SOL_TCP', 'TCP_NODELAY')})
+        assert.is_true(near:setsockopt('SOL_SOCKET', 'SO_KEEPALIVE', false))
         assert.equal(0, near:getsockopt('SOL_SOCKET', 'SO_KEEPALIVE'))
-        assert.is_true(near:setsockopt('SOL_SOCKET', 'SO_KEEPALIVE', true))
-        assert.equal(1, near:getsockopt('SOL_SOCKET', 'SO_KEEPALIVE'))
     end))
 
     it('names what is wrong with an argument', test(function()

@@ -2,6 +2,7 @@
  *   gated.test   127.0.0.1, once the file $GATE is gone; it first creates $GATE.reached
  *   both.test    ::1 and 127.0.0.1
  *   list.test    the addresses in $ADDRESSES, which has spaces between them
+ *   busy.test    no answer, for now
  *   other names  not found */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -50,6 +51,8 @@ __attribute__((visibility("default"))) int getaddrinfo(const char *host, const c
             host = "127.0.0.1";
         } else if (strcmp(host, "list.test") == 0) {
             return find_listed(real, service, hints, found);
+        } else if (strcmp(host, "busy.test") == 0) {
+            return EAI_AGAIN;
         } else if (strcmp(host, "both.test") == 0) {
             /* Without a host, the C library gives the loopback addresses. */
             host = NULL;

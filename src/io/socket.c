@@ -8,14 +8,36 @@
 
 #include "os/descriptors.h"
 
+/* macOS has another name for it. */
+#ifndef TCP_KEEPIDLE
+#define TCP_KEEPIDLE TCP_KEEPALIVE
+#endif
+
+/* Accepted sockets inherit these from their listener. */
+static void set_tcp_defaults(int fd)
+{
+    static const struct {
+        int level, option, value;
+    } defaults[] = {
+        /* Or a second small write waits 40 ms for the peer's ACK. */
+        {IPPROTO_TCP, TCP_NODELAY, 1},
+        /* A peer that has vanished sends no reset. These give it up after two silent minutes. */
+        {SOL_SOCKET, SO_KEEPALIVE, 1},
+        {IPPROTO_TCP, TCP_KEEPIDLE, 60},
+        {IPPROTO_TCP, TCP_KEEPINTVL, 10},
+        {IPPROTO_TCP, TCP_KEEPCNT, 6},
+    };
+    for (size_t i = 0; i < length_of(defaults); i++)
+        setsockopt(fd, defaults[i].level, defaults[i].option, &defaults[i].value, sizeof(int));
+}
+
 int socket_open(struct descriptor *descriptor, struct loop *loop, int family, int type)
 {
     int fd = os_socket(family, type);
     if (fd < 0)
         return errno;
-    /* Or a second small write waits 40 ms for the peer's ACK. Accepted sockets inherit it. */
     if (family != AF_UNIX && type == SOCK_STREAM)
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        set_tcp_defaults(fd);
     return descriptor_open(descriptor, loop, fd, DESCRIPTOR_SOCKET, false);
 }
 
@@ -57,8 +79,20 @@ int socket_bind(const struct descriptor *descriptor, const struct socket_address
 /* The end of a step whose system call has failed. */
 static int wait_or_fail(struct descriptor *descriptor, struct io_call *call, int event)
 {
-    bool may_retry = errno == EAGAIN || errno == EINTR || errno == ECONNABORTED;
+    bool may_retry = errno == EAGAIN || errno == EINTR;
     return may_retry ? descriptor_wait(descriptor, call, event) : errno;
+}
+
+/* accept passes on the network error of a connection that has died in the backlog. */
+static bool is_clients_failure(int failure)
+{
+#ifdef ENONET
+    if (failure == ENONET)
+        return true;
+#endif
+    return failure == ECONNABORTED || failure == EPROTO || failure == ENOPROTOOPT ||
+           failure == EOPNOTSUPP || failure == ENETDOWN || failure == ENETUNREACH ||
+           failure == EHOSTDOWN || failure == EHOSTUNREACH;
 }
 
 int socket_accept(struct descriptor *listener, struct io_call *call, struct descriptor *accepted,
@@ -67,8 +101,14 @@ int socket_accept(struct descriptor *listener, struct io_call *call, struct desc
     int result = descriptor_resume(listener, call);
     if (result != 0)
         return result;
-    from->size = sizeof(from->storage);
-    int fd = os_accept(listener->fd, &from->any, &from->size);
+    /* Bounded, since some of those errors can also be the listener's own, and last. */
+    enum { MOST_ATTEMPTS = 64 };
+    int fd;
+    int attempts = 0;
+    do {
+        from->size = sizeof(from->storage);
+        fd = os_accept(listener->fd, &from->any, &from->size);
+    } while (fd < 0 && is_clients_failure(errno) && ++attempts < MOST_ATTEMPTS);
     if (fd < 0)
         return wait_or_fail(listener, call, EV_READ);
     accepted->lingers = true;

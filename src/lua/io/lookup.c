@@ -74,6 +74,11 @@ static int return_failure(lua_State *L, struct runtime *runtime, int status, int
         error_push_system(L, runtime, operation, failure);
     else
         error_push(L, runtime, "LookupError", "%s: %s", operation, gai_strerror(status));
+    /* The resolver got no answer, so the name may well exist. */
+    if (status == EAI_AGAIN) {
+        lua_pushinteger(L, EAGAIN);
+        lua_setfield(L, -2, "errno");
+    }
     return 2;
 }
 

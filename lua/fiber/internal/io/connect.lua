@@ -148,7 +148,8 @@ end
 ---@param options? fiber.ConnectOptions
 ---@return fiber.Stream? connection
 ---@return fiber.Error? err
-return function(host, port, timeout, options)
+return function(host, port, timeout, options, ...)
+    arguments.no_more(CALL, ...)
     check.type(CALL, 'host', host, 'string')
     if type(timeout) == 'table' and options == nil then
         timeout, options = nil, timeout

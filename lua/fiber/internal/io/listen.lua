@@ -1,4 +1,5 @@
 -- Opening the sockets that a server listens on.
+local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local stream = require('fiber.internal.io.stream')
@@ -10,17 +11,24 @@ local PORT_ATTEMPTS = 8
 
 ---@class fiber.Listeners
 ---@field [integer] fiber.Stream
----@field path? string The socket file that was made.
+---@field file? {path: string, identity: string?} The socket file that was made.
+---@field backlog? integer Unless it is the system's longest.
 
 local listen = {}
 
+---What tells the file from any other that may take its name.
+local function identify(path)
+    local status = core.file_call('lstat_in_place', nil, path)
+    return status and ('%d:%d'):format(status.dev, status.inode)
+end
+
 ---@param listeners fiber.Listeners
 function listen.close(listeners)
-    -- The file goes first and only once, while no other server can have taken its name.
-    local path = listeners.path
-    listeners.path = nil
-    if path then
-        os.remove(path)
+    -- The file goes first: while its socket is open, no other file can have its identity.
+    local file = listeners.file
+    listeners.file = nil
+    if file and file.identity and identify(file.path) == file.identity then
+        os.remove(file.path)
     end
     for _, socket in ipairs(listeners) do
         socket:close()
@@ -42,6 +50,9 @@ local function open_all(listeners, addresses)
             if socket then
                 listeners[#listeners + 1], opened[socket] = socket, address
                 socket:setsockopt('SOL_SOCKET', 'SO_REUSEADDR', true)
+                if address.host == '::' then
+                    socket:setsockopt('IPPROTO_IPV6', 'IPV6_V6ONLY', true)
+                end
             elseif not is_absent(err) then
                 return nil, err
             end
@@ -52,11 +63,13 @@ local function open_all(listeners, addresses)
 end
 
 ---Returns an error, if there is one.
-local function bind(listeners, socket, address, backlog)
+local function bind(listeners, socket, address)
     local ok, err = core.socket_bind(socket, address.host, address.port)
+    if ok and address.family == 'AF_UNIX' then
+        listeners.file = {path = arguments.anchor(address.port), identity = identify(address.port)}
+    end
     if ok then
-        listeners.path = address.family == 'AF_UNIX' and address.port or nil
-        err = select(2, core.socket_listen(socket, backlog))
+        err = select(2, core.socket_listen(socket, listeners.backlog))
     end
     return err and stream.blame(err, 'listen on', address)
 end
@@ -68,14 +81,13 @@ local function try_once(listeners, addresses, prepare)
         return err
     end
     local backlog = prepare()
-    backlog = type(backlog) == 'number'
+    listeners.backlog = type(backlog) == 'number'
         and check.count('socket.tcp_server', 'backlog', backlog, 0, 2 ^ 31 - 1) or nil
     local position, port = 1, addresses[1].port
     while listeners[position] do
         local socket = listeners[position]
         local address = address_of[socket]
-        err = bind(listeners, socket, {host = address.host, port = port, family = address.family},
-            backlog)
+        err = bind(listeners, socket, {host = address.host, port = port, family = address.family})
         if not err then
             position, port = position + 1, socket:name().port
         elseif is_absent(err) and #listeners > 1 then

@@ -39,7 +39,7 @@ end
 
 local function read_flags(call, flags)
     local sum, is_counted = 0, {}
-    for _, name in pairs(type(flags) == 'table' and flags or {flags}) do
+    for _, name in ipairs(arguments.list(call, 'flags', flags)) do
         local flag = arguments.constant(call, 'flags', name)
         sum, is_counted[flag] = is_counted[flag] and sum or sum + flag, true
     end
@@ -98,8 +98,9 @@ end
 ---@param options? fiber.LookupOptions
 ---@return fiber.Address[]? addresses
 ---@return fiber.Error? err
-function lookup.getaddrinfo(host, port, timeout, options)
+function lookup.getaddrinfo(host, port, timeout, options, ...)
     local call = 'socket.getaddrinfo'
+    arguments.no_more(call, ...)
     if type(timeout) == 'table' and options == nil then
         timeout, options = nil, timeout
     end

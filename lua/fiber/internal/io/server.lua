@@ -1,4 +1,5 @@
--- socket.tcp_server: a fiber that accepts on each address, and a fiber for each connection.
+-- socket.tcp_server: a fiber that accepts on each address, and a fiber for each connection. They
+-- all belong to one cancel scope, which the fiber of the first address runs.
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
@@ -9,6 +10,8 @@ local lookup = require('fiber.internal.io.lookup')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.internal.io.stream')
 
+local fd_of = core.raw_socket_calls().fd
+
 local CALL = 'socket.tcp_server'
 local OPTIONS = {handler = true, name = true, prepare = true, max_connections = true}
 local TRUNCATE = {truncate = true}
@@ -16,9 +19,12 @@ local TRUNCATE = {truncate = true}
 -- Without descriptors, fibers or memory to spare the listener stays ready, so the server pauses.
 local PAUSE_SECONDS = 0.05
 local SECONDS_BETWEEN_REPORTS = 60
--- fiber.create comes straight back, so a flood of connections would starve the other fibers.
+-- A listener that is ready needs no wait, so a flood of connections would starve the other fibers.
 local ACCEPTS_PER_TURN = 64
 local LONGEST_BACKLOG = 4096
+-- A drain empties the backlog, so that it can refuse new clients. Past max_connections it takes no
+-- more than this many at a time, since the handlers need descriptors too.
+local MOST_WAITING = 256
 
 ---@alias fiber.ConnectionHandler fun(connection: fiber.Stream, from: fiber.Address)
 
@@ -32,13 +38,16 @@ local LONGEST_BACKLOG = 4096
 ---@field package _listeners fiber.Listeners
 ---@field package _handler fiber.ConnectionHandler
 ---@field package _name string
----@field package _context any That of the code that made it.
+---@field package _scope fiber.CancelScope
 ---@field package _max_connections number
----@field package _count integer Connections that are open.
----@field package _stages table<fiber.Fiber, 'handling'|'draining'|'closing'> Their fibers.
----@field package _drainers integer How many of those are at the stage 'draining'.
+---@field package _turns? fiber.Channel Under max_connections, a message for each running handler.
+---@field package _acceptors integer Listeners that still have their fiber.
+---@field package _count integer Connections of the scope's.
+---@field package _closing integer Those of them whose handler has ended.
+---@field package _draining fiber.Channel It is closed when a drain begins.
 ---@field package _is_closed? boolean
----@field package _change fiber.Cond Tells that a connection has ended, or the server has closed.
+---@field package _has_ended? boolean Whether the scope has.
+---@field package _change fiber.Cond Tells that one of the above has changed.
 ---@field package _next_report number
 ---@field name fun(self: fiber.Server): fiber.Address
 ---@field fd fun(self: fiber.Server): integer
@@ -80,30 +89,74 @@ stream.leave_out(Server, 'server:',
     {'accept', 'bind', 'listen', 'nonblock', 'peer', 'readable', 'shutdown'},
     'the server accepts by itself until it is closed')
 
+---Waits as `readable` does, but gives up if a drain has begun and no input is there.
+---@param connection fiber.Stream
+---@param timeout? number
+---@return boolean is_ready
+---@return fiber.Error? err 'TimedOut', or 'Closed' for the drain.
+function Server:await_input(connection, timeout, ...)
+    local call = 'server:await_input'
+    check.self(call, self, metatable, 'server')
+    arguments.no_more(call, ...)
+    if not rawequal(getmetatable(connection), core.stream_metatable) then
+        check.fail(call, 'connection', 'a stream', connection)
+    end
+    local time_left = timeout and arguments.countdown(call, timeout)
+    local cases = {{wait = connection}, {get = self._draining}}
+    while true do
+        local index = fiber.select(cases, time_left and time_left())
+        if not fd_of(connection) then
+            return false, errors.new('Closed', '%s: closed by another fiber', call)
+        -- What woke it may not be data, and data may have come since the drain woke it.
+        elseif connection:readable(0) then
+            return true
+        elseif index == 2 then
+            return false, errors.new('Closed', '%s: the server is draining', call)
+        elseif not index then
+            return false, errors.timed_out()
+        end
+    end
+end
+
 local function name_fiber(self, address)
     fiber.self():name(self._name .. '/' .. address.host .. ':' .. address.port, TRUNCATE)
 end
 
+local function spawn(self, ...)
+    -- The scope's own fiber becomes a daemon, and its children would follow it.
+    self._scope:spawn(...):set_daemon(false)
+end
+
+---Makes room for another connection.
+local function release(self)
+    self._count = self._count - 1
+    if self._turns and not self._turns:is_empty() then
+        self._turns:get(0)
+    end
+    self._change:broadcast()
+end
+
 local function handle(self, connection, from)
-    self._stages[fiber.self()] = 'handling'
+    if self._turns then
+        self._turns:put(true)
+    end
     name_fiber(self, from)
     return self._handler(connection, stream.printable(from))
 end
 
-local function linger(self, connection)
-    self._stages[fiber.self()] = 'closing'
-    core.await_close(connection)
-end
-
 local function finish(self, connection, ok, err, traceback)
     connection:close()
+    -- A handler that has called drain has left the scope, and was released then.
+    local share = lowlevel.current_scope() == self._scope and 1 or 0
+    self._closing = self._closing + share
     -- The script must not end before the reply is out. A cancellation cuts that short.
-    pcall(linger, self, connection)
-    self._stages[fiber.self()] = nil
-    self._count = self._count - 1
-    self._change:broadcast()
-    if not ok then
-        lowlevel.rethrow(err, traceback)
+    pcall(core.await_close, connection)
+    self._closing = self._closing - share
+    if share > 0 then
+        release(self)
+    end
+    if not ok and not (lowlevel.is_cancellation(err) and lowlevel.is_cancelled()) then
+        lowlevel.report(err, nil, traceback, true)
     end
 end
 
@@ -112,144 +165,137 @@ local function serve(self, connection, from)
     return finish(self, connection, ok, err, traceback)
 end
 
----Returns an error, if there is one.
-local function start_serving(self, connection, from)
-    self._count = self._count + 1
-    local has_started, err = pcall(fiber.create, serve, self, connection, from)
-    if not has_started then
-        self._count = self._count - 1
-        connection:close()
-        return err
-    end
-end
-
 local function pause(self, err)
     if fiber.now() >= self._next_report then
         self._next_report = fiber.now() + SECONDS_BETWEEN_REPORTS
-        lowlevel.report(err)
+        lowlevel.report(err, nil, nil, true)
     end
     if not self._is_closed then
         self._change:wait(PAUSE_SECONDS)
     end
 end
 
----Returns an error, if there is one.
+---@return 'accepted'|'over'|nil outcome
+---@return any err
 local function accept_one(self, listener)
-    local is_limited = self._max_connections < math.huge
-    -- It waits apart from accepting, since another listener may take the last place meanwhile.
-    if is_limited and not listener:readable() then
-        return
-    elseif self._count >= self._max_connections then
+    if not self:await_input(listener) then
+        return 'over'
+    elseif self._count >= self._max_connections + (self._draining:is_closed() and MOST_WAITING or 0)
+    then
         self._change:wait()
         return
     end
-    local connection, from = core.socket_accept(listener, is_limited and 0 or nil)
-    if connection then
-        return start_serving(self, connection, from)
+    local connection, from = core.socket_accept(listener, 0)
+    if not connection then
+        return nil, from.type ~= 'TimedOut' and from or nil
     end
-    return from.type ~= 'TimedOut' and from or nil
+    local has_started, err = pcall(spawn, self, serve, self, connection, from)
+    if not has_started then
+        connection:close()
+        return nil, err
+    end
+    self._count = self._count + 1
+    return 'accepted'
 end
 
-local function accept_until_closed(self, listener)
-    local count = 0
-    while not self._is_closed do
-        local _, err = pcall(accept_one, self, listener)
-        if err and not self._is_closed then
+---Closing resets the clients in the backlog, who may have sent their requests by now. So in a drain
+---it goes on until the backlog is empty, or all who were in it must have been taken.
+local function accept_until_over(self, listener)
+    local rounds, left = 0, (self._listeners.backlog or LONGEST_BACKLOG) + 1
+    while left > 0 and not self._is_closed do
+        local ok, outcome, err = pcall(accept_one, self, listener)
+        if outcome == 'over' then
+            return
+        elseif outcome == 'accepted' then
+            left = left - (self._draining:is_closed() and 1 or 0)
+        elseif (err or not ok) and not self._is_closed then
             fiber.testcancel()
             -- Even the report can run out of memory, and that too may pass.
-            pcall(pause, self, err)
+            pcall(pause, self, err or outcome)
         end
-        count = count + 1
-        if count % ACCEPTS_PER_TURN == 0 then
+        rounds = rounds + 1
+        if rounds % ACCEPTS_PER_TURN == 0 then
             fiber.yield()
         end
     end
 end
 
-local function run(self, listener, address)
+local function accept(self, listener, address)
     pcall(name_fiber, self, address)
-    local ok, err, traceback = lowlevel.try(accept_until_closed, self, listener)
+    local ok, err, traceback = lowlevel.try(accept_until_over, self, listener)
+    self._acceptors = self._acceptors - 1
+    if self._acceptors == 0 then
+        self:close()
+    end
+    listener:close()
+    if not ok and not lowlevel.is_cancellation(err) then
+        lowlevel.report(err, nil, traceback)
+    end
+end
+
+local function accept_and_join(self, addresses)
+    self._scope:isolate_children()
+    for position = 2, #addresses do
+        spawn(self, accept, self, self._listeners[position], addresses[position])
+    end
+    accept(self, self._listeners[1], addresses[1])
+    -- Whether a handler keeps the script running is that handler's own choice.
+    fiber.self():set_daemon(true)
+    self._scope:join()
+end
+
+local function run(self, addresses)
+    local ok, err, traceback = lowlevel.try(self._scope.run, self._scope, accept_and_join, self,
+        addresses)
+    self._has_ended = true
     self:close()
     if not ok then
         lowlevel.rethrow(err, traceback)
     end
 end
 
----Closes the server. Closing resets the clients in the backlog, who may have sent their requests
----by now, so it serves those as far as there is room.
-local function close_serving_backlog(self)
-    local accepted = {}
-    local room = math.min(self._max_connections - self._count, LONGEST_BACKLOG * #self._listeners)
+---Whether the server has work left, other than sending the replies of handlers that have ended.
+local function is_busy(self)
     for _, listener in ipairs(self._listeners) do
-        while #accepted < room and not self._is_closed do
-            local connection, from = core.socket_accept(listener, 0)
-            if not connection then
-                break
-            end
-            accepted[#accepted + 1] = {connection, from}
+        if fd_of(listener) and listener:readable(0) then
+            return true
         end
     end
-    self:close()
-    for _, client in ipairs(accepted) do
-        start_serving(self, client[1], client[2])
-    end
+    return self._count > self._closing
 end
 
----Returns whether the handlers have ended in time. Those that are draining too are left out, or
----they would wait for themselves.
-local function await_handlers(self, time_left)
-    while self._count > self._drainers and time_left() ~= 0 do
-        self._change:wait(time_left())
-    end
-    return self._count <= self._drainers
-end
-
-local function await_or_cancel(self, time_left)
-    if await_handlers(self, time_left) then
-        return true
-    end
-    local have_all_ended, handlers = true, {}
-    for f, stage in pairs(self._stages) do
-        if stage ~= 'draining' then
-            have_all_ended = have_all_ended and stage == 'closing'
-            handlers[#handlers + 1] = f
-        end
-    end
-    -- The order of a table's keys would differ from one run of a test to the next.
-    table.sort(handlers, function(a, b) return a:id() < b:id() end)
-    for _, f in ipairs(handlers) do
-        f:cancel()
-    end
-    await_handlers(self, arguments.countdown(CALL, nil))
-    return have_all_ended
-end
-
----Stops accepting, and waits for the handlers. At `timeout` it cancels them, and waits for their
----clean-up.
+---Serves the backlog, stops accepting, and waits for the handlers. At `timeout` it cancels them,
+---and waits for their clean-up.
 ---@param timeout? number
 ---@return boolean have_all_ended By themselves.
 ---@return fiber.Error? err
-function Server:drain(timeout)
+function Server:drain(timeout, ...)
     local call = 'server:drain'
     check.self(call, self, metatable, 'server')
-    local time_left, caller = arguments.countdown(call, timeout), fiber.self()
+    arguments.no_more(call, ...)
+    local time_left = arguments.countdown(call, timeout)
     lowlevel.check_can_wait()
-    fiber.shield(lowlevel.with_context, self._context, close_serving_backlog, self)
-    local is_handler = self._stages[caller] == 'handling'
-    if is_handler then
-        self._stages[caller], self._drainers = 'draining', self._drainers + 1
-        self._change:broadcast()
+    self._draining:close()
+    self._change:broadcast()
+    -- A handler that drains would otherwise wait for itself.
+    if self._scope:disown_caller() then
+        release(self)
     end
-    local ok, result, traceback = lowlevel.try(await_or_cancel, self, time_left)
-    if is_handler then
-        self._stages[caller], self._drainers = 'handling', self._drainers - 1
+    -- Even with no time left, the clients in the backlog get a turn.
+    fiber.shield(lowlevel.pause, 0)
+    while not self._has_ended and time_left() ~= 0 do
+        self._change:wait(time_left())
     end
-    if not ok then
-        lowlevel.rethrow(result, traceback)
-    elseif result then
-        return true
+    local is_late = not self._has_ended and is_busy(self)
+    self:close()
+    self._scope:cancel()
+    while not self._has_ended do
+        self._change:wait()
     end
-    return false, errors.timed_out()
+    if is_late then
+        return false, errors.timed_out()
+    end
+    return true
 end
 
 local function start(self, addresses, prepare)
@@ -259,10 +305,13 @@ local function start(self, addresses, prepare)
     if err then
         return nil, err
     end
-    -- Queued, so that no handler runs before the caller has the server.
-    for _, listener in ipairs(self._listeners) do
-        fiber.new(run, self, listener, listener:name())
+    local bound = {}
+    for position, listener in ipairs(self._listeners) do
+        bound[position] = listener:name()
     end
+    self._acceptors = #bound
+    -- Queued, so that no handler runs before the caller has the server.
+    fiber.new(run, self, bound)
     return self:name()
 end
 
@@ -285,18 +334,20 @@ end
 ---@param timeout? number For the name lookup.
 ---@return fiber.Server? server
 ---@return fiber.Address|fiber.Error|nil address_or_error
-return function(host, port, handler, timeout)
+return function(host, port, handler, timeout, ...)
+    arguments.no_more(CALL, ...)
     local options = read_options(handler)
+    local most = check.count(CALL, 'max_connections', options.max_connections or math.huge, 1)
     local self = setmetatable({
         _listeners = {},
         _handler = options.handler,
         _name = options.name or 'server',
-        _context = lowlevel.capture_context(),
-        _max_connections =
-            check.count(CALL, 'max_connections', options.max_connections or math.huge, 1),
+        _scope = lowlevel.cancel_scope(),
+        _max_connections = most,
+        _turns = most < 2 ^ 31 and fiber.channel(most) or nil,
         _count = 0,
-        _stages = {},
-        _drainers = 0,
+        _closing = 0,
+        _draining = fiber.channel(),
         _change = fiber.cond(),
         _next_report = 0,
     }, metatable)
@@ -309,6 +360,7 @@ return function(host, port, handler, timeout)
     if has_returned and result then
         return self, result
     end
+    self._has_ended = true
     self:close()
     if not has_returned then
         lowlevel.rethrow(result, detail)

@@ -6,6 +6,7 @@ local errors = require('fiber.internal.errors')
 local lookup = require('fiber.internal.io.lookup')
 local stream = require('fiber.internal.io.stream')
 
+local EADDRINUSE = core.socket_constants.errno.EADDRINUSE
 local LARGEST_DATAGRAM = 65535
 local FAMILIES = {AF_INET = 'AF_INET', AF_INET6 = 'AF_INET6'}
 
@@ -24,8 +25,10 @@ local Udp = {}
 
 local metatable = {__index = Udp, __name = 'fiber.udp'}
 
-local function check_open(call, self)
+---@param ... any The arguments past those that the method takes.
+local function check_open(call, self, ...)
     check.self(call, self, metatable, 'UDP socket')
+    arguments.no_more(call, ...)
     if self._is_closed then
         errors.misuse('%s: attempt to use closed socket', call)
     end
@@ -33,7 +36,7 @@ end
 
 ---@return fiber.Stream? socket
 ---@return fiber.Error? err
-local function open(self, family)
+local function open(self, family, host)
     if self._socket then
         return self._socket
     end
@@ -41,6 +44,10 @@ local function open(self, family)
     local socket, err = stream.open_socket(family, 'SOCK_DGRAM')
     if not socket then
         return nil, err
+    end
+    -- As for a server, '::' is every IPv6 interface and no other.
+    if family == 'AF_INET6' and not (host or ''):find('^::ffff:') then
+        socket:setsockopt('IPPROTO_IPV6', 'IPV6_V6ONLY', true)
     end
     -- A finalizer may have used or closed this object meanwhile.
     if not self._socket then
@@ -52,22 +59,49 @@ local function open(self, family)
     return self._socket
 end
 
----Resolves the address, and opens the socket for it.
----@return fiber.Address? address
+---Calls `use(socket, address)`. If that fails on a socket that was opened for it, and `is_last` is
+---false, the socket is closed again, since the next address may be of another family.
+local function try_address(self, address, is_last, use)
+    local is_new, family = not self._socket, self._family
+    local socket, err = open(self, address.family, address.host)
+    if not socket then
+        return nil, err
+    end
+    local ok, failure = use(socket, address)
+    if not ok and is_new and not is_last then
+        self._socket, self._family = nil, family
+        socket:close()
+    end
+    return ok, failure
+end
+
+---Tries the host's addresses in turn, until one does not fail at once.
+---@param use fun(socket: fiber.Stream, address: fiber.Address): true?, fiber.Error?
+---@return true? ok
 ---@return fiber.Error? err
-local function open_for(call, self, host, port, time_left, flags)
+local function try_addresses(call, self, host, port, time_left, use)
     if host == 'unix/' then
         check.fail(call, 'host', 'a name or an IP address', host)
     end
     local addresses, err = lookup.resolve(call, host, port, time_left,
-        {type = 'SOCK_DGRAM', family = self._family, flags = flags})
-    if not addresses then
-        return nil, err
-    elseif self._is_closed then
-        return nil, errors.new('Closed', '%s: closed by another fiber', call)
+        {type = 'SOCK_DGRAM', family = self._family, flags = 'AI_PASSIVE'})
+    for position, address in ipairs(addresses or {}) do
+        if self._is_closed then
+            return nil, errors.new('Closed', '%s: closed by another fiber', call)
+        end
+        local ok
+        ok, err = try_address(self, address, position == #addresses, use)
+        -- Whoever has taken the port at one address would get the datagrams that are meant for us.
+        if not err or err.type ~= 'SystemError' or err.errno == EADDRINUSE then
+            return ok, err
+        end
     end
-    local socket, failure = open(self, addresses[1].family)
-    return socket and addresses[1], failure
+    return nil, err
+end
+
+local function bind(socket, address)
+    local ok, err = core.socket_bind(socket, address.host, address.port)
+    return ok, err and stream.blame(err, 'bind to', address)
 end
 
 ---@param host string? Nil for every interface.
@@ -75,16 +109,10 @@ end
 ---@param timeout? number For the name lookup.
 ---@return true? ok
 ---@return fiber.Error? err
-function Udp:bind(host, port, timeout)
+function Udp:bind(host, port, timeout, ...)
     local call = 'udp:bind'
-    check_open(call, self)
-    local address, err =
-        open_for(call, self, host, port, arguments.countdown(call, timeout), 'AI_PASSIVE')
-    if not address then
-        return nil, err
-    end
-    local ok, failure = core.socket_bind(self._socket, address.host, address.port)
-    return ok, failure and stream.blame(failure, 'bind to', address)
+    check_open(call, self, ...)
+    return try_addresses(call, self, host, port, arguments.countdown(call, timeout), bind)
 end
 
 ---Sends one datagram.
@@ -94,19 +122,16 @@ end
 ---@param timeout? number
 ---@return integer? size
 ---@return fiber.Error? err
-function Udp:sendto(host, port, data, timeout)
+function Udp:sendto(host, port, data, timeout, ...)
     local call = 'udp:sendto'
-    check_open(call, self)
+    check_open(call, self, ...)
     check.type(call, 'host', host, 'string')
     check.type(call, 'data', data, 'string')
     local time_left = arguments.countdown(call, timeout)
-    local address, err = open_for(call, self, host, port, time_left)
-    if not address then
-        return nil, err
-    end
-    local ok, failure =
-        core.socket_send_to(self._socket, address.host, address.port, data, time_left())
-    return ok and #data, failure
+    local ok, err = try_addresses(call, self, host, port, time_left, function(socket, address)
+        return core.socket_send_to(socket, address.host, address.port, data, time_left())
+    end)
+    return ok and #data, err
 end
 
 ---Waits for one datagram.
@@ -114,9 +139,9 @@ end
 ---@param timeout? number
 ---@return string? data
 ---@return fiber.Address|fiber.Error from_or_error
-function Udp:recvfrom(size, timeout)
+function Udp:recvfrom(size, timeout, ...)
     local call = 'udp:recvfrom'
-    check_open(call, self)
+    check_open(call, self, ...)
     size = math.min(check.count(call, 'size', size or LARGEST_DATAGRAM, 1), LARGEST_DATAGRAM)
     local socket, err = open(self)
     if not socket then
@@ -164,7 +189,8 @@ stream.leave_out(Udp, 'udp:', {'sysconnect', 'send', 'recv', 'nonblock', 'wait'}
 
 ---@param family? 'AF_INET'|'AF_INET6' By default, that of the first address that it is given.
 ---@return fiber.Udp
-return function(family)
+return function(family, ...)
+    arguments.no_more('socket.udp', ...)
     if family ~= nil then
         family = arguments.choice('socket.udp', 'family', family, FAMILIES)
     end

@@ -101,7 +101,7 @@ local function read_hints(options)
             return nil, name == 'protocol' and protocol_failure(options[name]) or errno.EINVAL
         end
     end
-    for _, name in pairs(type(options.flags) == 'table' and options.flags or {options.flags}) do
+    for _, name in ipairs(arguments.list('socket.getaddrinfo', 'flags', options.flags)) do
         local flag = constant(core.socket_constants.flags, name)
         if not flag then
             return nil, errno.EINVAL

@@ -48,7 +48,7 @@ local function front_of(listeners, close)
     end
     function front:detach()
         raw.disown(object.begin(self))
-        listeners.path = nil
+        listeners.file = nil
         self:close()
     end
     for _, name in ipairs({'setsockopt', 'linger'}) do
@@ -66,6 +66,7 @@ end
 ---@return any backlog
 local function set_up(front, prepare)
     front:setsockopt('tcp', 'TCP_NODELAY', false)
+    front:setsockopt('ipv6', 'IPV6_V6ONLY', false)
     front:setsockopt('socket', 'SO_REUSEADDR', prepare == nil)
     return prepare and prepare(front)
 end
@@ -151,8 +152,8 @@ local function serve(options, connection, from)
         Socket.shutdown(connection)
         Socket.close(connection)
     end
-    if not ok then
-        lowlevel.rethrow(err, traceback)
+    if not ok and not (lowlevel.is_cancellation(err) and lowlevel.is_cancelled()) then
+        lowlevel.report(err, nil, traceback, true)
     end
 end
 

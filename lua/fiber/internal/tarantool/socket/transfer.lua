@@ -1,4 +1,5 @@
 -- The methods of a socket that read, write and wait.
+local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local errno = require('fiber.internal.tarantool.errno')
 local ffi = require('fiber.internal.tarantool.cdata').ffi
@@ -26,7 +27,7 @@ local function read_limit(limit)
 end
 
 local function has_empty(delimiters)
-    for _, delimiter in ipairs(type(delimiters) == 'table' and delimiters or {delimiters}) do
+    for _, delimiter in ipairs(arguments.list('socket:read', 'delimiter', delimiters)) do
         if delimiter == '' then
             return true
         end
@@ -46,7 +47,7 @@ local function translate(what)
     if chunk then
         chunk = read_limit(tonumber(chunk) or check.fail('socket:read', 'chunk', 'a number', chunk))
     end
-    if type(delimiter) == 'table' and #delimiter == 0 then
+    if type(delimiter) == 'table' and next(delimiter) == nil then
         delimiter = nil
     end
     return has_empty(delimiter) and 0 or {chunk = chunk, delimiter = delimiter}
@@ -144,7 +145,7 @@ end
 ---The sum of a flag or a list of them, or nil if one is unknown.
 local function read_flags(flags)
     local sum, is_counted = 0, {}
-    for _, name in pairs(type(flags) == 'table' and flags or {flags}) do
+    for _, name in ipairs(arguments.list('socket', 'flags', flags)) do
         local flag = object.constant(constants.flag, name)
         if not flag then
             return nil
