@@ -12,7 +12,9 @@ local results_of = sockets.results_of
 describe('fiber.tls', function()
     local files
 
-    setup(function() files = make_certificates('client', 'expired', 'stranger', 'chained') end)
+    setup(function()
+        files = make_certificates('client', 'expired', 'localhost', 'stranger', 'chained')
+    end)
     teardown(function() files.remove() end)
 
     -- Returns the port, and a channel of what tls.info or the failed handshake gave the server.
@@ -74,6 +76,16 @@ describe('fiber.tls', function()
             end
         end))
 
+        it('refuses a certificate that has the name as its common name only', test(function()
+            assert_refused('a common name does not count',
+                tls.connect('localhost', serve(files.of('localhost')), {ca_file = files.ca}))
+        end))
+
+        it('takes an address in brackets', test(function()
+            assert_refused("does not match the host name '::1'",
+                tls.connect(HOST, serve(), {ca_file = files.ca, host = '[::1]'}))
+        end))
+
         it('refuses an expired certificate, and tells the server', test(function()
             local port, seen = serve(files.of('expired'))
             assert_refused('certificate has expired', tls.connect(HOST, port, {ca_file = files.ca}))
@@ -89,7 +101,8 @@ describe('fiber.tls', function()
         it("trusts the system's authorities only by default", test(function()
             local port = serve()
             local source = ([[local tls = require('fiber.tls')
-                local server = tls.server('127.0.0.1', 0, function() end, {cert = %q, key = %q})
+                local server = tls.server('127.0.0.1', 0, function() end,
+                    {cert = %q, key = %q, on_handshake_error = function() end})
                 local port = server:name().port
                 print(tls.connect('127.0.0.1', port) ~= nil,
                     (tls.connect('127.0.0.1', port, {ca_file = %q})))
@@ -103,8 +116,11 @@ describe('fiber.tls', function()
 
         it('follows a chain, up to a directory or an intermediate authority', test(function()
             local port = serve(files.of('chained'))
-            files.shell('mkdir trusted && cp ca.pem trusted && openssl rehash trusted')
-            assert_echoes(tls.connect(HOST, port, {ca_path = files.path('trusted')}))
+            files.shell('mkdir good && cp ca.pem good && openssl rehash good && mkdir good:x && '
+                .. "cp -a good 'a:b c'")
+            assert_echoes(tls.connect(HOST, port, {ca_path = files.path('a:b c')}))
+            assert_refused('no trusted authority',
+                tls.connect(HOST, port, {ca_path = files.path('good:x')}))
             assert_echoes(tls.connect(HOST, port, {ca_file = files.path('middle.pem')}))
         end))
 
@@ -184,6 +200,50 @@ describe('fiber.tls', function()
             local port, seen = serve()
             sockets.connect(port):write('GET / HTTP/1.1\r\n\r\n')
             assert_refused('tls.server: the client speaks plain HTTP', nil, seen:get())
+        end))
+
+        it('tells on_error of a failed handshake, which does not fail the script', function()
+            local result = process.run(([[
+                local server = fiber.tls.server('127.0.0.1', 0, print, {cert = %q, key = %q})
+                local client = fiber.socket.tcp_connect('127.0.0.1', server:name().port)
+                client:write('GET / HTTP/1.1\r\n\r\n')
+                server:drain()
+            ]]):format(files.path('server.pem'), files.path('server.key')))
+            assert.equal(0, result.status)
+            helpers.assert_contains(result.stderr, 'speaks plain HTTP')
+        end)
+
+        it('takes up renewed files once they match, and tells if they never do', function()
+            files.shell('cp server.pem live.pem && cp server.key live.key')
+            assert.equal('server server client client cannot read key client ', process.output(([[
+                assert(fiber.fio.chdir(%q))
+                local function show(err) io.write(err:match(' ([%%l ]+)')) end
+                fiber.test.run(function()
+                    fiber.configure({on_error = show})
+                    local server = assert(fiber.tls.server('127.0.0.1', 0, function() end,
+                        {cert = 'live.pem', key = 'live.key'}))
+                    local function look(command, seconds)
+                        os.execute(command)
+                        fiber.sleep(seconds)
+                        local client = assert(fiber.tls.connect('127.0.0.1', server:name().port,
+                            {verify_peer = false}))
+                        io.write(fiber.tls.info(client).certificate.subject:match('=(%%a+)'), ' ')
+                        client:close()
+                    end
+                    look('head -c 100 client.pem >live.pem', 2)
+                    look('cp client.pem live.pem', 2)
+                    look('cp client.key live.key', 2)
+                    look('rm live.key', 2)
+                    look('true', 61)
+                    server:drain()
+                end)
+            ]]):format(files.directory)))
+        end)
+
+        it('drains without waiting for a client that has sent nothing', test(function()
+            local server = keep(tls.server(HOST, 0, print, files.of('server', {timeout = 600})))
+            local silent = sockets.connect(server:name().port)
+            assert.same({true, ''}, {server:drain(), silent:read(1)})
         end))
 
         it("takes tcp_server's table, and drains", test(function()

@@ -13,6 +13,7 @@ local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local openssl = require('fiber.openssl')
+local renewal = require('fiber.internal.tls.renewal')
 local settings = require('fiber.internal.tls.settings')
 local shared = require('fiber.internal.shared')
 local socket = require('fiber.socket')
@@ -100,8 +101,9 @@ end
 ---@param options? fiber.tls.ConnectOptions
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err
-function tls.connect(host, port, options)
+function tls.connect(host, port, options, ...)
     local call = 'tls.connect'
+    arguments.no_more(call, ...)
     check.type(call, 'host', host, 'string')
     options = check.options(call, options, CONNECT_OPTIONS)
     local chosen = settings.read(call, options, false, host ~= 'unix/' and host or nil)
@@ -123,8 +125,9 @@ end
 ---@param options fiber.tls.WrapOptions
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err
-function tls.wrap(stream, options)
+function tls.wrap(stream, options, ...)
     local call = 'tls.wrap'
+    arguments.no_more(call, ...)
     if not rawequal(getmetatable(stream), core.stream_metatable) then
         check.fail(call, 'stream', 'a stream', stream)
     elseif not pcall(stream.fd, stream) then
@@ -150,8 +153,9 @@ end
 ---@param options fiber.tls.ServerOptions
 ---@return fiber.Server? server
 ---@return fiber.Address|fiber.Error|nil address_or_error
-function tls.server(host, port, handler, options)
+function tls.server(host, port, handler, options, ...)
     local call = 'tls.server'
+    arguments.no_more(call, ...)
     local fields = {}
     for name, value in pairs(type(handler) == 'table' and handler or {handler = handler}) do
         fields[name] = value
@@ -166,19 +170,34 @@ function tls.server(host, port, handler, options)
     if chosen.timeout <= 0 then
         check.fail(call, 'timeout', 'above 0', options.timeout)
     end
-    local context, err = context_for(call, chosen)
-    if not context then
+    local current_context, err = renewal(call, chosen)
+    if not current_context then
         return nil, err
     end
+    local server, address
     function fields.handler(connection, from)
-        local is_secure, failure = secure(call, connection, context, chosen, chosen.timeout)
-        if is_secure then
+        local time_left = arguments.countdown(call, chosen.timeout)
+        ---@cast server fiber.Server
+        ---@type any, any
+        local ok, failure = server:await_input(connection, time_left())
+        if ok then
+            ok, failure = secure(call, connection, current_context(), chosen, time_left())
+        elseif failure.type == 'Closed' then
+            -- A drain has begun, and this client has no request to finish.
+            return
+        end
+        if ok then
             return serve(connection, from)
-        elseif on_failure then
+        end
+        connection:close()
+        if on_failure then
             return on_failure(failure, from)
         end
+        failure.hint = 'a handshake with ' .. tostring(from)
+        lowlevel.report(failure, nil, nil, true)
     end
-    return socket.tcp_server(host, port, fields)
+    server, address = socket.tcp_server(host, port, fields)
+    return server, address
 end
 
 ---What the handshake agreed on; or nil, if the stream is plain or closed.

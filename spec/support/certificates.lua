@@ -22,6 +22,7 @@ local RECIPES = {
     server = 'issue server $here 2 ca',
     client = 'issue client subjectAltName=DNS:client.test,URI:urn:spec:1,IP:::1 2 ca',
     expired = 'issue expired $here -1 ca',
+    localhost = 'issue localhost basicConstraints=CA:FALSE 2 ca',
     stranger = 'issue stranger $here 2 stranger',
     chained = 'issue middle $authority 2 ca; issue chained $here 2 middle; '
         .. 'cat middle.pem >>chained.pem',

@@ -54,7 +54,8 @@ static bool load_authorities(SSL_CTX *context, const struct context_options *opt
     const char *directory = options->ca_path;
     if (file != NULL && SSL_CTX_load_verify_file(context, file) != 1)
         return blame_file(cause, "ca_file", file, "certificate");
-    if (directory != NULL && SSL_CTX_load_verify_dir(context, directory) != 1)
+    /* SSL_CTX_load_verify_dir would split the path at a colon. */
+    if (directory != NULL && SSL_CTX_load_verify_store(context, directory) != 1)
         return blame_file(cause, "ca_path", directory, "certificate");
     if (file == NULL && directory == NULL)
         SSL_CTX_set_default_verify_paths(context);

@@ -9,6 +9,11 @@ static void blame_certificate(long verdict, const char *whose, const char *host,
     const char *reason = X509_verify_cert_error_string(verdict);
     switch (verdict) {
     case X509_V_ERR_HOSTNAME_MISMATCH:
+        cause_set(cause,
+                  "the %s's certificate does not match the host name '%s' "
+                  "(no subjectAltName does, and a common name does not count)",
+                  whose, host);
+        break;
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
         cause_set(cause, "the %s's certificate does not match the host name '%s' (%s)", whose, host,
                   reason);

@@ -228,7 +228,8 @@ static bool set_host(SSL *ssl, const char *host)
     /* An address is no name, and RFC 6066 forbids it in SNI. */
     if (X509_VERIFY_PARAM_set1_ip_asc(checks, host) == 1)
         return true;
-    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
     return X509_VERIFY_PARAM_set1_host(checks, host, 0) == 1 &&
            (SSL_is_server(ssl) || SSL_set_tlsext_host_name(ssl, host) == 1);
 }

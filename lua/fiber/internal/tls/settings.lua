@@ -65,8 +65,9 @@ local function read_path(call, name, path)
 end
 
 local function read_host(call, host)
-    -- A certificate has neither the root's dot, nor the zone of an IPv6 address.
+    -- A certificate has neither the root's dot, nor the brackets and the zone of an IPv6 address.
     local name = arguments.text(call, 'host', host):lower():gsub('%.$', '')
+    name = name:match('^%[(.*:.*)%]$') or name
     name = name:match('^(%x*:[%x:.]*)%%') or name
     -- To OpenSSL, an empty name means any host, and a leading dot any subdomain.
     if #name > LONGEST_NAME or not name:find('^[%w_:][%w_:.-]*$') then
