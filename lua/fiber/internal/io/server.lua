@@ -45,6 +45,7 @@ local MOST_WAITING = 256
 ---@field package _count integer Connections of the scope's.
 ---@field package _closing integer Those of them whose handler has ended.
 ---@field package _draining fiber.Channel It is closed when a drain begins.
+---@field package _cases table[] For select: some stream's input, or the drain.
 ---@field package _is_closed? boolean
 ---@field package _has_ended? boolean Whether the scope has.
 ---@field package _change fiber.Cond Tells that one of the above has changed.
@@ -89,6 +90,24 @@ stream.leave_out(Server, 'server:',
     {'accept', 'bind', 'listen', 'nonblock', 'peer', 'readable', 'shutdown'},
     'the server accepts by itself until it is closed')
 
+local function await_input(self, connection, time_left)
+    while true do
+        -- select reads its cases before it waits, so all fibers share them, and none allocates.
+        self._cases[1].wait = connection
+        local index = fiber.select(self._cases, time_left and time_left())
+        if not fd_of(connection) then
+            return false, errors.new('Closed', 'server:await_input: closed by another fiber')
+        -- What woke it may not be data, and data may have come since the drain woke it.
+        elseif connection:readable(0) then
+            return true
+        elseif index == 2 then
+            return false, errors.new('Closed', 'server:await_input: the server is draining')
+        elseif not index then
+            return false, errors.timed_out()
+        end
+    end
+end
+
 ---Waits as `readable` does, but gives up if a drain has begun and no input is there.
 ---@param connection fiber.Stream
 ---@param timeout? number
@@ -101,21 +120,7 @@ function Server:await_input(connection, timeout, ...)
     if not rawequal(getmetatable(connection), core.stream_metatable) then
         check.fail(call, 'connection', 'a stream', connection)
     end
-    local time_left = timeout and arguments.countdown(call, timeout)
-    local cases = {{wait = connection}, {get = self._draining}}
-    while true do
-        local index = fiber.select(cases, time_left and time_left())
-        if not fd_of(connection) then
-            return false, errors.new('Closed', '%s: closed by another fiber', call)
-        -- What woke it may not be data, and data may have come since the drain woke it.
-        elseif connection:readable(0) then
-            return true
-        elseif index == 2 then
-            return false, errors.new('Closed', '%s: the server is draining', call)
-        elseif not index then
-            return false, errors.timed_out()
-        end
-    end
+    return await_input(self, connection, timeout and arguments.countdown(call, timeout))
 end
 
 local function name_fiber(self, address)
@@ -178,7 +183,7 @@ end
 ---@return 'accepted'|'over'|nil outcome
 ---@return any err
 local function accept_one(self, listener)
-    if not self:await_input(listener) then
+    if not await_input(self, listener) then
         return 'over'
     elseif self._count >= self._max_connections + (self._draining:is_closed() and MOST_WAITING or 0)
     then
@@ -338,6 +343,7 @@ return function(host, port, handler, timeout, ...)
     arguments.no_more(CALL, ...)
     local options = read_options(handler)
     local most = check.count(CALL, 'max_connections', options.max_connections or math.huge, 1)
+    local draining = fiber.channel()
     local self = setmetatable({
         _listeners = {},
         _handler = options.handler,
@@ -347,7 +353,8 @@ return function(host, port, handler, timeout, ...)
         _turns = most < 2 ^ 31 and fiber.channel(most) or nil,
         _count = 0,
         _closing = 0,
-        _draining = fiber.channel(),
+        _draining = draining,
+        _cases = {{}, {get = draining}},
         _change = fiber.cond(),
         _next_report = 0,
     }, metatable)
