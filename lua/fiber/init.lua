@@ -31,6 +31,7 @@ local vm = require('fiber.internal.vm')
 ---@field fio fiber.fio
 ---@field http fiber.http
 ---@field io fiber.io
+---@field json fiber.json
 ---@field luasocket fiber.luasocket
 ---@field resumable fiber.resumable
 ---@field saga fiber.saga
@@ -136,8 +137,8 @@ if vm.is_compiling() then
 end
 
 local SUBMODULES = {
-    executor = true, fio = true, http = true, io = true, luasocket = true, resumable = true,
-    saga = true, socket = true, test = true, tls = true,
+    executor = true, fio = true, http = true, io = true, json = true, luasocket = true,
+    resumable = true, saga = true, socket = true, test = true, tls = true,
 }
 
 setmetatable(fiber, {

@@ -113,6 +113,7 @@ function Cond:broadcast() end
 ---@field priority? boolean Take the first ready case, not a random one.
 
 ---@class fiber.core
+---@field null lightuserdata A null pointer.
 local core = {}
 
 ---For a message: a number or a short string as it is, else the type.
@@ -347,6 +348,9 @@ function core.is_daemon(f) end
 
 ---Empties the running fiber's storage.
 function core.clear_storage() end
+
+---@return fun(was_cut_short: boolean)[] list What the running fiber calls as it ends.
+function core.end_callbacks() end
 
 ---@return boolean
 function core.is_in_main() end

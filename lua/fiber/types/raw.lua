@@ -5,7 +5,6 @@
 local core = {}
 
 ---@return table<string, table<string, integer>> groups Numbers by name.
----@return lightuserdata null
 function core.raw_constants() end
 
 ---@param number? integer

@@ -85,7 +85,7 @@ static void set_group(lua_State *L, const char *name, const struct constant *con
     lua_setfield(L, -2, name);
 }
 
-/* raw_constants() -> groups, a null pointer. On demand, since most states have no use for them. */
+/* raw_constants() -> groups. On demand, since most states have no use for them. */
 static int raw_constants(lua_State *L)
 {
     lua_newtable(L);
@@ -96,8 +96,7 @@ static int raw_constants(lua_State *L)
     set_group(L, "flag", flags);
     set_group(L, "option", options);
     set_group(L, "errno", failures);
-    lua_pushlightuserdata(L, NULL);
-    return 2;
+    return 1;
 }
 
 /* swap_errno([number]) -> what errno was */

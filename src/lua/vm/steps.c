@@ -1,5 +1,5 @@
 /* Small things that Lua code cannot do safely itself: changes of a table that no finalizer can cut
- * in two, and writing to stderr in a state without `io`. */
+ * in two, writing to stderr in a state without `io`, and making a null pointer. */
 #include <stdio.h>
 
 #include "lua/vm/parts.h"
@@ -51,4 +51,6 @@ void steps_open(lua_State *L, struct runtime *runtime)
         {"write_error", write_error}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
+    lua_pushlightuserdata(L, NULL);
+    lua_setfield(L, -2, "null");
 }

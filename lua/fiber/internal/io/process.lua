@@ -84,7 +84,7 @@ end
 metatable.__close = Process.close
 
 local function read_word(call, name, value)
-    return arguments.text(call, name, type(value) == 'number' and vm.number_to_text(value) or value)
+    return arguments.text(call, name, vm.is_number(value) and vm.number_to_text(value) or value)
 end
 
 local function read_argv(call, argv)

@@ -1,14 +1,12 @@
--- Tarantool's `json` module, over lua-cjson.
-local is_installed, why_not = pcall(require, 'cjson')
-if not is_installed then
-    error("Tarantool's json needs the rock lua-cjson (on Debian, lua-cjson): "
-        .. tostring(why_not), 0)
-end
-
+-- Tarantool's `json` module, over fiber.json.
 local NULL = require('fiber.internal.tarantool.cdata').NULL
 local check = require('fiber.internal.check')
-local decode = require('fiber.internal.tarantool.json.decode')
-local encode = require('fiber.internal.tarantool.json.encode')
+local dialect = require('fiber.internal.tarantool.json.dialect')
+local marks = require('fiber.json')
+local vm = require('fiber.internal.vm')
+
+-- A script that tries for this module with pcall learns here that lua-cjson is missing.
+require('fiber.json.library')()
 
 local DEFAULTS = {
     encode_max_depth = 128,
@@ -46,16 +44,6 @@ local function read_options(call, given)
     return options
 end
 
----The mark holds until the table is written to, since it may then have another shape.
-local function new_mark(shape)
-    return {
-        __serialize = shape,
-        __newindex = function(self, key, value)
-            rawset(setmetatable(self, nil), key, value)
-        end,
-    }
-end
-
 local function configure(cfg, given)
     for name, value in pairs(read_options('json.cfg', given)) do
         cfg[name] = value
@@ -67,8 +55,8 @@ local function new()
         cfg = setmetatable({}, {__call = configure}),
         NULL = NULL,
         null = NULL,
-        array_mt = new_mark('seq'),
-        map_mt = new_mark('map'),
+        array_mt = marks.array_mt,
+        map_mt = marks.map_mt,
         new = new,
     }
     json.cfg(DEFAULTS)
@@ -79,14 +67,13 @@ local function new()
     end
 
     function json.encode(value, options)
-        return encode(value, options_of('json.encode', options))
+        return dialect.new_encoder(options_of('json.encode', options)):encode(value, 0)
     end
 
     function json.decode(text, options)
-        if type(text) ~= 'number' then
-            check.type('json.decode', 'text', text, 'string')
-        end
-        return decode(tostring(text), options_of('json.decode', options), json)
+        text = type(text) == 'number' and vm.number_to_text(text) or text
+        check.type('json.decode', 'text', text, 'string')
+        return dialect.new_decoder(options_of('json.decode', options), json):decode(text)
     end
 
     return json

@@ -1,52 +1,46 @@
 -- Tarantool's `log` module as it is before box.cfg: bare lines on stderr.
 local check = require('fiber.internal.check')
+local dialect = require('fiber.internal.tarantool.json.dialect')
 local errors = require('fiber.internal.errors')
 local vm = require('fiber.internal.vm')
 
 local LEVELS = {
     fatal = 0, syserror = 1, error = 2, crit = 3, warn = 4, info = 5, verbose = 6, debug = 7,
 }
-local DEEPEST_TABLE = 16
-local ESCAPES = {['"'] = '\\"', ['\\'] = '\\\\', ['\n'] = '\\n', ['\r'] = '\\r', ['\t'] = '\\t'}
+-- A log line is not refused for what its table holds.
+local JSON_OPTIONS = {
+    encode_max_depth = 16, encode_deep_as_nil = true, encode_invalid_numbers = true,
+    encode_load_metatables = true, encode_use_tostring = true, encode_sparse_convert = true,
+    encode_sparse_ratio = 2, encode_sparse_safe = 10,
+}
 
 local threshold = LEVELS.info
 
-local function quote(text)
-    local escaped = text:gsub('[%c"\\]', function(character)
-        return ESCAPES[character] or ('\\u%04x'):format(character:byte())
-    end)
-    return '"' .. escaped .. '"'
-end
-
 ---Tarantool logs a table as JSON. One that contains itself, or lies too deep, becomes null.
-local function to_json(value, depth, enclosing)
-    local kind = type(value)
-    if kind == 'number' or kind == 'boolean' then
-        return tostring(value)
-    elseif kind ~= 'table' or errors.is_error(value) then
-        return quote(errors.to_text(value))
-    elseif enclosing[value] or depth > DEEPEST_TABLE then
-        return 'null'
+local function to_json(root)
+    local encoder, enclosing = dialect.new_encoder(JSON_OPTIONS), {}
+    local encode_table = encoder.encode_table
+    encoder.sorts_members = true
+
+    function encoder.name_key(_, key)
+        return vm.is_number(key) and vm.number_to_text(key) or errors.to_text(key)
     end
-    enclosing[value] = true
-    local items, members = {}, {}
-    for key, item in pairs(value) do
-        items[key] = to_json(item, depth + 1, enclosing)
-        members[#members + 1] = quote(errors.to_text(key)) .. ':' .. items[key]
-    end
-    enclosing[value] = nil
-    for i = 1, #members do
-        if not items[i] then
-            table.sort(members)
-            return '{' .. table.concat(members, ',') .. '}'
+
+    function encoder:encode_table(value, shape, depth)
+        if enclosing[value] then
+            return 'null'
         end
+        enclosing[value] = true
+        local text = encode_table(self, value, shape, depth)
+        enclosing[value] = nil
+        return text
     end
-    return '[' .. table.concat(items, ',') .. ']'
+    return encoder:encode(root, 0)
 end
 
 local function to_text(value)
     local is_plain_table = type(value) == 'table' and not errors.is_error(value)
-    return is_plain_table and to_json(value, 1, {}) or errors.to_text(value)
+    return is_plain_table and to_json(value) or errors.to_text(value)
 end
 
 local function to_argument(value, conversion)

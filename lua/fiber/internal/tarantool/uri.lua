@@ -1,8 +1,14 @@
 -- `parse` and `format` of Tarantool's `uri` module. Besides a URL, it takes what a server listens
 -- on: a port, "host:port" or the path of a Unix socket.
+local vm = require('fiber.internal.vm')
+
 local uri = {}
 
 local UNIX = 'unix/'
+
+local function to_text(value)
+    return vm.is_number(value) and vm.number_to_text(value) or value
+end
 
 local function parse_authority(parts, authority)
     local user, place = authority:match('^(.*)@(.*)$')
@@ -59,7 +65,7 @@ function uri.parse(text)
     if type(text) ~= 'string' and type(text) ~= 'number' then
         error('Usage: uri.parse(string)', 2)
     end
-    text = tostring(text)
+    text = to_text(text)
     return not text:find('[%c ]') and parse(text) or nil
 end
 
@@ -71,7 +77,7 @@ function uri.format(parts, shows_password)
         error('Usage: uri.format(table [, include_password])', 2)
     end
     local function around(before, value, after)
-        return value and before .. value .. (after or '') or ''
+        return value and before .. to_text(value) .. (after or '') or ''
     end
     local host = parts.host and parts.host:find(':') and '[' .. parts.host .. ']' or parts.host
     local password = around(':', shows_password and parts.password)
