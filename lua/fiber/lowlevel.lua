@@ -64,6 +64,14 @@ function lowlevel.report(err, f, traceback)
     failures.report(err, f or core.self(), traceback)
 end
 
+---Calls `fn` when the running fiber ends, or clears its storage for another task. `fn` is told
+---whether the fiber has raised or was itself cancelled, and must neither wait nor raise.
+---@param fn fun(was_cut_short: boolean)
+function lowlevel.on_end(fn)
+    check.type('lowlevel.on_end', 'fn', fn, 'function')
+    core.append(core.end_callbacks(), fn)
+end
+
 ---A number from 0 up to 1 that leaves math.random alone, and that a test's seed replays.
 ---@return number
 function lowlevel.random()

@@ -65,6 +65,24 @@ void handle_drop_storage(lua_State *L, const struct handle *handle)
     lua_pop(L, 2);
 }
 
+void handle_call_on_end(lua_State *L, const struct lua_fiber *self, bool has_failed)
+{
+    if (!self->handle->has_record)
+        return;
+    vm_push_attached(L, -1);
+    lua_getfield(L, -1, "on_end");
+    if (lua_istable(L, -1)) {
+        lua_pushnil(L);
+        lua_setfield(L, -3, "on_end");
+        for (int i = (int)lua_rawlen(L, -1); i >= 1; i--) {
+            lua_rawgeti(L, -1, i);
+            lua_pushboolean(L, has_failed || self->fiber.root.causes != 0);
+            lua_call(L, 1, 0);
+        }
+    }
+    lua_pop(L, 2);
+}
+
 void handle_index(lua_State *L, struct runtime *runtime, int index)
 {
     const struct handle *handle = lua_touserdata(L, index);
@@ -279,8 +297,24 @@ static int clear_storage(lua_State *L)
 {
     const struct lua_fiber *self = runtime_current(runtime_of(L));
     handle_push(L, self);
+    handle_call_on_end(L, self, false);
     handle_drop_storage(L, self->handle);
     return 0;
+}
+
+/* end_callbacks() -> the list of functions that the running fiber calls as it ends */
+static int end_callbacks(lua_State *L)
+{
+    const struct lua_fiber *self = runtime_current(runtime_of(L));
+    handle_push(L, self);
+    handle_push_record(L, self->handle, lua_gettop(L));
+    lua_getfield(L, -1, "on_end");
+    if (lua_isnil(L, -1)) {
+        lua_newtable(L);
+        lua_pushvalue(L, -1);
+        lua_setfield(L, -4, "on_end");
+    }
+    return 1;
 }
 
 static int is_daemon(lua_State *L)
@@ -340,9 +374,13 @@ static void create_metatable(lua_State *L, struct runtime *runtime)
 void handle_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"self", fiber_self},     {"find", fiber_find},
-        {"keep_name", keep_name}, {"clear_storage", clear_storage},
-        {"is_daemon", is_daemon}, {NULL, NULL},
+        {"self", fiber_self},
+        {"find", fiber_find},
+        {"keep_name", keep_name},
+        {"clear_storage", clear_storage},
+        {"is_daemon", is_daemon},
+        {"end_callbacks", end_callbacks},
+        {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
         {"id", fiber_id},         {"status", fiber_status},

@@ -47,6 +47,9 @@ void handle_push_record(lua_State *L, struct handle *handle, int index);
 /* For the handle on top of the stack. */
 void handle_drop_storage(lua_State *L, const struct handle *handle);
 
+/* Calls and forgets what lowlevel.on_end was given. The handle is on top of the stack. */
+void handle_call_on_end(lua_State *L, const struct lua_fiber *self, bool has_failed);
+
 /* Makes the handle at the absolute `index` known by its id for as long as it exists. */
 void handle_index(lua_State *L, struct runtime *runtime, int index);
 

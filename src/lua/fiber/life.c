@@ -31,6 +31,7 @@ static void update_record(lua_State *L, struct lua_fiber *self, int count, bool 
 {
     struct handle *handle = self->handle;
     handle_push(L, self);
+    handle_call_on_end(L, self, !has_succeeded);
     handle_drop_storage(L, handle);
     if (!handle->is_joinable)
         return;
