@@ -42,7 +42,7 @@ needs_core = ev.h libev-dev
 
 sources_curl = $(wildcard src/http/*.c)
 lua_curl = $(filter fiber/internal/http/% fiber/types/curl.lua,$(ALL_LUA_FILES))
-libs_curl = -lcurl -lz
+libs_curl = -lcurl -lz -lssl -lcrypto
 needs_curl = curl/curl.h libcurl4-openssl-dev
 
 sources_openssl = $(wildcard src/tls/*.c)

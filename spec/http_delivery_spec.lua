@@ -3,6 +3,7 @@ local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local http = require('fiber.http')
 local native = require('spec.support.native')
+local new_certificates = require('spec.support.certificates')
 local peers = require('spec.support.peers')
 local process = require('spec.support.process')
 local servers = require('spec.support.servers')
@@ -87,6 +88,60 @@ describe('fiber.http', function()
         end
     end)
 
+    it('does not take bytes that came before a request for its reply', function()
+        local certificates = new_certificates()
+        finally(certificates.remove)
+        local sent, options = fiber.channel(), {ca_file = certificates.ca}
+        local long = peers.response('200 OK', '', ('x'):rep(20000))
+        local function answer(connection)
+            for head in function() return connection:read('\r\n\r\n') end do
+                local path = head:match('^%u+ (%S+)')
+                if not path then
+                    return
+                end
+                connection:write(path == '/joined' and long .. OK
+                    or peers.response('200 OK', '', path))
+                if path == '/later' then
+                    sent:get()
+                    connection:write(OK)
+                    sent:put(true)
+                end
+            end
+        end
+        local servers_by_scheme = {
+            http = fiber.socket.tcp_server('127.0.0.1', 0, answer),
+            https = fiber.tls.server('127.0.0.1', 0, answer, certificates.of('server')),
+            unix = fiber.socket.tcp_server('unix/', certificates.path('socket'), answer),
+        }
+        for scheme, server in pairs(servers_by_scheme) do
+            options.unix_socket = scheme == 'unix' and certificates.path('socket') or nil
+            local base = options.unix_socket and 'localhost'
+                or scheme .. '://127.0.0.1:' .. server:name().port
+            for _, method in ipairs({'GET', 'POST'}) do
+                assert(client:get(base .. '/later', options))
+                sent:put(true)
+                sent:get()
+                assert.equal('/a', assert(client:request(method, base .. '/a', nil, options)).body)
+                assert(client:get(base .. '/joined', options))
+                assert.equal('/b', assert(client:request(method, base .. '/b', nil, options)).body)
+            end
+            server:close()
+        end
+    end)
+
+    it('takes a Content-Length only if it is one number', function()
+        local function fetch(lengths)
+            return client:get(peers.answering('HTTP/1.1 200 OK\r\nContent-Length: ' .. lengths
+                .. '\r\n\r\n0123456789').url)
+        end
+        for _, lengths in ipairs({'10\r\nContent-Length: 3', '3, 10', '3x', '3 10'}) do
+            assert.equal(8, failure_of(fetch(lengths)).code)
+        end
+        for _, lengths in ipairs({'10\r\ncontent-length: 10 ', '10, 10'}) do
+            assert.equal('0123456789', assert(fetch(lengths)).body)
+        end
+    end)
+
     it('returns a 417, and does not ask again', function()
         local peer = peers.serve(function(connection, self)
             self.events:put(connection:receive())
@@ -148,6 +203,18 @@ describe('fiber.http', function()
         local stream = assert(client:post(silent.url, 'x', {chunked = true}))
         local err = failure_of(stream:finish(0.001))
         assert.same({'TimedOut', true}, {err.type, err.may_have_arrived})
+    end)
+
+    it('says so too of a cancellation, and of a reply that cannot be decoded #debian', function()
+        local peer = peers.stalling('')
+        local request = fiber.async(client.post, client, peer.url, 'x')
+        peer.events:get()
+        request:cancel()
+        assert.is_true(select(2, request:await()).may_have_arrived)
+        for _, chunked in ipairs({false, true}) do
+            local response = client:post(peers.answering(OK).url, {}, {chunked = chunked})
+            assert.is_true(helpers.error_of(response.decode, response).may_have_arrived)
+        end
     end)
 
     it('has a saga compensate a request whose reply was lost, but not one never sent', function()
@@ -227,6 +294,15 @@ describe('fiber.http', function()
             assert(client:get((peer.url:gsub('//', '//a:b@'))))
             assert.same({'Basic YTpi', 'Basic YTpi'}, {peer.events:get().headers.authorization,
                 peer.events:get().headers.authorization})
+        end)
+
+        it("leaves the caller's cookie where one of that name that was set does not go", function()
+            for _, attribute in ipairs({'Path=/admin', 'Path=/ne', 'Domain=a.test', 'Secure'}) do
+                local peer = redirecting(302, '/new', 'Set-Cookie: id=new; ' .. attribute .. '\r\n')
+                assert(client:get(peer.url, {headers = {cookie = 'id=own'}}))
+                peer.events:get()
+                helpers.assert_contains(peer.events:get().headers.cookie, 'id=own')
+            end
         end)
 
         it('takes the cookies set on the way to their host, and to the caller', function()
@@ -314,6 +390,22 @@ describe('fiber.http', function()
                 -2)))).code)
             assert.equal(61, failure_of(fetch('gzip', gzipped:sub(1, -6) .. 'wrong')).code)
             assert.equal(61, failure_of(fetch('rot13', 'text')).code)
+        end)
+
+        it('counts padding against max_body_size, and lets the fibers run meanwhile', function()
+            local padding = through('head -c 1000000 /dev/zero | gzip'):rep(30)
+            local body = through('gzip', through('gzip', through('gzip', 'hello')) .. padding)
+            helpers.assert_contains(
+                failure_of(fetch('gzip, gzip, gzip', body, {max_body_size = 1e5})), 'max_body_size')
+            local stream, turns = assert(fetch('gzip, gzip, gzip', body, {chunked = true})), 0
+            local reading = fiber.async(stream.read, stream, 100)
+            while not reading:is_done() do
+                turns = turns + 1
+                fiber.yield()
+            end
+            assert.same({true, 'hello'}, {reading:await()})
+            assert.is_true(turns > 20)
+            assert.equal(30000000, #assert(fetch('gzip, gzip', through('gzip', padding))).body)
         end)
 
         it('streams it, and fails after the last good byte', function()

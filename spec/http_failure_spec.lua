@@ -82,6 +82,7 @@ describe('fiber.http', function()
         for part, peer in pairs({
             ['max_body_size'] = peers.dripping(ENDLESS, block),
             ['100000 bytes'] = peers.stalling('HTTP/1.1 200 OK\r\nContent-Length: 100001\r\n\r\n'),
+            ['100 KB'] = peers.stalling('HTTP/1.1 200 OK\r\nA: ' .. block:rep(2) .. '\r\n\r\n'),
             ['headers are'] = peers.dripping('HTTP/1.1 200 OK\r\n', 'A: ' .. block .. '\r\n'),
         }) do
             local err = failure_of(client:get(peer.url, {max_body_size = 100000}))

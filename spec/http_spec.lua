@@ -2,9 +2,11 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local http = require('fiber.http')
+local new_certificates = require('spec.support.certificates')
 local peers = require('spec.support.peers')
 local process = require('spec.support.process')
 local servers = require('spec.support.servers')
+local vm = require('fiber.internal.vm')
 
 local assert_contains, assert_raises = helpers.assert_contains, helpers.assert_raises
 
@@ -167,6 +169,25 @@ describe('fiber.http', function()
             assert_fails('absent.pem', client:get(nginx.https, {ca_file = 'absent.pem'}))
         end)
 
+        it('refuses a certificate that has only a common name', function()
+            local certificates = new_certificates()
+            finally(certificates.remove)
+            certificates.shell('openssl req -x509 -key server.key -CA ca.pem -CAkey ca.key '
+                .. '-subj /CN=localhost -out server.pem')
+            local server = assert(fiber.tls.server('127.0.0.1', 0, function(connection)
+                connection:read('\r\n\r\n')
+                connection:write(OK)
+            end, certificates.of('server')))
+            local url = 'https://localhost:' .. server:name().port
+            for _ = 1, 2 do
+                local err =
+                    assert_fails('common name', client:get(url, {ca_file = certificates.ca}))
+                assert.same({60, false}, {err.code, err.may_have_arrived})
+                assert(client:get(url, {ca_file = certificates.ca, verify_host = false}))
+            end
+            server:close()
+        end)
+
         it('presents a client certificate', function()
             assert.equal('127.0.0.1 SUCCESS', client:get(nginx.https .. '/client', {
                 ca_file = nginx.certificate, ssl_cert = nginx.certificate, ssl_key = nginx.key,
@@ -220,6 +241,24 @@ describe('fiber.http', function()
                 {sent.line, sent.headers.id})
         end)
 
+        it('all the digits of a float, and of a 64-bit integer', function()
+            local long = vm.parse_int64('9007199254740993') or tonumber('9007199254740993')
+            local sent = sent_by('GET', '/', nil,
+                {params = {[long] = {1700000000.123456, long}}, headers = {a = {0.1 + 0.2, long}}})
+            assert.same({
+                'GET /?9007199254740993=1700000000.123456&9007199254740993=9007199254740993',
+                '0.30000000000000004|9007199254740993',
+            }, {sent.line:match('%S+ %S+'), sent.headers.a})
+        end)
+
+        it('a path as it is, in which `escape` makes any text one segment', function()
+            local path = '/users/../a/./' .. http.escape('..') .. '/' .. http.escape('a/b?c #%\255')
+                .. '/' .. http.escape(84 / 2)
+            assert.equal('GET /users/../a/./%2E%2E/a%2Fb%3Fc%20%23%25%FF/42 HTTP/1.1',
+                sent_by('GET', path).line)
+            assert_raises('text must be a string', http.escape)
+        end)
+
         it("the client's params under the request's", function()
             client = http.new({proxy = '', params = {key = 'k', page = 1, gone = 1}})
             assert.equal('GET /?key=k&page=2 HTTP/1.1',
@@ -228,12 +267,12 @@ describe('fiber.http', function()
 
         it('through a proxy', function()
             local proxy = peers.answering(OK)
-            local options = {proxy = '127.0.0.1', proxy_port = proxy.port, proxy_user_pwd = 'a:b',
-                no_proxy = ''}
+            local options = {proxy = '127.0.0.1', proxy_port = proxy.port, no_proxy = '',
+                proxy_user_pwd = 'bob:p%41ss'}
             assert.equal('ok', client:get(nginx.http .. '/hello', options).body)
             local request = proxy.events:get()
             assert.equal('GET ' .. nginx.http .. '/hello HTTP/1.1', request.line)
-            assert.equal('Basic YTpi', request.headers['proxy-authorization'])
+            assert.equal('Basic Ym9iOnAlNDFzcw==', request.headers['proxy-authorization'])
             options.no_proxy = '127.0.0.1'
             assert.equal('hello', client:get(nginx.http .. '/hello', options).body)
         end)
@@ -271,6 +310,12 @@ describe('fiber.http', function()
         it('encodes the spaces and UTF-8 of a location', function()
             local peer = redirecting(302, nginx.http .. '/echo/my file?q=\195\169')
             assert.equal('GET /echo/my%20file?q=%C3%A9', assert(client:get(peer.url)).body)
+        end)
+
+        it('resolves the dots of a location', function()
+            for _, location in ipairs({'a/../../new', '/a/./../new'}) do
+                assert.equal('ok', client:get(redirecting(302, location).url .. '/b/c').body)
+            end
         end)
 
         it('keeps or changes the method as browsers do', function()
@@ -345,12 +390,16 @@ describe('fiber.http', function()
                 ['Content-Length must be'] = {headers = {['content-length'] = 3}},
                 ['max_body_size must be'] = {max_body_size = -1},
                 ['value in params'] = {params = {a = print}},
+                ['header a has a nil at position 2'] = {headers = {a = {1, nil, 3}}},
+                ['has a nil at position 1'] = {params = {a = {nil, 2}}},
+                ['without a colon'] = {ca_path = '/etc/a:b'},
                 ['ssl_key needs ssl_cert'] = {ssl_key = 'key.pem'},
                 ['http_version must be'] = {http_version = '3'},
             }) do
                 local err = assert_raises(part, client.get, client, url, options)
                 assert.equal('IllegalParams', err.type)
             end
+            assert_raises('nothing may follow the options', client.get, client, url, nil, {})
             assert_raises('method must be one word', client.request, client, 'GET / HTTP/1.1', url)
             assert_raises('http.get: url must be a string', http.get)
             assert_raises('body must be a string or a table', client.post, client, url, 5)
@@ -358,6 +407,21 @@ describe('fiber.http', function()
             assert_raises("with ':'", client.get, url)
             assert_raises("with ':'", client.close)
             assert_raises('max_connections must be', http.new, {max_connections = 0})
+        end)
+
+        it('a body whose end the server could not find', function()
+            for _, options in ipairs({
+                {headers = {['Content-Length'] = false}},
+                {headers = {['Transfer-Encoding'] = 'gzip'}},
+                {headers = {['Transfer-Encoding'] = 'chunked', ['Content-Length'] = 4}},
+                {headers = {['Transfer-Encoding'] = false}, chunked = true},
+                {headers = {['Transfer-Encoding'] = ''}, chunked = true},
+            }) do
+                assert_raises('Transfer-Encoding', client.post, client, nginx.http, 'text', options)
+            end
+            local chunked = {headers = {['Transfer-Encoding'] = 'Chunked'}}
+            assert_raises('needs a body', client.get, client, nginx.http, chunked)
+            assert.equal(201, client:put(nginx.http .. '/files/chunks', 'text', chunked).status)
         end)
 
         it('a malformed URL with an error value', function()

@@ -150,6 +150,50 @@ describe('fiber.http', function()
             end
         end)
 
+        it('is stopped with its only fiber, if that is cancelled or fails', function()
+            for _, leave in ipairs({
+                function(stream) fiber.with_timeout(0, stream.read, stream, 100) end,
+                function() fiber.self():cancel() end,
+                error,
+            }) do
+                local peer, stream = peers.stalling(ENDLESS .. 'some'), nil
+                helpers.spawn(function()
+                    stream = assert(client:get(peer.url, CHUNKED))
+                    leave(stream)
+                end):join()
+                assert_contains(failure_of(stream:read(100)), 'its fiber was cancelled')
+                assert.same({'stalled', 'hung up'}, {peer.events:get(), peer.events:get(30)})
+            end
+        end)
+
+        it('gives up its connection once it is dropped, though the collector is stopped', function()
+            collectgarbage('stop')
+            finally(function() collectgarbage('restart') end)
+            client = http.new({proxy = '', max_total_connections = 1})
+            local peer = peers.stalling(ENDLESS)
+            local function drop() return client:get(peer.url, CHUNKED).status end
+            assert(fiber.async(drop):await())
+            assert.same({'stalled', 'hung up'}, {peer.events:get(), peer.events:get(30)})
+            drop()
+            -- Not inside another call, whose unwritten frame on LuaJIT would still hold the stream.
+            local response, err = client:get(nginx.http .. '/hello', {timeout = 30})
+            assert.equal('hello', assert(response, err).body)
+        end)
+
+        it('outlives a fiber that hands it on, and one that borrows it', function()
+            local peer = peers.stalling(ENDLESS .. 'abc')
+            local _, stream = fiber.race({helpers.block, function()
+                local opened = assert(client:get(peer.url, CHUNKED))
+                return opened:read(1) and opened
+            end})
+            local reader = helpers.waiting(stream.read, stream, 100)
+            reader:cancel()
+            reader:await()
+            fiber.sleep(0.06)
+            assert.equal('bc', stream:read(2))
+            assert.equal('TimedOut', failure_of(stream:read(1, 0)).type)
+        end)
+
         it('wakes a reader when it or its client is closed', function()
             for _, name in ipairs({'response', 'client'}) do
                 local stream = fed()
@@ -284,6 +328,7 @@ describe('fiber.http', function()
             local download = fed()
             assert_raises('no body to write', download.write, download, 'x')
             assert_raises('size must be', download.read, download, -1)
+            assert_raises('has a nil', download.read, download, {delimiter = {'a', nil, 'b'}})
             assert_raises('not empty', download.read, download, '')
             assert_raises('a size, a delimiter', download.read, download, true)
             assert_raises('timeout must be', download.read, download, 1, 'soon')
@@ -314,6 +359,12 @@ describe('fiber.http', function()
             assert.equal(1234567890123456, value[1])
             assert.same({['1234567890123456'] = 1, a = 2},
                 client:post(echo().url, {[1234567890123456] = 1, a = 2}):decode())
+        end)
+
+        it('sends back what it has decoded #debian', function()
+            local text = '[42,9007199254740993,[],{},null]'
+            local url = echo().url
+            assert.equal(text, client:post(url, client:post(url, text):decode()).body)
         end)
 
         it('names what cannot be encoded or decoded #debian', function()

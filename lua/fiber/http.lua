@@ -6,12 +6,15 @@ if not is_installed then
 end
 
 local check = require('fiber.internal.check')
+local errors = require('fiber.internal.errors')
 local exchange = require('fiber.internal.http.exchange')
 local new_pool = require('fiber.internal.http.pool')
 local new_request = require('fiber.internal.http.request')
 local open_stream = require('fiber.internal.http.stream')
 local options = require('fiber.internal.http.options')
+local percent_encode = require('fiber.internal.http.percent_encode')
 local shared = require('fiber.internal.shared')
+local vm = require('fiber.internal.vm')
 
 ---@class fiber.http.ClientOptions: fiber.http.Options
 ---@field cookies? boolean Whether to keep the cookies that responses set, and send them back.
@@ -64,8 +67,11 @@ end
 
 local default_client = shared('http_default_client', http.new())
 
-local function request(call, client, method, url, body, request_options)
+local function request(call, client, method, url, body, request_options, surplus)
     check.self(call, client, metatable, 'client')
+    if surplus ~= nil then
+        errors.misuse('%s: nothing may follow the options, got %s', call, check.describe(surplus))
+    end
     local checked = options.of_request(call, request_options, client._options)
     local started =
         exchange.start(client._pool, new_request(call, method, url, body, checked), checked)
@@ -82,8 +88,19 @@ end
 ---@param request_options? fiber.http.Options
 ---@return fiber.http.Response? response Whatever its status.
 ---@return fiber.http.Error? err
-function http.request(method, url, body, request_options)
-    return request('http.request', default_client, method, url, body, request_options)
+function http.request(method, url, body, request_options, ...)
+    return request('http.request', default_client, method, url, body, request_options, ...)
+end
+
+---Percent-encodes a text, so that it can be one segment of a path, or part of a query.
+---@param text string|number
+---@return string
+function http.escape(text)
+    text = vm.is_number(text) and vm.number_to_text(text --[[@as number]]) or text
+    check.type('http.escape', 'text', text, 'string')
+    -- As segments, these two name the folder and its parent.
+    local is_dots = text == '.' or text == '..'
+    return percent_encode(text --[[@as string]], is_dots and '.' or '[^A-Za-z0-9._~-]')
 end
 
 ---As http.request, on this client.
@@ -93,8 +110,8 @@ end
 ---@param request_options? fiber.http.Options
 ---@return fiber.http.Response? response
 ---@return fiber.http.Error? err
-function Client:request(method, url, body, request_options)
-    return request('client:request', self, method, url, body, request_options)
+function Client:request(method, url, body, request_options, ...)
+    return request('client:request', self, method, url, body, request_options, ...)
 end
 
 ---Closes the connections. Requests in progress, and later ones, return an error. Never waits.
@@ -106,20 +123,20 @@ end
 metatable.__close = Client.close
 
 for _, name in ipairs({'get', 'head', 'delete', 'options', 'trace'}) do
-    http[name] = function(url, request_options)
-        return request('http.' .. name, default_client, name, url, nil, request_options)
+    http[name] = function(url, request_options, ...)
+        return request('http.' .. name, default_client, name, url, nil, request_options, ...)
     end
-    Client[name] = function(self, url, request_options)
-        return request('client:' .. name, self, name, url, nil, request_options)
+    Client[name] = function(self, url, request_options, ...)
+        return request('client:' .. name, self, name, url, nil, request_options, ...)
     end
 end
 
 for _, name in ipairs({'post', 'put', 'patch'}) do
-    http[name] = function(url, body, request_options)
-        return request('http.' .. name, default_client, name, url, body, request_options)
+    http[name] = function(url, body, request_options, ...)
+        return request('http.' .. name, default_client, name, url, body, request_options, ...)
     end
-    Client[name] = function(self, url, body, request_options)
-        return request('client:' .. name, self, name, url, body, request_options)
+    Client[name] = function(self, url, body, request_options, ...)
+        return request('client:' .. name, self, name, url, body, request_options, ...)
     end
 end
 

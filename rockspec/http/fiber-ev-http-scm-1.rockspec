@@ -17,7 +17,11 @@ supported_platforms = {'linux'}
 dependencies = {'fiber-ev == scm'}
 
 -- LuaRocks does not find headers in the multiarch directory, so the Makefile looks for that.
-external_dependencies = {CURL = {library = 'curl'}, ZLIB = {header = 'zlib.h', library = 'z'}}
+external_dependencies = {
+    CURL = {library = 'curl'},
+    OPENSSL = {header = 'openssl/ssl.h', library = 'ssl'},
+    ZLIB = {header = 'zlib.h', library = 'z'},
+}
 
 build = {
     type = 'make',

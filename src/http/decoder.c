@@ -40,6 +40,7 @@ struct decoder {
     void *state;
     z_stream zlib;
     bool has_ended;
+    uint64_t input_total;
 };
 
 /* What is left of a step's input, and of its room for output. */
@@ -176,15 +177,17 @@ static bool step_zstd(struct decoder *decoder, struct step *step)
 
 /* It calls itself once for each layer. NOLINTNEXTLINE(misc-no-recursion) */
 CURLcode decoder_run(struct decoder *decoder, struct bytes *input, struct bytes *output,
-                     size_t enough)
+                     size_t enough, struct allowance *allowance)
 {
     struct bytes *source = decoder->outer != NULL ? &decoder->from_outer : input;
     while (output->size < enough) {
-        CURLcode code =
-            source != input ? decoder_run(decoder->outer, input, source, PIECE_SIZE) : CURLE_OK;
-        if (code != CURLE_OK || (decoder->has_ended && source->size == 0))
+        CURLcode code = source != input
+                            ? decoder_run(decoder->outer, input, source, PIECE_SIZE, allowance)
+                            : CURLE_OK;
+        if (code != CURLE_OK || allowance->steps == 0 || (decoder->has_ended && source->size == 0))
             return code;
-        struct step step = {(const uint8_t *)bytes_front(source), source->size,
+        size_t offered = source->size < PIECE_SIZE ? source->size : PIECE_SIZE;
+        struct step step = {(const uint8_t *)bytes_front(source), offered,
                             (uint8_t *)bytes_reserve(output, PIECE_SIZE), PIECE_SIZE};
         if (step.output == NULL)
             return CURLE_OUT_OF_MEMORY;
@@ -193,17 +196,21 @@ CURLcode decoder_run(struct decoder *decoder, struct bytes *input, struct bytes 
                                                   : step_zlib(decoder, &step);
         if (!is_sound)
             return CURLE_BAD_CONTENT_ENCODING;
-        if (step.room == PIECE_SIZE && step.input_size == source->size)
+        if (step.room == PIECE_SIZE && step.input_size == offered)
             break;
         output->size += PIECE_SIZE - step.room;
-        bytes_consume(source, source->size - step.input_size);
+        bytes_consume(source, offered - step.input_size);
+        allowance->steps--;
+        decoder->input_total += offered - step.input_size;
+        if (decoder->input_total > allowance->layer_input)
+            return CURLE_FILESIZE_EXCEEDED;
     }
     return CURLE_OK;
 }
 
 bool decoder_has_ended(const struct decoder *decoder)
 {
-    while (decoder != NULL && decoder->has_ended)
+    while (decoder != NULL && decoder->has_ended && decoder->from_outer.size == 0)
         decoder = decoder->outer;
     return decoder == NULL;
 }

@@ -3,11 +3,20 @@
 #pragma once
 
 #include <curl/curl.h>
+#include <stdint.h>
 
 #include "http/bytes.h"
 
 /* A chain of layers, one for each coding. */
 struct decoder;
+
+/* Bounds on the work, since a small body can keep a decoder busy for long and give nothing. */
+struct allowance {
+    /* Counted down. A step takes and gives at most 16 KiB. */
+    int steps;
+    /* A layer that takes more than this many bytes fails with CURLE_FILESIZE_EXCEEDED. */
+    uint64_t layer_input;
+};
 
 /* The codings that it knows, as the value of an Accept-Encoding header. */
 const char *decoder_codings(void);
@@ -18,9 +27,10 @@ CURLcode decoder_add(struct decoder **decoder, const char *codings);
 
 void decoder_free(struct decoder *decoder);
 
-/* Moves bytes from `input` to `output` until that has `enough`, or more input is needed. */
+/* Moves bytes from `input` to `output` until that has `enough`, more input is needed, or the steps
+ * have run out. */
 CURLcode decoder_run(struct decoder *decoder, struct bytes *input, struct bytes *output,
-                     size_t enough);
+                     size_t enough, struct allowance *allowance);
 
-/* Whether every layer has met the end of its stream. */
+/* Whether every layer has met the end of its stream, and has passed on all that it gave. */
 bool decoder_has_ended(const struct decoder *decoder);

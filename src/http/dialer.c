@@ -1,21 +1,15 @@
 #include "http/dialer.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
+#include "http/tls.h"
+
 /* RFC 8305's Connection Attempt Delay. */
 #define STALL_SECONDS 0.25
-
-#ifdef POLLRDHUP
-#define PEER_HAS_CLOSED POLLRDHUP
-#else
-#define PEER_HAS_CLOSED POLLHUP
-#endif
 
 struct tried_address {
     const struct attempt *by;
@@ -45,19 +39,6 @@ static bool claim_address(struct attempt *attempt, const struct curl_sockaddr *a
     return bytes_append(tried, &claim, sizeof(claim));
 }
 
-/* libcurl's own sockets would stay open in the children of io.popen and os.execute. */
-static int open_private_socket(const struct curl_sockaddr *address)
-{
-#ifdef SOCK_CLOEXEC
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-#else
-    int fd = socket(address->family, address->socktype, address->protocol);
-    if (fd >= 0)
-        fcntl(fd, F_SETFD, FD_CLOEXEC);
-    return fd;
-#endif
-}
-
 /* libcurl goes on to the next address if this gives no socket. */
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
 {
@@ -73,7 +54,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     }
     if (dialer->is_chosen || !claim_address(attempt, address))
         return CURL_SOCKET_BAD;
-    int fd = open_private_socket(address);
+    int fd = driver_open_socket(dialer->driver, address);
     /* A system without IPv6 is no cause of failure. */
     attempt->socket_failure = fd < 0 && errno != EAFNOSUPPORT ? errno : 0;
     if (fd >= 0) {
@@ -83,13 +64,12 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     return fd;
 }
 
-/* Recent versions of libcurl reuse a connection without a look if they have used it lately. */
-static bool has_peer_gone(const struct attempt *attempt)
+/* libcurl takes bytes that are waiting on a kept connection for the next reply. And recent versions
+ * do not look whether one has ended if they have used it lately. */
+static bool is_stale(const struct attempt *attempt, int source_port)
 {
-    curl_socket_t fd = CURL_SOCKET_BAD;
-    curl_easy_getinfo(attempt->job.easy, CURLINFO_ACTIVESOCKET, &fd);
-    struct pollfd query = {.fd = fd, .events = PEER_HAS_CLOSED};
-    return poll(&query, 1, 0) > 0;
+    return driver_has_idle_input(attempt->dialer->driver, source_port > 0 ? source_port : 0) ||
+           tls_has_unread_bytes(attempt->job.easy);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the type is libcurl's. */
@@ -101,7 +81,7 @@ static int before_sending(void *context, char *peer, char *source, int peer_port
     if ((dialer->is_chosen && attempt != dialer->current) || refuses_repeat(dialer))
         return CURL_PREREQFUNC_ABORT;
     bool is_reused = attempt->fd < 0;
-    attempt->is_stale = dialer->sends_once && is_reused && has_peer_gone(attempt);
+    attempt->is_stale = is_reused && is_stale(attempt, source_port);
     if (attempt->is_stale)
         return CURL_PREREQFUNC_ABORT;
     snprintf(attempt->connection, sizeof(attempt->connection), "%d %d %s", source_port, peer_port,

@@ -20,7 +20,7 @@ struct attempt {
     int fd;
     /* Why its last socket could not be opened, which libcurl would not tell; or 0. */
     int socket_failure;
-    /* It was given a kept-alive connection whose peer had gone, and has sent nothing on it. */
+    /* It was given a kept connection that had ended or had input, and has sent nothing on it. */
     bool is_stale;
     /* Under HTTP/2, these name its stream: the ports and the peer, and the stream's number. */
     char connection[64];

@@ -1,8 +1,12 @@
 #include "http/driver.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Options of libcurl 8.20, by number: the library may be newer than the headers of the build. */
 enum { OPTION_RESOLVE_THREADS_MAX = 20, OPTION_QUICK_EXIT = 21 };
@@ -43,7 +47,7 @@ static void on_ready(void *context, int fd, int events)
                              (events & FIBER_READABLE ? CURL_CSELECT_IN : 0) |
                                  (events & FIBER_WRITABLE ? CURL_CSELECT_OUT : 0));
     /* As HTTP/2 streams end, libcurl 8.23 may read the replies of others and not wake those. */
-    while (has_ended_any && driver->sockets[fd] != NULL)
+    while (has_ended_any && driver->sockets[fd].watch != NULL)
         has_ended_any = act(driver, fd, CURL_CSELECT_IN);
 }
 
@@ -52,46 +56,104 @@ static void on_due(void *driver)
     act(driver, CURL_SOCKET_TIMEOUT, 0);
 }
 
-static struct fiber_watch **find_socket(struct driver *driver, size_t fd)
+static struct socket_state *find_socket(struct driver *driver, size_t fd)
 {
     if (fd >= driver->socket_count) {
         size_t count = fd * 2 + 1;
-        struct fiber_watch **grown = realloc(driver->sockets, count * sizeof(void *));
+        struct socket_state *grown = realloc(driver->sockets, count * sizeof(*grown));
         if (grown == NULL)
             return NULL;
-        memset(grown + driver->socket_count, 0, (count - driver->socket_count) * sizeof(void *));
+        memset(grown + driver->socket_count, 0, (count - driver->socket_count) * sizeof(*grown));
         driver->sockets = grown;
         driver->socket_count = count;
     }
     return &driver->sockets[fd];
 }
 
-static void forget_socket(struct driver *driver, struct fiber_watch **socket)
+static void unwatch(struct driver *driver, struct socket_state *state)
 {
-    if (*socket != NULL)
-        driver->api->watch_free(*socket);
-    *socket = NULL;
+    if (state->watch != NULL)
+        driver->api->watch_free(state->watch);
+    state->watch = NULL;
 }
 
 static int on_socket(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
 {
     (void)easy, (void)unused;
     struct driver *driver = context;
-    struct fiber_watch **socket = find_socket(driver, (size_t)fd);
-    if (socket == NULL)
+    struct socket_state *state = find_socket(driver, (size_t)fd);
+    if (state == NULL)
         return -1;
     if (what == CURL_POLL_REMOVE) {
-        forget_socket(driver, socket);
+        unwatch(driver, state);
         return 0;
     }
-    if (*socket == NULL)
-        *socket = driver->api->watch_new(driver->loop, fd, on_ready, driver);
-    if (*socket == NULL)
+    if (state->watch == NULL)
+        state->watch = driver->api->watch_new(driver->loop, fd, on_ready, driver);
+    if (state->watch == NULL)
         return -1;
     int events =
         (what & CURL_POLL_IN ? FIBER_READABLE : 0) | (what & CURL_POLL_OUT ? FIBER_WRITABLE : 0);
-    driver->api->watch_set(*socket, events);
+    driver->api->watch_set(state->watch, events);
     return 0;
+}
+
+/* libcurl's own sockets would stay open in the children of io.popen and os.execute. */
+static int open_private_socket(const struct curl_sockaddr *address)
+{
+#ifdef SOCK_CLOEXEC
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+#else
+    int fd = socket(address->family, address->socktype, address->protocol);
+    if (fd >= 0)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    return fd;
+#endif
+}
+
+int driver_open_socket(struct driver *driver, const struct curl_sockaddr *address)
+{
+    int fd = open_private_socket(address);
+    struct socket_state *state = fd >= 0 ? find_socket(driver, (size_t)fd) : NULL;
+    if (state != NULL) {
+        state->is_connection = true;
+        state->port = address->family == AF_UNIX ? 0 : -1;
+        return fd;
+    }
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
+static int close_socket(void *context, curl_socket_t fd)
+{
+    struct driver *driver = context;
+    unwatch(driver, &driver->sockets[fd]);
+    driver->sockets[fd].is_connection = false;
+    return close(fd);
+}
+
+/* Returns -1 for a socket that has none yet. */
+static int find_port(int fd)
+{
+    /* The port is at the same place in an IPv4 address. */
+    struct sockaddr_in6 own = {0};
+    getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof(own)});
+    return own.sin6_port != 0 ? ntohs(own.sin6_port) : -1;
+}
+
+bool driver_has_idle_input(struct driver *driver, int port)
+{
+    for (int fd = 0; fd < (int)driver->socket_count; fd++) {
+        struct socket_state *state = &driver->sockets[fd];
+        if (!state->is_connection || state->watch != NULL)
+            continue;
+        if (state->port < 0)
+            state->port = find_port(fd);
+        if (state->port == port && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0)
+            return true;
+    }
+    return false;
 }
 
 static int on_timer(CURLM *multi, long milliseconds, void *context)
@@ -153,7 +215,7 @@ void driver_destroy(struct driver *driver)
         end_job(driver->jobs, CURLE_ABORTED_BY_CALLBACK);
     /* libcurl does not report every socket that its clean-up closes. */
     for (size_t fd = 0; fd < driver->socket_count; fd++)
-        forget_socket(driver, &driver->sockets[fd]);
+        unwatch(driver, &driver->sockets[fd]);
     if (driver->multi != NULL) {
         curl_multi_setopt(driver->multi, CURLMOPT_SOCKETFUNCTION, NULL);
         curl_multi_cleanup(driver->multi);
@@ -168,6 +230,8 @@ void driver_destroy(struct driver *driver)
 CURLcode driver_start(struct driver *driver, struct job *job, CURLSH *jar)
 {
     curl_easy_setopt(job->easy, CURLOPT_PRIVATE, job);
+    curl_easy_setopt(job->easy, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
+    curl_easy_setopt(job->easy, CURLOPT_CLOSESOCKETDATA, driver);
     /* From 8.23 the time in the queue counts as connecting, which is limited to 300 s. */
     if (driver->connection_limit > 0)
         curl_easy_setopt(job->easy, CURLOPT_CONNECTTIMEOUT, (long)LONGEST_CONNECT_SECONDS);

@@ -19,6 +19,15 @@ struct job {
     struct job *next;
 };
 
+struct socket_state {
+    /* NULL unless libcurl is waiting for it. */
+    struct fiber_watch *watch;
+    /* Whether driver_open_socket made it. libcurl has other descriptors too. */
+    bool is_connection;
+    /* Its own port, which is 0 for a Unix socket; or -1 until that is needed. */
+    int port;
+};
+
 struct driver {
     const struct fiber_api *api;
     struct fiber_loop *loop;
@@ -28,7 +37,7 @@ struct driver {
     CURLSH *jar;
     struct fiber_timer *timer;
     /* By descriptor. */
-    struct fiber_watch **sockets;
+    struct socket_state *sockets;
     size_t socket_count;
     struct job *jobs;
     long connection_limit;
@@ -48,6 +57,13 @@ CURLcode driver_start(struct driver *driver, struct job *job, CURLSH *jar);
 
 /* Does nothing to a job that is not running. Not for libcurl's callbacks. */
 void driver_stop(struct job *job);
+
+/* A socket for a job's connection; or -1, with errno set. */
+int driver_open_socket(struct driver *driver, const struct curl_sockaddr *address);
+
+/* Whether an idle connection from that port has bytes to read, or has ended. All Unix sockets have
+ * the port 0, so one may be taken for another. */
+bool driver_has_idle_input(struct driver *driver, int port);
 
 /* An empty store for libcurl's cookie engine, or NULL. */
 CURLSH *driver_new_jar(void);

@@ -5,6 +5,7 @@
 #include <lua.h>
 #include <string.h>
 
+#include "http/tls.h"
 #include "http/transfer.h"
 
 #if !CURL_AT_LEAST_VERSION(7, 87, 0)
@@ -97,6 +98,7 @@ enum {
     IS_STREAMED,
     DECODES,
     SENDS_ONCE,
+    VERIFIES_HOST,
     IS_VERBOSE,
     PREVIOUS,
     TRANSFER
@@ -117,6 +119,8 @@ static CURLcode start(lua_State *L, struct transfer *transfer, struct driver *dr
     CURLcode code = easy != NULL ? CURLE_OK : CURLE_OUT_OF_MEMORY;
     for (lua_pushnil(L); code == CURLE_OK && lua_next(L, SETTINGS); lua_pop(L, 1))
         code = set_option(L, easy);
+    if (code == CURLE_OK && lua_toboolean(L, VERIFIES_HOST))
+        tls_refuse_common_name(easy);
     if (code == CURLE_OK)
         return transfer_start(transfer, driver, easy);
     curl_easy_cleanup(easy);
@@ -125,9 +129,9 @@ static CURLcode start(lua_State *L, struct transfer *transfer, struct driver *dr
 
 static int new_transfer(lua_State *L)
 {
-    static const char *const fields[] = {"settings",   "header_lines", "cond",        "head_limit",
-                                         "body_limit", "window",       "is_streamed", "decodes",
-                                         "sends_once", "is_verbose",   "previous"};
+    static const char *const fields[] = {"settings",   "header_lines",  "cond",        "head_limit",
+                                         "body_limit", "window",        "is_streamed", "decodes",
+                                         "sends_once", "verifies_host", "is_verbose",  "previous"};
     struct driver *driver = luaL_checkudata(L, DRIVER, DRIVER_CLASS);
     luaL_checktype(L, PLAN, LUA_TTABLE);
     lua_settop(L, PLAN);
@@ -232,9 +236,19 @@ static int transfer_trailers(lua_State *L)
     return 1;
 }
 
+/* libcurl would leave the dots in it, as it is told to with the user's own path. */
 static int transfer_redirect_url(lua_State *L)
 {
-    push_url(L, check_transfer(L), CURLINFO_REDIRECT_URL);
+    struct transfer *transfer = check_transfer(L);
+    char *location = NULL;
+    char *resolved = NULL;
+    curl_easy_getinfo(easy_of(transfer), CURLINFO_REDIRECT_URL, &location);
+    CURLU *url = location != NULL ? curl_url() : NULL;
+    if (url != NULL && curl_url_set(url, CURLUPART_URL, location, 0) == CURLUE_OK)
+        curl_url_get(url, CURLUPART_URL, &resolved, 0);
+    curl_url_cleanup(url);
+    push_text(L, transfer, resolved != NULL ? resolved : location);
+    curl_free(resolved);
     return 1;
 }
 
@@ -320,7 +334,8 @@ static int transfer_send(lua_State *L)
 static int transfer_stop(lua_State *L)
 {
     transfer_abort(check_transfer(L), CURLE_ABORTED_BY_CALLBACK,
-                   "the response was finished or closed before its end");
+                   lua_toboolean(L, 2) ? "the response ended as its fiber was cancelled or failed"
+                                       : "the response was finished or closed before its end");
     return 0;
 }
 

@@ -1,10 +1,21 @@
 #include "http/transfer.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "http/tls.h"
+
 /* More lines of Content-Encoding than this are an attempt to waste our time. */
 enum { MOST_CODING_LINES = 8 };
+/* The same for Content-Length. */
+enum { MOST_LENGTH_LINES = 8 };
+
+/* How much is decompressed before the fibers get a turn: at most a megabyte. */
+enum { STEPS_PER_TURN = 64 };
+
+/* libcurl 8.6 and later give this in place of CURLE_OUT_OF_MEMORY at a limit of their own. */
+enum { TOO_LARGE_FOR_CURL = 100 };
 
 static void announce_progress(struct transfer *transfer)
 {
@@ -42,6 +53,25 @@ static bool is_final_head(CURL *easy)
            strcasecmp(upgrade->value, "h2c") != 0;
 }
 
+/* libcurl takes the last of several lengths, and the digits with which that begins. */
+static bool has_one_length(CURL *easy)
+{
+    unsigned long long length = 0;
+    struct curl_header *header;
+    for (size_t i = 0;
+         curl_easy_header(easy, "Content-Length", i, CURLH_HEADER, -1, &header) == CURLHE_OK; i++) {
+        length = i == 0 ? strtoull(header->value, NULL, 10) : length;
+        for (char *rest = header->value; rest == header->value || *rest != '\0';) {
+            if (i >= MOST_LENGTH_LINES || *rest < '0' || *rest > '9' ||
+                strtoull(rest, &rest, 10) != length)
+                return false;
+            rest += strspn(rest, " \t");
+            rest += *rest == ',' ? strspn(rest, ", \t") : 0;
+        }
+    }
+    return true;
+}
+
 static bool add_head_line(struct transfer *transfer, const char *line, size_t size)
 {
     if (size > transfer->head_limit - transfer->head.size)
@@ -52,6 +82,9 @@ static bool add_head_line(struct transfer *transfer, const char *line, size_t si
     if (is_blank && transfer->stage == STAGE_SENDING &&
         is_final_head(transfer->dialer.current->job.easy)) {
         transfer->dialer.is_answered = true;
+        if (!has_one_length(transfer->dialer.current->job.easy))
+            return fail(transfer, CURLE_WEIRD_SERVER_REPLY,
+                        "the response's Content-Length is not one number");
         transfer->head_size = transfer->head.size;
         transfer->stage = STAGE_RECEIVING;
         announce_progress(transfer);
@@ -93,14 +126,38 @@ static bool count_body(struct transfer *transfer, size_t gain)
     return true;
 }
 
-/* Afterwards either `body` is full, or nothing is left to decode. */
+/* Afterwards `body` is full, or nothing is left to decode, or the timer will go on with it. */
 static bool decode(struct transfer *transfer)
 {
     size_t before = transfer->body.size;
-    CURLcode code =
-        decoder_run(transfer->decoder, &transfer->encoded, &transfer->body, transfer->window);
-    return count_body(transfer, transfer->body.size - before) &&
-           (code == CURLE_OK || fail(transfer, code, "the compressed response body is corrupt"));
+    CURLcode code = decoder_run(transfer->decoder, &transfer->encoded, &transfer->body,
+                                transfer->window, &transfer->allowance);
+    if (transfer->allowance.steps == 0)
+        transfer->api->timer_set(transfer->decoding_timer, 0);
+    if (!count_body(transfer, transfer->body.size - before))
+        return false;
+    return code == CURLE_OK ||
+           fail(transfer, code,
+                code == CURLE_BAD_CONTENT_ENCODING ? "the compressed response body is corrupt"
+                                                   : NULL);
+}
+
+static void on_next_turn(void *context)
+{
+    struct transfer *transfer = context;
+    transfer->allowance.steps = STEPS_PER_TURN;
+    transfer_resume(transfer);
+    announce_progress(transfer);
+}
+
+static bool start_decoding(struct transfer *transfer)
+{
+    /* Compression may add a little to a body, but padding could add any amount. */
+    transfer->allowance = (struct allowance){STEPS_PER_TURN, 2 * transfer->body_limit + 65536};
+    transfer->decoding_timer =
+        transfer->api->timer_new(transfer->dialer.driver->loop, on_next_turn, transfer);
+    return transfer->decoding_timer != NULL ? choose_decoder(transfer)
+                                            : fail(transfer, CURLE_OUT_OF_MEMORY, NULL);
 }
 
 static bool is_full(const struct transfer *transfer)
@@ -108,9 +165,15 @@ static bool is_full(const struct transfer *transfer)
     return transfer->body.size >= transfer->window;
 }
 
+/* Whether the decoder has stopped for another reason than a lack of input. */
+static bool is_decoder_held_up(const struct transfer *transfer)
+{
+    return transfer->decoder != NULL && (is_full(transfer) || transfer->allowance.steps == 0);
+}
+
 static bool add_body(struct transfer *transfer, const char *bytes, size_t size)
 {
-    if (!transfer->has_body && transfer->decodes && !choose_decoder(transfer))
+    if (!transfer->has_body && transfer->decodes && !start_decoding(transfer))
         return false;
     transfer->has_body = true;
     if (!bytes_append(transfer->decoder ? &transfer->encoded : &transfer->body, bytes, size))
@@ -125,7 +188,7 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *context)
     struct transfer *transfer = context;
     if (size == 0)
         return 0;
-    if (is_full(transfer)) {
+    if (is_full(transfer) || transfer->encoded.size > transfer->window) {
         transfer->paused |= CURLPAUSE_RECV;
         return CURL_WRITEFUNC_PAUSE;
     }
@@ -155,13 +218,11 @@ static void settle(struct transfer *transfer)
 {
     if (!transfer->has_arrived || transfer->stage == STAGE_ENDED)
         return;
-    if (transfer->result == CURLE_OK && !decoder_has_ended(transfer->decoder)) {
-        if (is_full(transfer))
-            return;
-        fail(transfer, CURLE_PARTIAL_FILE, "the compressed response body is cut short");
-    } else if (transfer->result == CURLE_OK && transfer->encoded.size > 0 && is_full(transfer)) {
+    if (transfer->result == CURLE_OK && is_decoder_held_up(transfer) &&
+        !(decoder_has_ended(transfer->decoder) && transfer->encoded.size == 0))
         return;
-    }
+    if (!decoder_has_ended(transfer->decoder))
+        fail(transfer, CURLE_PARTIAL_FILE, "the compressed response body is cut short");
     transfer->stage = STAGE_ENDED;
     announce_progress(transfer);
 }
@@ -175,6 +236,14 @@ static void on_end(struct dialer *dialer, CURLcode result)
                  "the connection ended before the response, and the request is not one to repeat");
     } else if (result == CURLE_ABORTED_BY_CALLBACK) {
         fail(transfer, result, "the HTTP client is closed");
+    } else if ((result == CURLE_OUT_OF_MEMORY || (int)result == TOO_LARGE_FOR_CURL) &&
+               transfer->stage != STAGE_CONNECTING) {
+        fail(transfer, CURLE_FILESIZE_EXCEEDED, "line");
+    } else if (result == CURLE_PEER_FAILED_VERIFICATION &&
+               tls_has_refused_common_name(dialer->current->job.easy)) {
+        fail(transfer, result,
+             "the certificate names its host in no subjectAltName, and a common name does not "
+             "count");
     } else if (result != CURLE_OK) {
         fail(transfer, result, NULL);
     } else if (transfer->stage != STAGE_RECEIVING) {
@@ -220,7 +289,8 @@ void transfer_resume(struct transfer *transfer)
     }
     settle(transfer);
     /* Waiting for half a window saves two system calls on each small read. */
-    bool can_receive = transfer->body.size <= transfer->window / 2;
+    bool can_receive = transfer->body.size <= transfer->window / 2 || !transfer->is_streamed;
+    can_receive &= transfer->encoded.size <= transfer->window / 2;
     bool can_send = transfer->upload.size > 0 || transfer->has_upload_ended;
     int paused =
         transfer->paused & ((can_receive ? 0 : CURLPAUSE_RECV) | (can_send ? 0 : CURLPAUSE_SEND));
@@ -249,6 +319,8 @@ void transfer_destroy(struct transfer *transfer)
     curl_share_cleanup(transfer->own_jar);
     curl_slist_free_all(transfer->request_headers);
     decoder_free(transfer->decoder);
+    if (transfer->decoding_timer != NULL)
+        transfer->api->timer_free(transfer->decoding_timer);
     bytes_free(&transfer->head);
     bytes_free(&transfer->encoded);
     bytes_free(&transfer->body);

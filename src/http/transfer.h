@@ -35,6 +35,9 @@ struct transfer {
     size_t head_size;
     struct bytes encoded;
     struct decoder *decoder;
+    struct allowance allowance;
+    /* Renews the allowance of steps, after the fibers have had a turn. */
+    struct fiber_timer *decoding_timer;
     bool has_body;
     struct bytes body;
     uint64_t body_total;

@@ -18,6 +18,7 @@ function Driver:close() end
 ---@field is_streamed? boolean
 ---@field decodes boolean Whether to undo the Content-Encoding.
 ---@field sends_once boolean
+---@field verifies_host boolean If so, a certificate with only a common name is refused.
 ---@field is_verbose? boolean Whether to print the log that the setting VERBOSE turns on.
 ---@field previous? fiber.curl.Transfer One that has ended, whose cookies this takes over.
 
@@ -43,7 +44,7 @@ function Transfer:trailers() end
 function Transfer:redirect_url() end
 
 ---@return integer? code A CURLcode, if it has ended in failure.
----@return string message With 63, 'head' if it is the headers that are too large.
+---@return string message With 63, 'head' or 'line' if it is the headers or one of them.
 ---@return integer errno
 function Transfer:failure() end
 
@@ -67,7 +68,8 @@ function Transfer:set_window(window) end
 function Transfer:send(data) end
 
 ---Fails it unless it has ended. What has arrived stays.
-function Transfer:stop() end
+---@param is_abandoned? boolean Whether the cause is the end of its fiber.
+function Transfer:stop(is_abandoned) end
 
 ---Stops it and frees what it holds. No other method may follow.
 function Transfer:close() end

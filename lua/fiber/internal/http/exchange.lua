@@ -6,6 +6,7 @@ local dump = require('fiber.internal.dump')
 local failure = require('fiber.internal.http.failure')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
+local ownership = require('fiber.internal.http.ownership')
 local plan = require('fiber.internal.http.plan')
 local redirect = require('fiber.internal.http.redirect')
 local response = require('fiber.internal.http.response')
@@ -16,7 +17,9 @@ local response = require('fiber.internal.http.response')
 ---@field transfer? fiber.curl.Transfer
 ---@field response? fiber.http.Response The last one, without its body, once its headers are in.
 ---@field error? fiber.http.Error
----@field private _pool fiber.http.Pool
+---@field is_unsafe_to_repeat boolean That of the first request, whatever redirects make of it.
+---@field usage? fiber.http.Usage Once the user has it as a streamed response.
+---@field pool fiber.http.Pool
 ---@field private _cond fiber.Cond Broadcast when the transfer has got further.
 ---@field private _head? fiber.http.Response Of the present transfer.
 ---@field private _cookies? table Those that the redirects have set.
@@ -32,14 +35,9 @@ local exchange = {CONNECTING = 0, ENDED = 3}
 
 local EMFILE = 24
 
----Says in `err` whether the server may have seen the request.
----@param err fiber.http.Error
----@return nil
----@return fiber.http.Error
-function Exchange:blame(err)
-    err.may_have_arrived = self._has_sent
-        or self.transfer ~= nil and select(4, self.transfer:progress())
-    return nil, err
+---@return boolean
+function Exchange:has_connection()
+    return self.transfer ~= nil and self.transfer:progress() ~= exchange.ENDED
 end
 
 ---Stops the transfer and frees what it holds. Fibers that wait go on to their next step.
@@ -56,7 +54,7 @@ end
 ---@package
 function Exchange:_start()
     local transfer, err =
-        self._pool:start(plan.of(self.request, self.options, self._cond, self.transfer))
+        self.pool:start(plan.of(self.request, self.options, self._cond, self.transfer))
     self:close()
     self.transfer, self._head = transfer, nil
     if err then
@@ -87,6 +85,9 @@ function Exchange:failure()
     elseif message == 'head' then
         return failure.new(code,
             ('the response headers are larger than %d bytes'):format(plan.HEAD_LIMIT))
+    elseif message == 'line' then
+        return failure.new(code, "a header is past libcurl's limit of 100 KB for a line of the "
+            .. "response, 4 KB for a trailer, or 1 MB for all of the request's")
     end
     return failure.too_large('the response body', self.options.max_body_size)
 end
@@ -156,14 +157,12 @@ end
 ---@param ... any
 ---@return T?
 ---@return fiber.http.Error?
-function Exchange:await(timeout, step, ...)
+function Exchange:repeat_step(timeout, step, ...)
     local deadline = timeout and fiber.now() + timeout
     while true do
         local result, err = step(...)
-        if result then
-            return result
-        elseif err then
-            return self:blame(err)
+        if result or err then
+            return result or nil, not result and err or nil
         end
         -- A cond lets the loop run before it raises, and that would send the request.
         fiber.testcancel()
@@ -171,13 +170,45 @@ function Exchange:await(timeout, step, ...)
         if left and left <= 0 then
             -- A loop that polls must let the transfer get on.
             lowlevel.share_thread()
-            return self:blame(failure.timed_out())
+            return nil, failure.timed_out()
         end
         self._cond:wait(left)
     end
 end
 
-dump.describe_calls(Exchange.await, function(self)
+---Passes on the outcome of `try`. A failure learns whether the request may have arrived.
+---@private
+function Exchange:_conclude(ok, result, detail)
+    if ok and result then
+        return result
+    end
+    local err = ok and detail or result
+    if self._has_sent or self.transfer and select(4, self.transfer:progress()) then
+        failure.note_cut_short(err, self.is_unsafe_to_repeat)
+    elseif ok then
+        err.may_have_arrived = false
+    end
+    if not ok then
+        lowlevel.rethrow(err, detail)
+    end
+    return nil, err
+end
+
+---As `repeat_step`, for a call on a streamed response whose failure the user gets.
+---@generic T
+---@param timeout? number
+---@param step fun(...: any): T?, fiber.http.Error?
+---@param ... any
+---@return T?
+---@return fiber.http.Error?
+function Exchange:await(timeout, step, ...)
+    self.usage:enter()
+    local ok, result, detail = lowlevel.try(self.repeat_step, self, timeout, step, ...)
+    self.usage:leave(not ok and lowlevel.is_cancellation(result))
+    return self:_conclude(ok, result, detail)
+end
+
+dump.describe_calls(Exchange.repeat_step, function(self)
     -- A password or a query may be a secret, and dumps end up in logs.
     local url = self.request.url:gsub('[?#].*', ''):gsub('^([^/]*/?/?)[^/]*@', function(start)
         return start:match('^.*//') or ''
@@ -192,13 +223,14 @@ end)
 ---@return fiber.http.Exchange
 function exchange.start(pool, request, options)
     lowlevel.check_can_wait()
+    ownership.note_request(pool, options.max_total_connections)
     -- A fiber that is cancelled sends nothing. The yield raises, and lets the others run.
     if lowlevel.is_cancelled() or options.timeout == 0 then
         fiber.yield()
     end
     local self = setmetatable({
-        request = request, options = options, _pool = pool, _cond = fiber.cond(), _redirects = 0,
-        _has_sent = false,
+        request = request, options = options, pool = pool, _cond = fiber.cond(), _redirects = 0,
+        _has_sent = false, is_unsafe_to_repeat = request.is_unsafe_to_repeat,
     }, metatable)
     if options.timeout == 0 then
         self.error = failure.timed_out()
@@ -214,14 +246,12 @@ end
 ---@return T?
 ---@return fiber.http.Error?
 function Exchange:await_or_close(step)
-    local ok, result, err = lowlevel.try(self.await, self, self.options.timeout, step, self)
+    local ok, result, detail =
+        lowlevel.try(self.repeat_step, self, self.options.timeout, step, self)
     if not ok or not result then
         self:close()
     end
-    if not ok then
-        lowlevel.rethrow(result, err)
-    end
-    return result, err
+    return self:_conclude(ok, result, detail)
 end
 
 ---A step: the response with all of its body.
@@ -239,6 +269,7 @@ function Exchange:find_whole_response()
     end
     found.body, found.trailers = transfer:take(math.huge), response.of_trailers(transfer:trailers())
     self:close()
+    response.unsafe_to_repeat[found] = self.is_unsafe_to_repeat or nil
     return found
 end
 

@@ -1,4 +1,5 @@
 -- The errors of requests.
+local errors = require('fiber.internal.errors')
 local lowlevel = require('fiber.lowlevel')
 
 ---@class fiber.http.Error: fiber.Error
@@ -24,6 +25,16 @@ end
 ---@return fiber.http.Error
 function failure.timed_out()
     return lowlevel.new_error('TimedOut', 'timed out') --[[@as fiber.http.Error]]
+end
+
+---Every request that may have arrived, and whose caller gets no usable reply, passes through here:
+---after a failure, a timeout or a cancellation, and when its reply cannot be decoded.
+---@param err any What the caller is about to get, returned or raised.
+---@param is_unsafe_to_repeat boolean It is a POST or PATCH without an Idempotency-Key.
+function failure.note_cut_short(err, is_unsafe_to_repeat) -- luacheck: no unused args
+    if errors.is_error(err) then
+        err.may_have_arrived = true
+    end
 end
 
 ---@param what string

@@ -33,14 +33,34 @@ function headers.check_token(call, name, value)
     return value
 end
 
----The values of a header or a parameter, which is one value or a list. Numbers become text.
+---One value or a list of them, as a list. A hole would hide the values after it, and raises.
+---@param call string
+---@param name string
 ---@param given any
 ---@return any[]
-function headers.values_of(given)
-    local is_list = type(given) == 'table' and (given[1] ~= nil or next(given) == nil)
+function headers.list_of(call, name, given)
+    if type(given) ~= 'table' or type((next(given))) == 'string' then
+        return {given}
+    end
+    local count = 0
+    for _ in pairs(given) do
+        count = count + 1
+        if type(given[count]) == 'nil' then
+            errors.misuse('%s: the list of %s has a nil at position %d', call, name, count)
+        end
+    end
+    return given
+end
+
+---The values of a header or a parameter, which is one value or a list. Numbers become text.
+---@param call string
+---@param name string
+---@param given any
+---@return any[]
+function headers.values_of(call, name, given)
     local values = {}
-    for index, value in ipairs(is_list and given or {given}) do
-        values[index] = type(value) == 'number' and vm.number_to_text(value) or value
+    for index, value in ipairs(headers.list_of(call, name, given)) do
+        values[index] = vm.is_number(value) and vm.number_to_text(value) or value
     end
     return values
 end
@@ -65,7 +85,7 @@ function headers.check(call, option, given)
         if value == false then
             lines[#lines + 1] = name .. ':'
         else
-            for _, item in ipairs(headers.values_of(value)) do
+            for _, item in ipairs(headers.values_of(call, 'header ' .. name, value)) do
                 lines[#lines + 1] = to_line(call, name, item)
             end
         end

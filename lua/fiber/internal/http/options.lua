@@ -80,6 +80,19 @@ local function interface(call, name, value)
     return (is_address and 'host!' or 'if!') .. value
 end
 
+-- OpenSSL takes a colon to begin another directory.
+local function ca_path(call, name, value)
+    if headers.check_line(call, name, value):find(':', 1, true) then
+        check.fail(call, name, 'a path without a colon', value)
+    end
+    return value
+end
+
+-- libcurl URL-decodes the name and the password.
+local function credentials(call, name, value)
+    return (headers.check_line(call, name, value):gsub('%%', '%%25'))
+end
+
 local flag, line = of_type('boolean'), headers.check_line
 
 -- By name: what checks and converts the value, and libcurl's option if it takes the result.
@@ -98,14 +111,14 @@ local RULES = {
     accept_encoding = {line},
     http_version = {http_version, 'HTTP_VERSION'},
     ca_file = {line, 'CAINFO'},
-    ca_path = {line, 'CAPATH'},
+    ca_path = {ca_path, 'CAPATH'},
     ssl_cert = {line, 'SSLCERT'},
     ssl_key = {line, 'SSLKEY'},
     unix_socket = {line, 'UNIX_SOCKET_PATH'},
     interface = {interface, 'INTERFACE'},
     proxy = {line, 'PROXY'},
     proxy_port = {count(1, 65535), 'PROXYPORT'},
-    proxy_user_pwd = {line, 'PROXYUSERPWD'},
+    proxy_user_pwd = {credentials, 'PROXYUSERPWD'},
     no_proxy = {line, 'NOPROXY'},
     keepalive_idle = {count(1, 32767), 'TCP_KEEPIDLE'},
     keepalive_interval = {count(1, 32767), 'TCP_KEEPINTVL'},
@@ -186,12 +199,13 @@ function options.to_curl(checked)
         DEFAULT_PROTOCOL = 'http',
         PROTOCOLS_STR = 'http,https',
         NOSIGNAL = 1,
+        PATH_AS_IS = 1,
         SUPPRESS_CONNECT_HEADERS = 1,
         -- Otherwise stopping a transfer joins its resolver thread.
         QUICK_EXIT = 1,
         SSL_VERIFYPEER = checked.verify_peer and 1 or 0,
         SSL_VERIFYHOST = verify_host and 2 or 0,
-        TCP_KEEPALIVE = (checked.keepalive_idle or checked.keepalive_interval) and 1 or nil,
+        TCP_KEEPALIVE = 1,
         -- Authorities that are named replace the system's. And with a directory set, as it is by
         -- default on Debian, libcurl parses the whole bundle again for each connection.
         [checked.ca_path and 'CAINFO' or 'CAPATH'] = false,

@@ -71,6 +71,7 @@ function plan.of(request, options, cond, previous)
         is_streamed = options.chunked,
         decodes = codings ~= nil,
         sends_once = request.is_upload or not IDEMPOTENT[request.method],
+        verifies_host = settings.SSL_VERIFYHOST ~= 0,
         is_verbose = options.verbose,
         previous = previous,
     }

@@ -56,13 +56,47 @@ local function is_not_about_body(name)
     return not name:find('^content%-') and name ~= 'transfer-encoding' and name ~= 'expect'
 end
 
--- A cookie that the redirect has set takes the place of the caller's own of that name.
-local function without_replaced(lines, cookies)
-    local kept = {}
-    for pair in table.concat(headers.texts_of(lines.cookie), ';'):gmatch('[^;%s][^;]*') do
-        kept[#kept + 1] = not cookies[pair:match('^[^=%s]*')] and 'Cookie: ' .. pair or nil
+local function path_of(url)
+    return url:match('^%a+://[^/?#]*(/[^?#]*)') or '/'
+end
+
+---Where a cookie goes, within the origin that has set it (RFC 6265, 5.1).
+---@class fiber.http.CookieScope
+---@field name string
+---@field path string
+---@field is_secure boolean
+
+---@return fiber.http.CookieScope? scope Nil if the cookie is for another domain.
+local function scope_of(name, attributes, url)
+    local _, host = origin_of(url)
+    local scope = {name = name, path = path_of(url):match('^(.+)/') or '/', is_secure = false}
+    for _, attribute in ipairs(attributes) do
+        local key, value = attribute:match('^([^=%s]*)%s*=?%s*(.*)$')
+        key = key:lower()
+        local domain = key == 'domain' and value:lower():gsub('^%.?', '.')
+        if domain and ('.' .. host):sub(-#domain) ~= domain then
+            return nil
+        end
+        scope.path = key == 'path' and value:match('^/.*') or scope.path
+        scope.is_secure = scope.is_secure or key == 'secure'
     end
-    return headers.with(lines, 'cookie', kept)
+    return scope
+end
+
+---The caller's own cookies, but for those whose place at `url` a redirect's cookie takes.
+---@param scopes fiber.http.CookieScope[]
+local function without_replaced(cookie_lines, scopes, url)
+    local is_replaced, kept = {}, {}
+    for _, scope in ipairs(scopes) do
+        local folder = scope.path:gsub('/?$', '/', 1)
+        is_replaced[scope.name] = is_replaced[scope.name]
+            or (path_of(url) .. '/'):sub(1, #folder) == folder
+            and (not scope.is_secure or origin_of(url) == 'https')
+    end
+    for pair in table.concat(headers.texts_of(cookie_lines), ';'):gmatch('[^;%s][^;]*') do
+        kept[#kept + 1] = not is_replaced[pair:match('^[^=%s]*')] and 'Cookie: ' .. pair or nil
+    end
+    return kept
 end
 
 local function becomes_get(method, status)
@@ -95,11 +129,16 @@ function redirect.next_request(request, head, url)
         local scheme, rest = url:match('^(%a+://)(.*)$')
         url = scheme .. credentials_of(request.url) .. rest
     end
-    if lines.cookie and head.cookies then
-        lines = without_replaced(lines, head.cookies)
+    local cookie_lines, scopes = request.cookie_lines or lines.cookie, request.set_cookies or {}
+    if lines.cookie then
+        for name, cookie in pairs(head.cookies or {}) do
+            scopes[#scopes + 1] = scope_of(name, cookie[2], head.url)
+        end
+        lines = headers.with(lines, 'cookie', without_replaced(cookie_lines, scopes, url))
     end
     return {
         method = method, url = url, body = body, headers = lines, has_left_origin = has_left_origin,
+        cookie_lines = cookie_lines, set_cookies = scopes,
     }
 end
 

@@ -4,6 +4,7 @@ local errors = require('fiber.internal.errors')
 local headers = require('fiber.internal.http.headers')
 local json = require('fiber.internal.http.json')
 local percent_encode = require('fiber.internal.http.percent_encode')
+local vm = require('fiber.internal.vm')
 
 ---@class fiber.http.Request
 ---@field method string
@@ -12,13 +13,17 @@ local percent_encode = require('fiber.internal.http.percent_encode')
 ---@field is_upload? boolean Whether the body is only the first piece of one that is written.
 ---@field length? integer The Content-Length of such a body.
 ---@field has_left_origin? boolean Whether a redirect has led to another origin.
+---@field is_unsafe_to_repeat? boolean It is a POST or PATCH without an Idempotency-Key.
+---@field cookie_lines? string[] The caller's own, once there has been a redirect.
+---@field set_cookies? fiber.http.CookieScope[] Those that the redirects have set.
 ---@field headers fiber.http.HeaderLines
 
 -- Servers want a length with these, even 0.
 local HAS_BODY = {POST = true, PUT = true, PATCH = true}
-local SCALARS = {string = true, number = true, boolean = true}
+local SCALARS = {string = true, boolean = true}
 
 local function escape(call, value)
+    value = vm.is_number(value) and vm.number_to_text(value) or value
     if not SCALARS[type(value)] then
         check.fail(call, 'each name and value in params', 'a string, number or boolean', value)
     end
@@ -30,7 +35,7 @@ local function encode(call, params)
     local fields = {}
     for name, value in pairs(params) do
         local repeats = {}
-        for index, item in ipairs(headers.values_of(value)) do
+        for index, item in ipairs(headers.list_of(call, 'a parameter', value)) do
             repeats[index] = escape(call, name) .. '=' .. escape(call, item)
         end
         fields[#fields + 1] = repeats[1] and table.concat(repeats, '&')
@@ -58,6 +63,22 @@ local function check_length(call, lines, body, is_upload)
         end
     end
     return is_upload and length or nil
+end
+
+-- A body whose end the server cannot find would be read as the next request too.
+local function check_framing(call, lines, body, is_upload)
+    local codings = table.concat(headers.texts_of(lines['transfer-encoding']), ','):lower()
+    local has_length = headers.texts_of(lines['content-length'])[1] ~= nil
+    local has_body = is_upload or body ~= nil and body ~= ''
+    if codings ~= '' then
+        if has_length or not body or not (',' .. codings):find(',%s*chunked%s*$') then
+            errors.misuse("%s: header Transfer-Encoding must end in 'chunked', and needs a body "
+                .. 'and no Content-Length', call)
+        end
+    elseif has_body and not has_length
+        and (lines[is_upload and 'transfer-encoding' or 'content-length'] or {})[1] then
+        errors.misuse('%s: a body needs the header Content-Length or Transfer-Encoding', call)
+    end
 end
 
 local function encode_json(call, body, lines)
@@ -99,8 +120,11 @@ return function(call, method, url, body, options)
         errors.misuse('%s: a HEAD request cannot have a body', call)
     end
     local is_upload = options.chunked and HAS_BODY[method] and not is_whole
+    check_framing(call, lines, body, is_upload)
     return {
         method = method, url = url, body = body, headers = lines, is_upload = is_upload,
         length = check_length(call, lines['content-length'], body or '', is_upload),
+        is_unsafe_to_repeat = (method == 'POST' or method == 'PATCH')
+            and not headers.texts_of(lines['idempotency-key'])[1],
     }
 end

@@ -17,15 +17,20 @@ local Response = {}
 local metatable =
     shared('http_response_metatable', {__index = Response, __name = 'fiber.http.response'})
 
+local response = {
+    ---The responses to such requests. It is no field, as users pass a response on as plain data.
+    ---@type table<fiber.http.Response, true?>
+    unsafe_to_repeat = setmetatable({}, {__mode = 'k'}),
+}
+
 ---Decodes the body as JSON. Raises if it is none.
 ---@return any
 function Response:decode()
     check.self('response:decode', self, metatable, 'response')
     check.type('response:decode', 'body', self.body, 'string')
-    return json.decode(self.body, self.headers['content-type'])
+    return json.decode(self.body, self.headers['content-type'],
+        response.unsafe_to_repeat[self] == true)
 end
-
-local response = {}
 
 -- A repeat of these cannot be joined to the first with a comma.
 local SINGLE = {

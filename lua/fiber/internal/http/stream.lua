@@ -3,8 +3,10 @@ local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
 local exchange = require('fiber.internal.http.exchange')
 local failure = require('fiber.internal.http.failure')
+local headers = require('fiber.internal.http.headers')
 local json = require('fiber.internal.http.json')
 local lowlevel = require('fiber.lowlevel')
+local ownership = require('fiber.internal.http.ownership')
 local response = require('fiber.internal.http.response')
 local shared = require('fiber.internal.shared')
 
@@ -132,7 +134,7 @@ local function check_read(what)
         check.fail(call, 'its first argument', 'a size, a delimiter or a table', what)
     end
     local checked = {}
-    for index, delimiter in ipairs(type(delimiters) == 'table' and delimiters or {delimiters}) do
+    for index, delimiter in ipairs(headers.list_of(call, 'delimiters', delimiters)) do
         checked[index] = type(delimiter) == 'string' and delimiter ~= '' and delimiter
             or check.fail(call, 'a delimiter', 'a string that is not empty', delimiter)
     end
@@ -256,7 +258,7 @@ function Stream:finish(timeout)
         local status, err = current:await(seconds, find_head_after_body, self)
         return status and true, err
     end
-    current:await(timeout and seconds or 0, function()
+    current:repeat_step(timeout and seconds or 0, function()
         return not current.transfer or is_all_in(current.transfer)
     end)
     if current.transfer then
@@ -275,7 +277,8 @@ function Stream:decode(timeout)
     if not text then
         lowlevel.rethrow(err)
     end
-    return json.decode(text --[[@as string]], self.headers['content-type'])
+    return json.decode(text --[[@as string]], self.headers['content-type'],
+        self._exchange.is_unsafe_to_repeat)
 end
 
 ---Stops the request, and drops what is unread. Never waits.
@@ -308,6 +311,7 @@ return function(current)
         _owed = request.length and request.length - #first_piece,
         _ends_at_read = is_upload and first_piece ~= '',
     }, metatable)
+    current.usage = ownership.new_usage(current)
     if uploading(self) then
         current.transfer:send(first_piece)
     end

@@ -2,6 +2,9 @@
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
 local http = require('fiber.http')
+local note_cut_short = require('fiber.internal.http.failure').note_cut_short
+local unsafe_to_repeat = require('fiber.internal.http.response').unsafe_to_repeat
+local vm = require('fiber.internal.vm')
 
 local DEFAULT_TYPE = 'application/json'
 local STREAM_TIMEOUT = 10
@@ -73,7 +76,9 @@ end
 
 local function encode_body(client, body, options)
     local kind = type(body)
-    if kind == 'string' or kind == 'number' or kind == 'boolean' then
+    if vm.is_number(body) then
+        return vm.number_to_text(body)
+    elseif kind == 'string' or kind == 'boolean' then
         return tostring(body)
     elseif kind == 'function' or kind == 'thread' then
         error('Unsupported body type: ' .. kind, 0)
@@ -156,10 +161,18 @@ end
 local response_metatable = {__index = {}}
 
 function response_metatable.__index.decode(self)
-    if self.body == nil then
-        error('Unable to decode body: body is empty', 0)
+    local ok, value = false, 'Unable to decode body: body is empty'
+    if self.body ~= nil then
+        ok, value = pcall(convert, 'decode', self._decoders, self.body,
+            find_header(self.headers, 'content-type'))
     end
-    return convert('decode', self._decoders, self.body, find_header(self.headers, 'content-type'))
+    if not ok and self.headers then
+        note_cut_short(value, unsafe_to_repeat[self] == true)
+    end
+    if not ok then
+        error(value, 0)
+    end
+    return value
 end
 
 function response_metatable.__serialize(self)
@@ -247,6 +260,7 @@ function Client:request(method, url, body, given)
     end
     result.body = response and response.body ~= '' and response.body or nil
     result.url, result._decoders = url, self.decoders
+    unsafe_to_repeat[result] = unsafe_to_repeat[response]
     return setmetatable(result, response_metatable)
 end
 
