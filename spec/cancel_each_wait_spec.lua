@@ -255,7 +255,6 @@ describe('cancelled at each wait,', function()
         local files = make_certificates()
         local function start()
             local options = files.of('server')
-            function options.on_handshake_error() end
             return fiber.tls.server(HOST, 0, function(connection)
                 pcall(sockets.echo, connection)
             end, options)

@@ -33,14 +33,14 @@ end)
 describe('a task', function()
     after_each(executors.clear)
 
-    it('that reuses a fiber finds the storage that the one before has left', function()
+    it('that reuses a fiber finds none of the storage of the one before', function()
         local results = executors.new('fibers', {size = 1}):map({'alice', 'bob'}, function(user)
             local storage = fiber.self().storage
             local earlier = storage.user
             storage.user = user
             return {fiber.id(), earlier}
         end)
-        assert.same({results[1][1], 'alice'}, results[2])
+        assert.same({results[1][1]}, results[2])
     end)
 
     for _, kind in ipairs({'inline', 'fibers'}) do

@@ -90,7 +90,7 @@ describe('fiber.tls', function()
         local flags = '-cert client.pem -key client.key '
         local open = s_client(serve(greet, {ca_file = files.ca}), flags .. '-sess_out session')
         local strict = s_client(serve(greet, {
-            ca_file = files.ca, host = 'other.test', on_handshake_error = function() end,
+            ca_file = files.ca, host = 'other.test',
         }), flags .. '-sess_in session')
         assert.same({'welcome'}, {open.stdout:match('welcome'), strict.stdout:match('welcome')})
     end))

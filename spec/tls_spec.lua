@@ -102,7 +102,7 @@ describe('fiber.tls', function()
             local port = serve()
             local source = ([[local tls = require('fiber.tls')
                 local server = tls.server('127.0.0.1', 0, function() end,
-                    {cert = %q, key = %q, on_handshake_error = function() end})
+                    {cert = %q, key = %q})
                 local port = server:name().port
                 print(tls.connect('127.0.0.1', port) ~= nil,
                     (tls.connect('127.0.0.1', port, {ca_file = %q})))
@@ -201,17 +201,6 @@ describe('fiber.tls', function()
             sockets.connect(port):write('GET / HTTP/1.1\r\n\r\n')
             assert_refused('tls.server: the client speaks plain HTTP', nil, seen:get())
         end))
-
-        it('tells on_error of a failed handshake, which does not fail the script', function()
-            local result = process.run(([[
-                local server = fiber.tls.server('127.0.0.1', 0, print, {cert = %q, key = %q})
-                local client = fiber.socket.tcp_connect('127.0.0.1', server:name().port)
-                client:write('GET / HTTP/1.1\r\n\r\n')
-                server:drain()
-            ]]):format(files.path('server.pem'), files.path('server.key')))
-            assert.equal(0, result.status)
-            helpers.assert_contains(result.stderr, 'speaks plain HTTP')
-        end)
 
         it('takes up renewed files once they match, and tells if they never do', function()
             files.shell('cp server.pem live.pem && cp server.key live.key')

@@ -165,11 +165,10 @@ function tls.server(host, port, handler, options, ...)
             return serve(connection, from)
         end
         connection:close()
+        -- Any stranger can make a handshake fail, so it is told only to those who ask.
         if on_failure then
-            return on_failure(failure, from)
+            on_failure(failure, from)
         end
-        failure.hint = 'a handshake with ' .. tostring(from)
-        lowlevel.report(failure, nil, nil, true)
     end
     server, address = socket.tcp_server(host, port, fields)
     return server, address

@@ -109,7 +109,7 @@ bool stream_has(struct stream *stream, struct request *request)
     note_reading(stream);
     if (unlikely(stream->memo.searched > stream->input.taken))
         request_recall(request, &stream->memo);
-    stream->is_short = false;
+    stream->is_short = stream->has_met_end = false;
     return request_check(request, &stream->input) == REQUEST_MET;
 }
 
@@ -190,6 +190,7 @@ static int fill(struct stream *stream, struct io_call *call, struct request *req
         if (count == -EAGAIN)
             return stream_wait_to_read(stream, call, request, stream_transport(stream)->awaited);
         if (count <= 0) {
+            stream->has_met_end = count == 0;
             cast_doubt(stream);
             return (int)-count;
         }

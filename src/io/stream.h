@@ -14,6 +14,8 @@ struct stream {
     bool is_drained;
     /* The last read timed out, and nothing has come since. */
     bool is_short;
+    /* The last read gave less than was asked for, as the input has ended. */
+    bool has_met_end;
     bool is_input_stopped;
     bool is_writing;
     /* Bytes have gone out, so the peer may have acted on them whatever fails later. */

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lua/fiber/region.h"
 #include "lua/io/parts.h"
 #include "lua/vm/errors.h"
 
@@ -82,6 +83,19 @@ nanos stream_timeout(lua_State *L, const struct lua_stream *stream, int index,
         return FOREVER;
     return timeout_from_seconds(
         argument_number(L, stream->runtime, index, &method->usage, "timeout"));
+}
+
+void stream_mark_region(const struct lua_stream *stream, int failure)
+{
+    const struct descriptor *descriptor = &stream->core.descriptor;
+    bool has_given_up = failure == ETIMEDOUT || failure == ECANCELED;
+    if (descriptor->kind == DESCRIPTOR_SOCKET) {
+        region_mark(stream->runtime, (stream->core.has_written ? MARK_CUT_SHORT : 0) |
+                                         (has_given_up || failure == EMSGSIZE ? 0 : MARK_BROKEN));
+    } else if (descriptor->kind == DESCRIPTOR_PIPE && has_given_up) {
+        /* A child's request went out on another pipe than its reply comes by. */
+        region_mark(stream->runtime, MARK_CUT_SHORT);
+    }
 }
 
 static void push_failure(lua_State *L, const struct lua_call *call, int result)

@@ -71,6 +71,9 @@ static inline struct lua_call stream_begin(lua_State *L, struct lua_stream *stre
     };
 }
 
+/* Tells the region of a call that has failed with that errno, or for 0 has met the end. */
+void stream_mark_region(const struct lua_stream *stream, int failure);
+
 /* Marks the error on top of the stack, if the peer may have acted on what was written. */
 void stream_note_arrival(lua_State *L, const struct lua_stream *stream);
 

@@ -146,6 +146,8 @@ static int fulfil(lua_State *L, struct lua_call *call)
                                        : first_attempt(L, call);
     while (unlikely(result == FEED_ALERT) && stream->is_fed && !stream_ask_feeder(L))
         result = stream_fill(&stream->core, &call->core, &call->request);
+    if (unlikely(stream->core.has_met_end) && result == 0)
+        stream_mark_region(stream, 0);
     stream_recount(stream);
     call->request.delimiters = NULL;
     stream->failure = result > 0 ? result : 0;
@@ -159,6 +161,7 @@ static OUT_OF_LINE int fail(lua_State *L, const struct lua_call *call, int resul
         lua_insert(L, -2);
         return 2;
     }
+    stream_mark_region(call->stream, result);
     int count = stream_wait_or_fail(L, call, result);
     if (result == EMSGSIZE) {
         reword_error(L, "%s: no delimiter within the limit of %s bytes (see stream:set_limit)",
@@ -254,8 +257,11 @@ static int method_sysread(lua_State *L)
         .kind = REQUEST_ANY,
         .most = lua_isnoneornil(L, 2) ? DEFAULT_SYSREAD : check_size(L, 2, &method, "size"),
     };
-    int count = read_step(L, &call);
-    return call.core.status == WAIT_TIMED_OUT ? stream_return(L, stream, &method, EAGAIN) : count;
+    int result = fulfil(L, &call);
+    if (result == 0)
+        return stream_push_input(L, stream, call.request.size, call.request.size);
+    return call.core.status == WAIT_TIMED_OUT ? stream_return(L, stream, &method, EAGAIN)
+                                              : fail(L, &call, result);
 }
 
 static int method_read_some(lua_State *L)

@@ -5,6 +5,9 @@
 static int await_step(lua_State *L, struct lua_call *call)
 {
     int result = stream_await(&call->stream->core, &call->core, call->method->direction);
+    /* With timeout 0 it only looks, as a pool does at an idle connection. */
+    if (result > 0 && call->core.has_waited)
+        stream_mark_region(call->stream, result);
     int count = stream_conclude(L, call, result);
     if (count == 2) {
         lua_pushboolean(L, false);

@@ -12,6 +12,7 @@ static OUT_OF_LINE int fail(lua_State *L, const struct lua_call *call, int failu
     bool is_cancelled = status == WAIT_CANCELLED ||
                         (status == WAIT_TIMED_OUT && fiber_cancellation(call->core.self) != 0);
     call->stream->failure = failure;
+    stream_mark_region(call->stream, failure);
     if (is_cancelled)
         error_push(L, runtime, "FiberIsCancelled", "fiber is cancelled");
     else

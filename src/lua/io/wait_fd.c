@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "lua/fiber/region.h"
 #include "lua/io/call.h"
 #include "lua/io/parts.h"
 
@@ -41,6 +42,9 @@ static int check_mode(lua_State *L, struct runtime *runtime)
 static int step(lua_State *L, struct lua_call *call)
 {
     int result = borrowed_fd_await(&call->core, &call->query);
+    /* What a driver gives up waiting to read is most likely a reply. */
+    if (result > 0 && call->core.has_waited && (call->query.events & EV_READ))
+        region_mark(call_runtime(call), MARK_CUT_SHORT);
     if (result != 0)
         return result == IO_WAIT ? IO_WAIT : call_fail(L, call, result);
     int events = call->query.ready;
