@@ -355,14 +355,3 @@ describe('socket.udp', function()
         assert_raises('closed socket', udp.recvfrom, udp)
     end))
 end)
-
-describe("Tarantool's raw socket calls", function()
-    it('say that they are left out', test(function()
-        local _, server = sockets.serve(print)
-        local stream, udp = sockets.pair(), socket.udp()
-        for _, call in ipairs({socket, socket.tcp, socket.iowait, stream.sysconnect, stream.recv,
-            stream.nonblock, server.accept, udp.send}) do
-            assert.equal('Unsupported', assert_raises('left out', call).type)
-        end
-    end))
-end)

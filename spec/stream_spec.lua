@@ -371,7 +371,7 @@ describe('a stream', function()
         end
         for name, method in pairs(getmetatable(near).__index) do
             local err = helpers.error_of(method, 'not a stream')
-            assert(err.type == 'Unsupported' or err:match("with ':'"), name)
+            assert(err:match("with ':'"), name)
         end
     end))
 end)

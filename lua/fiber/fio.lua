@@ -1,11 +1,9 @@
 -- Tarantool's `fio`: files and directories, with waits that suspend only the fiber.
-local arguments = require('fiber.internal.fio.arguments')
 local calls = require('fiber.internal.fio.calls')
+local constants = require('fiber.core').file_constants
 local names = require('fiber.internal.fio.names')
 local no_more = require('fiber.internal.io.arguments').no_more
 local trees = require('fiber.internal.fio.trees')
-
-local constants = arguments.constants
 
 ---@param get_status fun(path: string): fiber.fio.Status?
 ---@param test? string A method of the status.

@@ -11,7 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/fd.h"
 #include "io/file_call.h"
 #include "os/files.h"
 
@@ -122,22 +121,6 @@ static int read_cached_at(struct file_call *call)
         read_range(call, os_read_cached, size < MOST_READ_IN_PLACE ? size : MOST_READ_IN_PLACE);
     return call->bytes.end == MOST_READ_IN_PLACE && size > MOST_READ_IN_PLACE ? fail(EAGAIN)
                                                                               : result;
-}
-
-/* size. Never blocks: EINPROGRESS tells the caller to wait for the pipe, and ask again. */
-static int read_pipe(struct file_call *call)
-{
-    int fd = call->file->fd;
-    size_t size =
-        call->numbers[0] < MOST_READ_IN_PLACE ? (size_t)call->numbers[0] : MOST_READ_IN_PLACE;
-    int flags = fcntl(fd, F_GETFL);
-    if ((flags & O_ACCMODE) != O_WRONLY && !(flags & O_NONBLOCK) && fd_probe(fd, EV_READ) == 0)
-        return fail(EINPROGRESS);
-    if (!buffer_reserve(&call->bytes, size))
-        return fail(ENOMEM);
-    ssize_t count = read(fd, call->bytes.memory, size);
-    call->bytes.end = count > 0 ? (size_t)count : 0;
-    return count < 0 ? -1 : 0;
 }
 
 /* At the position, if `offset` is NULL. */
@@ -371,7 +354,6 @@ static const struct file_operation operations[] = {
     {"open_pipe", open_any, FILE_OPENED, LOOKS, choose_lane_of_pipes},
     {"close", close_file, FILE_NOTHING, CHANGES, close_if_pipe},
     {"pread", read_at, FILE_BYTES, LOOKS, read_cached_at},
-    {"read_pipe", read_pipe, FILE_BYTES, CHANGES, read_pipe},
     {"write", write_here, FILE_NOTHING, CHANGES, NULL},
     {"pwrite", write_at, FILE_NOTHING, CHANGES, NULL},
     {"seek", seek, FILE_NUMBER, CHANGES, seek_without_disk},

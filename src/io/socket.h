@@ -1,10 +1,17 @@
-/* The socket calls that wait, or take more than one system call. Each returns 0 or an errno, and
- * those that take a call are steps. */
+/* The socket calls that take more than one system call. None waits, and each that can fail returns
+ * 0 or an errno. */
 #pragma once
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "io/stream.h"
+
+/* macOS has another name for it. */
+#ifndef TCP_KEEPIDLE
+#define TCP_KEEPIDLE TCP_KEEPALIVE
+#endif
 
 struct socket_address {
     union {
@@ -14,20 +21,17 @@ struct socket_address {
     socklen_t size;
 };
 
-int socket_open(struct descriptor *descriptor, struct loop *loop, int family, int type);
+/* Turns on TCP_NODELAY and keep-alive probes. Accepted sockets inherit them from their listener. */
+void socket_set_tcp_defaults(int fd);
 
-/* For a socket whose connect has given EINPROGRESS. */
-int socket_await_connection(struct descriptor *descriptor, struct io_call *call);
+/* Binds, taking over the file of a Unix socket that nobody listens on any more. */
+int socket_take_address(int fd, const struct socket_address *address);
 
-/* Takes over the file of a Unix socket that nobody listens on any more. */
-int socket_bind(const struct descriptor *descriptor, const struct socket_address *address);
-
-int socket_accept(struct descriptor *listener, struct io_call *call, struct descriptor *accepted,
+/* Passes over connections that have died in the backlog. */
+int socket_accept(const struct descriptor *listener, struct descriptor *accepted,
                   struct socket_address *from);
 
-int socket_send_to(struct descriptor *descriptor, struct io_call *call, const char *bytes,
-                   size_t size, const struct socket_address *to);
-
-/* Puts up to `size` bytes of one datagram into the stream's buffer, which is empty otherwise. */
-int socket_receive_from(struct stream *stream, struct io_call *call, size_t size,
-                        struct socket_address *from);
+/* Puts up to `size` bytes into `input`, which must be empty. With no `from` it is read(2), which
+ * takes any descriptor. */
+int socket_receive(int fd, struct buffer *input, size_t size, int flags,
+                   struct socket_address *from);

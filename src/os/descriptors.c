@@ -24,9 +24,9 @@ int os_pipe(int ends[2])
     return pipe2(ends, O_CLOEXEC);
 }
 
-int os_socket(int family, int type)
+int os_socket(int family, int type, int protocol)
 {
-    return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
 }
 
 int os_accept(int listener, struct sockaddr *from, socklen_t *size)
@@ -83,9 +83,9 @@ static int set_up_socket(int fd)
     return fd;
 }
 
-int os_socket(int family, int type)
+int os_socket(int family, int type, int protocol)
 {
-    return set_up_socket(socket(family, type, 0));
+    return set_up_socket(socket(family, type, protocol));
 }
 
 int os_accept(int listener, struct sockaddr *from, socklen_t *size)

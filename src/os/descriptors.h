@@ -8,7 +8,7 @@
 int os_pipe(int ends[2]);
 
 /* These two also set O_NONBLOCK. */
-int os_socket(int family, int type);
+int os_socket(int family, int type, int protocol);
 int os_accept(int listener, struct sockaddr *from, socklen_t *size);
 
 void os_set_blocking(int fd, bool is_blocking);

@@ -7,9 +7,9 @@ local core = {}
 ---@type table<string, lightuserdata>
 core.line_access = {}
 
----Numbers by name, in the groups flag, mode, seek, kind and errno.
----@return table<string, table<string, integer>>
-function core.file_constants() end
+---Numbers by name, in the groups flag, mode, seek and kind.
+---@type table<string, table<string, integer>>
+core.file_constants = {}
 
 ---Runs one of src/io/file_operations.c.
 ---@param operation string
@@ -29,10 +29,6 @@ function core.close_file(file) end
 ---@return integer fd
 ---@return boolean is_pipe
 function core.describe_file(file) end
-
----@return nil
----@return fiber.Error err
-function core.file_error(errno) end
 
 ---@return string? path
 ---@return fiber.Error? err

@@ -4,9 +4,22 @@
 ---@class fiber.core
 local core = {}
 
----Numbers by name, in the groups family, type, protocol, flags, level, option and errno.
+---Numbers by name, in the groups family, type, protocol, level, option, flags (of a lookup),
+---message_flags and errno.
 ---@type table<string, table<string, integer>>
 core.socket_constants = {}
+
+---A null pointer.
+---@type lightuserdata
+core.null = nil
+
+---@param number? integer
+---@return integer before
+function core.swap_errno(number) end
+
+---@param number integer
+---@return string
+function core.explain_errno(number) end
 
 ---@return fiber.Address[]? addresses Nothing if it takes a lookup.
 function core.parse_address(host, service, family, type, protocol, flags) end
@@ -114,34 +127,57 @@ function core.standard_stream(number) end
 ---@return fiber.Error? err
 function core.open_file(path, mode) end
 
+-- The calls of src/lua/io/socket.c. One that would have to wait gives false and an errno.
+
+---@param protocol? integer
 ---@return fiber.Stream? socket
 ---@return fiber.Error err
-function core.socket_open(family, type) end
+function core.socket_open(family, type, protocol) end
 
+---@return fiber.Stream? first
+---@return any second_or_error
+function core.socket_pair(family, type, protocol) end
+
+---@return fiber.Stream? stream
+---@return fiber.Error err
+function core.socket_adopt(fd) end
+
+function core.socket_disown(stream) end
+
+---@return integer|false|nil fd
+function core.socket_fd(value) end
+
+---@param is_on? boolean
+---@return boolean? is_on
+---@return fiber.Error? err
+function core.socket_nonblock(socket, is_on) end
+
+---@return boolean? ok
+---@return any err
+function core.socket_connect(socket, host, port) end
+
+---@param takes_over? boolean
 ---@return true? ok
 ---@return fiber.Error err
-function core.socket_connect(socket, host, port, timeout) end
-
----@return true? ok
----@return fiber.Error err
-function core.socket_bind(socket, host, port) end
+function core.socket_bind(socket, host, port, takes_over) end
 
 ---@return true? ok
 ---@return fiber.Error err
 function core.socket_listen(socket, backlog) end
 
----@param timeout? number
----@return fiber.Stream? connection
+---@return fiber.Stream|false|nil connection
 ---@return any address_or_error
-function core.socket_accept(socket, timeout) end
+function core.socket_accept(socket) end
 
----@return true? ok
----@return fiber.Error err
-function core.socket_send_to(socket, host, port, data, timeout) end
+---@param ... any The host and the port.
+---@return integer|false|nil count
+---@return any err
+function core.socket_send(socket, data, flags, ...) end
 
----@return string? data
+---@param flags? integer
+---@return string|false|nil data
 ---@return any address_or_error
-function core.socket_receive_from(socket, size, timeout) end
+function core.socket_receive(socket, size, flags) end
 
 ---@param is_quiet? boolean Leave errno() as it is.
 ---@return fiber.Address? address
@@ -157,9 +193,10 @@ function core.socket_shutdown(stream, stops_reading, stops_writing) end
 ---@return fiber.Error? err
 function core.socket_set_option(socket, level, option, value, second_value) end
 
----@return integer? value
+---@param is_text? boolean
+---@return any value
 ---@return any second_value_or_error
-function core.socket_get_option(socket, level, option) end
+function core.socket_get_option(socket, level, option, is_text) end
 
 ---@class fiber.core.Child
 ---@field wait fun(self: fiber.core.Child, timeout?: number): 'exit'|'signal'|nil, any

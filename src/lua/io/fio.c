@@ -230,18 +230,14 @@ static int swap_umask(lua_State *L)
     return 1;
 }
 
-/* file_error(errno) -> nil, err */
-static int file_error(lua_State *L)
-{
-    return return_failure(L, runtime_of(L), (int)luaL_checkinteger(L, 1));
-}
-
 void fio_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"describe_file", describe_file}, {"get_directory", get_directory},
-        {"set_directory", set_directory}, {"swap_umask", swap_umask},
-        {"file_error", file_error},       {NULL, NULL},
+        {"describe_file", describe_file},
+        {"get_directory", get_directory},
+        {"set_directory", set_directory},
+        {"swap_umask", swap_umask},
+        {NULL, NULL},
     };
     static const luaL_Reg waits[] = {
         {"file_call", file_call}, {"close_file", close_file}, {NULL, NULL}};

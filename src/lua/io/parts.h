@@ -7,15 +7,12 @@
 void wait_fd_open(lua_State *L, struct runtime *runtime);
 void awaited_open(lua_State *L, struct runtime *runtime);
 void signal_open(lua_State *L, struct runtime *runtime);
-void address_open(lua_State *L, struct runtime *runtime);
+void constants_open(lua_State *L, struct runtime *runtime);
 void lookup_open(lua_State *L, struct runtime *runtime);
 void stream_open(lua_State *L, struct runtime *runtime);
 void stream_file_open(lua_State *L, struct runtime *runtime);
 void fio_open(lua_State *L, struct runtime *runtime);
-void fio_constants_open(lua_State *L, struct runtime *runtime);
 void socket_functions_open(lua_State *L, struct runtime *runtime);
-void raw_constants_open(lua_State *L, struct runtime *runtime);
-void raw_socket_open(lua_State *L, struct runtime *runtime);
 void child_open(lua_State *L, struct runtime *runtime);
 
 static inline void io_parts_open(lua_State *L, struct runtime *runtime)
@@ -23,14 +20,11 @@ static inline void io_parts_open(lua_State *L, struct runtime *runtime)
     wait_fd_open(L, runtime);
     awaited_open(L, runtime);
     signal_open(L, runtime);
-    address_open(L, runtime);
+    constants_open(L, runtime);
     lookup_open(L, runtime);
     stream_open(L, runtime);
     stream_file_open(L, runtime);
     fio_open(L, runtime);
-    fio_constants_open(L, runtime);
     socket_functions_open(L, runtime);
-    raw_constants_open(L, runtime);
-    raw_socket_open(L, runtime);
     child_open(L, runtime);
 }

@@ -1,12 +1,9 @@
 -- The arguments of fiber.fio. As in Tarantool, a bad one raises a string that shows the usage.
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
-local list = require('fiber.internal.io.arguments').list
+local flags = require('fiber.internal.io.arguments').flags
 
 local arguments = {}
-
-local constants = core.file_constants()
-arguments.constants = constants
 
 -- Past this, a number that is a double has gaps.
 arguments.LARGEST = 2 ^ 53
@@ -57,29 +54,19 @@ function arguments.integer(usage, name, value, least, most)
     return math.floor(number --[[@as number]])
 end
 
--- The two VMs have no bitwise operator in common.
-local function union(a, b)
-    if a == 0 or b == 0 then
-        return a + b
-    end
-    return 2 * union(math.floor(a / 2), math.floor(b / 2)) + math.max(a % 2, b % 2)
-end
-
 ---A number, the name of a constant in `group`, or a list of those.
 ---@param call string Such as 'fio.open'.
 ---@param group 'flag'|'mode'
 ---@param value any
 ---@return integer
 function arguments.bits(call, group, value)
-    local bits = 0
-    for _, item in ipairs(list(call, group .. 's', value)) do
+    return flags(call, value, function(item)
         if type(item) == 'string' then
-            item = constants[group][item:upper()]
+            item = core.file_constants[group][item:upper()]
                 or error(('%s(): unknown %s: %s'):format(call, group, item), 0)
         end
-        bits = union(bits, arguments.integer(call .. '()', 'a ' .. group, item, 0, 2 ^ 31 - 1))
-    end
-    return bits
+        return arguments.integer(call .. '()', 'a ' .. group, item, 0, 2 ^ 31 - 1)
+    end) --[[@as integer]]
 end
 
 ---Whether `value` is memory of LuaJIT's FFI that a file can be read to or written from.

@@ -48,13 +48,13 @@ function calls.open(path, flags, mode)
     flags = arguments.bits('fio.open', 'flag', flags)
     mode = arguments.bits('fio.open', 'mode', mode or tonumber('666', 8))
     local file, err = call('open', path, nil, flags, mode)
-    if err and err.errno == arguments.constants.errno.EINPROGRESS then
+    if err and err.errno == core.socket_constants.errno.EINPROGRESS then
         file, err = call('open_pipe', path, nil, flags, mode)
     end
     if not file then
         return nil, err
     end
-    return (new_handle(file, flags))
+    return new_handle(file, flags)
 end
 
 ---@param path string

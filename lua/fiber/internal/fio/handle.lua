@@ -3,19 +3,20 @@ local arguments = require('fiber.internal.fio.arguments')
 local core = require('fiber.core')
 local fiber = require('fiber')
 local no_more = require('fiber.internal.io.arguments').no_more
+local system_error = require('fiber.internal.io.system_error')
 local to_status = require('fiber.internal.fio.status')
 
-local call, origins = core.file_call, arguments.constants.seek
-local EINPROGRESS = arguments.constants.errno.EINPROGRESS
-local raw = core.raw_socket_calls()
+local call, origins = core.file_call, core.file_constants.seek
 local ffi = package.loaded.jit and require('ffi')
+
+local LARGEST_PIPE_READ = 1024 * 1024
 
 ---@class fiber.fio.Handle
 ---@field fh integer The descriptor, or -1 once it is closed.
 ---@field package _file userdata
----@field package _is_pipe boolean
----@field package _is_writable boolean
----@field package _output? fiber.Stream What writes to a pipe.
+---@field package _access integer O_RDONLY, O_WRONLY or O_RDWR.
+---@field package _pipe? fiber.Stream For a pipe or a terminal, so that the loop waits for it. A
+---thread would go on with a read or a write after its caller has left.
 local Handle = {}
 
 local metatable = {__index = Handle, __name = 'fiber.fio.handle'}
@@ -63,18 +64,26 @@ local function read_file(file, size)
     end
 end
 
--- A thread that was blocked in a read would take what comes after its caller has left.
+---Gives the results of a pipe's stream the form of fio's.
+local function as_ours(result, err)
+    if result then
+        return result
+    end
+    err.message = err.message:gsub('^%S+ ', 'fio: ')
+    return nil, err
+end
+
 ---@param self fiber.fio.Handle
 local function read_pipe(self, size)
-    while true do
-        local data, err = call('read_pipe', self._file, nil, nil, size)
-        if data then
-            return data
-        elseif err.errno ~= EINPROGRESS then
-            return nil, err
+    local pipe = self._pipe --[[@as fiber.Stream]]
+    if self._access ~= core.file_constants.flag.O_WRONLY and not core.socket_nonblock(pipe) then
+        local is_ready, err = pipe:readable()
+        if not is_ready then
+            return as_ours(nil, err)
         end
-        fiber.wait_fd(self.fh, 'r')
     end
+    local data, err = core.socket_receive(pipe, math.min(size, LARGEST_PIPE_READ))
+    return as_ours(data, data == false and system_error('read', err) or err)
 end
 
 ---Reads `size` bytes, or to the end. On LuaJIT, read(buffer, size) returns their count.
@@ -96,13 +105,13 @@ function Handle:read(size, size_of_buffer, ...)
             return nil, err
         end
         -- Pipes and the files of /proc claim to be empty.
-        size = (status:is_reg() or self._is_pipe) and not buffer and math.huge or status.size
+        size = (status:is_reg() or self._pipe) and not buffer and math.huge or status.size
     end
     size = check_size(usage, size)
     fiber.lowlevel.share_thread()
     if size == 0 then
         return deliver(buffer, '')
-    elseif self._is_pipe then
+    elseif self._pipe then
         return deliver(buffer, read_pipe(self, size))
     end
     return deliver(buffer, read_file(file, size))
@@ -138,26 +147,6 @@ local function take_data(usage, data, ...)
     return tostring(data), ...
 end
 
--- A thread that was blocked in a write would go on with it after its caller has left.
----@param self fiber.fio.Handle
-local function write_pipe(self, bytes)
-    if not self._output then
-        local output, failure = raw.adopt(self.fh)
-        if not output then
-            return core.file_error(failure)
-        end
-        raw.disown(output)
-        self._output = output
-    end
-    local count, err = self._output:write(bytes)
-    if count then
-        return true
-    end
-    ---@cast err fiber.Error
-    err.message = err.message:gsub('^stream:write', 'fio')
-    return nil, err
-end
-
 ---Writes all of `data`.
 ---@param data any A string, or what tostring makes one of; or on LuaJIT a buffer.
 ---@param size? integer Of a buffer.
@@ -170,8 +159,9 @@ function Handle:write(data, size, ...)
     if extra ~= #bytes then
         no_more(usage, extra)
     end
-    if self._is_pipe and self._is_writable and self.fh >= 0 then
-        return to_flag(write_pipe(self, bytes))
+    if self._pipe and self._access ~= core.file_constants.flag.O_RDONLY then
+        local count, err = self._pipe:write(bytes)
+        return to_flag(as_ours(count and true, err))
     end
     return to_flag(call('write', file, bytes))
 end
@@ -239,9 +229,10 @@ end
 ---@return fiber.Error? err
 function Handle:close()
     local file = file_of('fh:close()', self)
-    self.fh = -1
-    if self._output then
-        self._output:close()
+    local pipe = self._pipe
+    self.fh, self._pipe = -1, nil
+    if pipe then
+        pipe:close()
     end
     if fiber.lowlevel.can_wait() then
         return to_flag(fiber.shield(core.close_file, file))
@@ -258,11 +249,20 @@ metatable.__close = Handle.close
 
 ---@param file userdata From the C module.
 ---@param flags integer That it was opened with.
----@return fiber.fio.Handle
+---@return fiber.fio.Handle? handle
+---@return fiber.Error? err
 return function(file, flags)
     local fd, is_pipe = core.describe_file(file)
     -- The two lowest bits are the access mode.
-    local is_writable = flags % 4 ~= arguments.constants.flag.O_RDONLY
-    return setmetatable({fh = fd, _file = file, _is_pipe = is_pipe, _is_writable = is_writable},
-        metatable)
+    local self = setmetatable({fh = fd, _file = file, _access = flags % 4}, metatable)
+    if is_pipe then
+        local pipe, err = core.socket_adopt(fd)
+        if not pipe then
+            self:close()
+            return as_ours(nil, err)
+        end
+        core.socket_disown(pipe)
+        self._pipe = pipe
+    end
+    return self
 end

@@ -1,5 +1,5 @@
 -- What fio.stat returns.
-local kinds = require('fiber.internal.fio.arguments').constants.kind
+local kinds = require('fiber.core').file_constants.kind
 
 ---@class fiber.fio.Status
 ---@field dev integer

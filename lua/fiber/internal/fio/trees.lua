@@ -10,19 +10,13 @@ local names = require('fiber.internal.fio.names')
 
 local trees = {}
 
-local errno, modes = arguments.constants.errno, arguments.constants.mode
+local errno, modes = core.socket_constants.errno, core.file_constants.mode
 local PIECE = 1024 * 1024
 local MOST_FAILURES = 100
 -- A mode's bits below the first are its permissions; below the second, set-id and sticky too.
 local PAST_PERMISSIONS, PAST_SPECIAL_BITS = tonumber('1000', 8), tonumber('10000', 8)
 
-local function error_of(number)
-    return (select(2, core.file_error(number)))
-end
-
-local function explain(number)
-    return (error_of(number).message:gsub('^fio: ', ''))
-end
+local explain = core.explain_errno
 
 local function is_directory(path)
     local status = calls.stat(path)
@@ -124,12 +118,12 @@ function trees.rmtree(path)
     local whole, err = core.file_call('realpath', nil, arguments.path('fio.rmtree(path)', path))
     if not (whole and is_directory(whole)) then
         return nil, ("can't listdir %s: %s")
-            :format(whole or path, tostring(err or error_of(errno.ENOTDIR)))
+            :format(whole or path, tostring(err or 'fio: ' .. explain(errno.ENOTDIR)))
     end
     -- With a final slash, lstat would follow a link.
     local status = calls.lstat(path:match('^.*[^/]') or path)
     if status and status:is_link() then
-        return false, ('failed to remove %s: %s'):format(path, tostring(error_of(errno.ENOTDIR)))
+        return false, ('failed to remove %s: fio: %s'):format(path, explain(errno.ENOTDIR))
     end
     return walk_to_end(remove_tree, whole, true)
 end
@@ -165,7 +159,7 @@ local function copy_file(from, to, status, takes_any_target)
     local target = calls.stat(to)
     local is_special = target ~= nil and not target:is_reg()
     if status:is_dir() then
-        return error_of(errno.EISDIR)
+        return 'fio: ' .. explain(errno.EISDIR)
     elseif not status:is_reg() then
         return 'the source is not a regular file'
     elseif is_same(status, target) then

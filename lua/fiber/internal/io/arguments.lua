@@ -46,6 +46,31 @@ function arguments.list(call, name, value)
     return list
 end
 
+-- The two VMs have no bitwise operator in common.
+local function union(a, b)
+    if a == 0 or b == 0 then
+        return a + b
+    end
+    return 2 * union(math.floor(a / 2), math.floor(b / 2)) + math.max(a % 2, b % 2)
+end
+
+---The bits of a flag or a list of them; or nil, if `to_number` does not know one.
+---@param call string
+---@param value any
+---@param to_number fun(flag: any): integer?
+---@return integer?
+function arguments.flags(call, value, to_number)
+    local bits = 0
+    for _, flag in ipairs(arguments.list(call, 'flags', value)) do
+        local number = to_number(flag)
+        if not number or number < 0 then
+            return nil
+        end
+        bits = union(bits, number)
+    end
+    return bits
+end
+
 ---The path that goes on naming the same file after a change of directory.
 ---@param path string
 ---@return string

@@ -1,4 +1,4 @@
--- socket.tcp_connect: races a host's addresses, as RFC 8305 does, on the caller's own fiber.
+-- socket.tcp_connect: races a host's addresses, as RFC 8305 does.
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
@@ -7,15 +7,18 @@ local fiber = require('fiber')
 local lookup = require('fiber.internal.io.lookup')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.internal.io.stream')
+local system_error = require('fiber.internal.io.system_error')
+
+local errno = core.socket_constants.errno
 
 local CALL = 'socket.tcp_connect'
 local OPTIONS = {timeout = true, source = true, source_port = true}
 
 -- How long an address may be silent before the next one is tried beside it.
 local HEAD_START_SECONDS = 0.25
--- A fiber waits for one socket at a time, and looks at the others this often. It is also how often
--- a Unix socket's full queue is tried again, since no event tells when that has room.
-local GLANCE_SECONDS = 0.01
+-- No event tells when a Unix socket's full queue has room, so it is tried again after ever longer
+-- pauses.
+local FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.001, 0.1
 
 ---@class fiber.ConnectOptions
 ---@field timeout? number
@@ -50,71 +53,73 @@ local function plan(addresses, sources)
 end
 
 ---Returns an error, if there is one.
-local function open(attempt)
+local function connect(socket, address, time_left)
+    local pause = FIRST_PAUSE_SECONDS
+    local ok, failure = core.socket_connect(socket, address.host, address.port)
+    while failure == errno.EAGAIN and address.family == 'AF_UNIX' do
+        if time_left() == 0 then
+            return errors.timed_out()
+        end
+        lowlevel.pause(math.min(pause, time_left() or pause))
+        pause = math.min(2 * pause, LONGEST_PAUSE_SECONDS)
+        ok, failure = core.socket_connect(socket, address.host, address.port)
+    end
+    if ok ~= false then
+        return failure
+    elseif failure == errno.EINPROGRESS then
+        local is_ready, err = socket:writable(time_left())
+        if not is_ready then
+            return err
+        end
+        failure = socket:getsockopt('SOL_SOCKET', 'SO_ERROR')
+    end
+    return failure ~= 0 and system_error('connect', failure) or nil
+end
+
+---@param attempt fiber.connect.Attempt Its socket is the caller's to close.
+---@return fiber.Stream? connection
+---@return fiber.Error? err
+local function dial(attempt, time_left)
     local socket, err = stream.open_socket(attempt.address.family, 'SOCK_STREAM')
     local source = attempt.source
     attempt.socket = socket
-    if not socket then
-        return stream.blame(err, 'connect to', attempt.address)
-    elseif source then
+    if socket and source then
         -- Or the port would be taken for a minute after the connection has closed.
         socket:setsockopt('SOL_SOCKET', 'SO_REUSEADDR', source.port ~= 0)
         err = select(2, core.socket_bind(socket, source.host, source.port))
-    end
-    return err and stream.blame(err, 'connect from', source)
-end
-
----Returns true if it has connected, nil and an error if it has failed, and else nothing.
-local function await(attempt, seconds)
-    local address = attempt.address
-    local ok, err = core.socket_connect(attempt.socket, address.host, address.port, seconds)
-    if ok or err.type == 'TimedOut' then
-        return ok
-    elseif err.errno ~= core.socket_constants.errno.EAGAIN or address.family ~= 'AF_UNIX' then
-        return nil, stream.blame(err, 'connect to', address)
-    elseif seconds ~= 0 then
-        lowlevel.pause(math.min(GLANCE_SECONDS, seconds))
-    end
-end
-
----Waits for the newest of `running`, and looks at the others. Stops at the first outcome.
----@return fiber.connect.Attempt? ended It has left `running`.
----@return fiber.Error? err
-local function await_any(running, seconds)
-    for position = #running, 1, -1 do
-        local ok, err = await(running[position], position == #running and seconds or 0)
-        if ok or err then
-            return table.remove(running, position), err
+        if err then
+            return nil, stream.blame(err, 'connect from', source)
         end
     end
+    err = err or connect(socket, attempt.address, time_left)
+    if err then
+        return nil, stream.blame(err, 'connect to', attempt.address)
+    end
+    return socket
 end
 
+---Dials each address on a fiber of its own. The next starts when one fails, or stays silent.
 local function race(attempts, time_left)
-    local running, started, next_start = {}, 0, -math.huge
-    while true do
-        local ended, err
-        if started < #attempts and fiber.now() >= next_start then
-            started, next_start = started + 1, fiber.now() + HEAD_START_SECONDS
-            err = open(attempts[started])
-            ended = err and attempts[started]
-            running[#running + 1] = not err and attempts[started] or nil
+    local has_failed, winner, failure = fiber.cond(), nil, nil
+    fiber.scope(function(scope)
+        for _, attempt in ipairs(attempts) do
+            scope:spawn(function()
+                local socket, err = dial(attempt, time_left)
+                if socket then
+                    winner = winner or socket
+                    scope:cancel()
+                else
+                    failure = err
+                    has_failed:signal()
+                end
+            end)
+            has_failed:wait(HEAD_START_SECONDS)
+            if time_left() == 0 then
+                break
+            end
         end
-        if not ended then
-            ended, err = await_any(running, math.min(time_left() or math.huge,
-                #running > 1 and GLANCE_SECONDS or math.huge,
-                started < #attempts and next_start - fiber.now() or math.huge))
-        end
-        if ended and not err then
-            return ended.socket
-        elseif ended and started == #attempts and #running == 0 then
-            return nil, err
-        elseif ended then
-            next_start = -math.huge
-            local _ = ended.socket and ended.socket:close()
-        elseif time_left() == 0 then
-            return nil, errors.timed_out()
-        end
-    end
+    end)
+    return winner, failure
 end
 
 local function find_attempts(host, port, options, time_left)
@@ -160,7 +165,12 @@ return function(host, port, timeout, options, ...)
     if not attempts then
         return nil, err
     end
-    local has_returned, result, detail = lowlevel.try(race, attempts, time_left)
+    local has_returned, result, detail
+    if #attempts == 1 then
+        has_returned, result, detail = lowlevel.try(dial, attempts[1], time_left)
+    else
+        has_returned, result, detail = lowlevel.try(race, attempts, time_left)
+    end
     for _, attempt in ipairs(attempts) do
         if attempt.socket and attempt.socket ~= result then
             attempt.socket:close()

@@ -64,7 +64,7 @@ end
 
 ---Returns an error, if there is one.
 local function bind(listeners, socket, address)
-    local ok, err = core.socket_bind(socket, address.host, address.port)
+    local ok, err = core.socket_bind(socket, address.host, address.port, true)
     if ok and address.family == 'AF_UNIX' then
         listeners.file = {path = arguments.anchor(address.port), identity = identify(address.port)}
     end

@@ -37,20 +37,13 @@ local function read_service(call, port)
     return ('%d'):format(check.count(call, 'port', port, 0, 65535))
 end
 
-local function read_flags(call, flags)
-    local sum, is_counted = 0, {}
-    for _, name in ipairs(arguments.list(call, 'flags', flags)) do
-        local flag = arguments.constant(call, 'flags', name)
-        sum, is_counted[flag] = is_counted[flag] and sum or sum + flag, true
-    end
-    return sum
-end
-
 local function read_hints(call, options)
     return arguments.constant(call, 'family', options.family or 0),
         arguments.constant(call, 'type', options.type or 0),
         arguments.constant(call, 'protocol', options.protocol or 0),
-        read_flags(call, options.flags)
+        arguments.flags(call, options.flags, function(flag)
+            return arguments.constant(call, 'flags', flag)
+        end)
 end
 
 local function look_up(time_left, host, service, family, kind, protocol, flags)

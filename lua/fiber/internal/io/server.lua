@@ -10,8 +10,6 @@ local lookup = require('fiber.internal.io.lookup')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.internal.io.stream')
 
-local fd_of = core.raw_socket_calls().fd
-
 local CALL = 'socket.tcp_server'
 local OPTIONS = {handler = true, name = true, prepare = true, max_connections = true}
 local TRUNCATE = {truncate = true}
@@ -86,16 +84,12 @@ for _, name in ipairs({'name', 'fd', 'errno', 'error', 'setsockopt', 'getsockopt
     end
 end
 
-stream.leave_out(Server, 'server:',
-    {'accept', 'bind', 'listen', 'nonblock', 'peer', 'readable', 'shutdown'},
-    'the server accepts by itself until it is closed')
-
 local function await_input(self, connection, time_left)
     while true do
         -- select reads its cases before it waits, so all fibers share them, and none allocates.
         self._cases[1].wait = connection
         local index = fiber.select(self._cases, time_left and time_left())
-        if not fd_of(connection) then
+        if not core.socket_fd(connection) then
             return false, errors.new('Closed', 'server:await_input: closed by another fiber')
         -- What woke it may not be data, and data may have come since the drain woke it.
         elseif connection:readable(0) then
@@ -190,9 +184,9 @@ local function accept_one(self, listener)
         self._change:wait()
         return
     end
-    local connection, from = core.socket_accept(listener, 0)
+    local connection, from = core.socket_accept(listener)
     if not connection then
-        return nil, from.type ~= 'TimedOut' and from or nil
+        return nil, connection == nil and from or nil
     end
     local has_started, err = pcall(spawn, self, serve, self, connection, from)
     if not has_started then
@@ -262,7 +256,7 @@ end
 ---Whether the server has work left, other than sending the replies of handlers that have ended.
 local function is_busy(self)
     for _, listener in ipairs(self._listeners) do
-        if fd_of(listener) and listener:readable(0) then
+        if core.socket_fd(listener) and listener:readable(0) then
             return true
         end
     end

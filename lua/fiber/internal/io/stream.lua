@@ -2,7 +2,6 @@
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local shared = require('fiber.internal.shared')
@@ -28,26 +27,6 @@ local address_metatable = {
 ---@return fiber.Error? err
 function stream.printable(address, ...)
     return address and setmetatable(address, address_metatable), ...
-end
-
----@param call string
----@param advice string
-function stream.refuse(call, advice)
-    errors.raise('Unsupported',
-        "%s is not supported: Tarantool's raw socket calls are left out; %s", call, advice)
-end
-
----Makes each of Tarantool's calls in `names` raise an error that says it is left out.
----@param target table
----@param prefix string Such as 'stream:'.
----@param names string[]
----@param advice string
-function stream.leave_out(target, prefix, names, advice)
-    for _, name in ipairs(names) do
-        target[name] = function()
-            stream.refuse(prefix .. name, advice)
-        end
-    end
 end
 
 ---The address of this end.
@@ -170,13 +149,6 @@ function Stream:linger(is_active, seconds)
     local flag, result = core.socket_get_option(self, level, option)
     return flag and flag ~= 0, result
 end
-
-stream.leave_out(Stream, 'stream:', {'sysconnect', 'bind', 'listen', 'accept'},
-    'use socket.tcp_connect or socket.tcp_server')
-stream.leave_out(Stream, 'stream:', {'send', 'recv', 'sendto', 'recvfrom'},
-    'use read and write, or socket.udp')
-stream.leave_out(Stream, 'stream:', {'nonblock', 'wait'},
-    'a stream never blocks the thread, and has readable and writable')
 
 function metatable.__tostring(self)
     local is_open, fd = pcall(self.fd, self)

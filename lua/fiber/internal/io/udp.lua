@@ -4,6 +4,7 @@ local check = require('fiber.internal.check')
 local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local lookup = require('fiber.internal.io.lookup')
+local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.internal.io.stream')
 
 local EADDRINUSE = core.socket_constants.errno.EADDRINUSE
@@ -76,8 +77,8 @@ local function try_address(self, address, is_last, use)
 end
 
 ---Tries the host's addresses in turn, until one does not fail at once.
----@param use fun(socket: fiber.Stream, address: fiber.Address): true?, fiber.Error?
----@return true? ok
+---@param use fun(socket: fiber.Stream, address: fiber.Address): any, fiber.Error?
+---@return any result
 ---@return fiber.Error? err
 local function try_addresses(call, self, host, port, time_left, use)
     if host == 'unix/' then
@@ -97,6 +98,26 @@ local function try_addresses(call, self, host, port, time_left, use)
         end
     end
     return nil, err
+end
+
+---Calls `transfer(socket, ...)` until it does not have to wait.
+---@param wait 'readable'|'writable'
+local function patiently(call, socket, time_left, wait, transfer, ...)
+    -- A socket that is always ready would starve the other fibers.
+    if time_left() ~= 0 then
+        lowlevel.share_thread()
+    end
+    while core.socket_fd(socket) do
+        local result, other = transfer(socket, ...)
+        if result ~= false then
+            return result, other
+        end
+        local _, err = socket[wait](socket, time_left())
+        if err and err.type ~= 'Closed' then
+            return nil, err
+        end
+    end
+    return nil, errors.new('Closed', '%s: closed by another fiber', call)
 end
 
 local function bind(socket, address)
@@ -128,10 +149,10 @@ function Udp:sendto(host, port, data, timeout, ...)
     check.type(call, 'host', host, 'string')
     check.type(call, 'data', data, 'string')
     local time_left = arguments.countdown(call, timeout)
-    local ok, err = try_addresses(call, self, host, port, time_left, function(socket, address)
-        return core.socket_send_to(socket, address.host, address.port, data, time_left())
+    return try_addresses(call, self, host, port, time_left, function(socket, address)
+        return patiently(call, socket, time_left, 'writable', core.socket_send, data, 0,
+            address.host, address.port)
     end)
-    return ok and #data, err
 end
 
 ---Waits for one datagram.
@@ -147,7 +168,8 @@ function Udp:recvfrom(size, timeout, ...)
     if not socket then
         return nil, err --[[@as fiber.Error]]
     end
-    local data, from = core.socket_receive_from(socket, size, timeout)
+    local data, from = patiently(call, socket, arguments.countdown(call, timeout), 'readable',
+        core.socket_receive, size, 0)
     return data, data and stream.printable(from) or from
 end
 
@@ -183,9 +205,6 @@ for _, name in ipairs({'name', 'fd', 'readable', 'writable', 'setsockopt', 'gets
         return socket[name](socket, ...)
     end
 end
-
-stream.leave_out(Udp, 'udp:', {'sysconnect', 'send', 'recv', 'nonblock', 'wait'},
-    'use sendto and recvfrom')
 
 ---@param family? 'AF_INET'|'AF_INET6' By default, that of the first address that it is given.
 ---@return fiber.Udp

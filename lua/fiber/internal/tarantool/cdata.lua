@@ -11,7 +11,7 @@ cdata.ffi = ffi
 
 ---box.NULL. Only as cdata is it equal to nil; the other is lua-cjson's null.
 ---@type any
-cdata.NULL = has_ffi and ffi.cast('void *', 0) or select(2, core.raw_constants())
+cdata.NULL = has_ffi and ffi.cast('void *', 0) or core.null
 
 ---Tarantool gives integers from here up as 64-bit cdata.
 cdata.LARGE = 1e14

@@ -1,4 +1,5 @@
 -- Tarantool's `socket` module, over the streams of fiber.socket.
+local constants = require('fiber.core').socket_constants
 local fiber = require('fiber')
 local object = require('fiber.internal.tarantool.socket.object')
 require('fiber.internal.tarantool.socket.methods')
@@ -28,16 +29,16 @@ local function iowait(fd, events, timeout)
     return type(events) == 'number' and MASKS[ready] or ready
 end
 
-local constants, domains = object.constants, {}
+local domains = {}
 for name, number in pairs(constants.family) do
     domains[name], domains['P' .. name:sub(2)] = number, number
 end
 
 return setmetatable({
     internal = {
-        AI_FLAGS = require('fiber.core').socket_constants.flags,
+        AI_FLAGS = constants.flags,
         DOMAIN = domains,
-        SEND_FLAGS = constants.flag,
+        SEND_FLAGS = constants.message_flags,
         SOL_SOCKET = constants.level.SOL_SOCKET,
         SO_TYPE = constants.type,
         protocols = constants.protocol,

@@ -1,5 +1,6 @@
 -- Tarantool's imitation of LuaSocket's TCP objects: socket.tcp, socket.connect and socket.bind.
 local arguments = require('fiber.internal.io.arguments')
+local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 local object = require('fiber.internal.tarantool.socket.object')
 local open = require('fiber.internal.tarantool.socket.open')
@@ -165,7 +166,7 @@ for kind, names in pairs({
         methods[name] = Tcp[name]
     end
     local function describe(self)
-        return ('tcp{%s}: fd=%d'):format(kind, object.raw.fd(self) or -1)
+        return ('tcp{%s}: fd=%d'):format(kind, core.socket_fd(self) or -1)
     end
     metatables[kind] = {
         __index = methods,

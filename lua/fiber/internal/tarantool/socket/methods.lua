@@ -6,7 +6,7 @@ local errno = require('fiber.internal.tarantool.errno')
 local object = require('fiber.internal.tarantool.socket.object')
 local printable = require('fiber.internal.io.stream').printable
 
-local Socket, metatable, raw = object.methods, object.metatable, object.raw
+local Socket, metatable = object.methods, object.metatable
 local begin, conclude, fail = object.begin, object.conclude, object.fail
 
 local DEFAULT_BACKLOG = 256
@@ -28,11 +28,12 @@ end
 
 function Socket:sysconnect(host, port)
     return conclude(self,
-        raw.connect(begin(self), object.read_address('socket:sysconnect', host, port)))
+        core.socket_connect(begin(self), object.read_address('socket:sysconnect', host, port)))
 end
 
 function Socket:bind(host, port)
-    return conclude(self, raw.bind(begin(self), object.read_address('socket:bind', host, port)))
+    return conclude(self,
+        core.socket_bind(begin(self), object.read_address('socket:bind', host, port)))
 end
 
 function Socket:listen(backlog)
@@ -41,7 +42,7 @@ function Socket:listen(backlog)
 end
 
 function Socket:accept()
-    local stream, from = raw.accept(begin(self))
+    local stream, from = core.socket_accept(begin(self))
     if not stream then
         return fail(self, from)
     end
@@ -49,7 +50,7 @@ function Socket:accept()
 end
 
 function Socket:nonblock(is_on)
-    local result, failure = raw.nonblock(begin(self), is_on)
+    local result, failure = core.socket_nonblock(begin(self), is_on)
     if failure then
         return fail(self, failure)
     end
@@ -65,7 +66,7 @@ end
 function Socket:close()
     local stream = begin(self)
     -- Another owner of the descriptor may have closed it.
-    local _, failure = raw.nonblock(stream)
+    local _, failure = core.socket_nonblock(stream)
     stream:close()
     return conclude(self, not failure, failure)
 end
@@ -73,7 +74,7 @@ end
 ---Closes the object, and leaves its descriptor open.
 function Socket:detach()
     local stream = begin(self)
-    raw.disown(stream)
+    core.socket_disown(stream)
     stream:close()
 end
 
@@ -91,33 +92,21 @@ function Socket:error()
     return self._errno and errno.strerror(self._errno)
 end
 
-local function name_of(group, value)
-    for name, number in pairs(group) do
-        if number == value then
-            return name
-        end
-    end
-    return value
-end
-
 for name, is_peers in pairs({name = false, peer = true}) do
     Socket[name] = function(self)
         local address, err = core.socket_address(begin(self), is_peers)
         if not address then
             return fail(self, err --[[@as fiber.Error]])
-        elseif type(address.family) == 'number' then
+        -- Its family has no hosts.
+        elseif address.host == '' then
             return fail(self, errno.EAFNOSUPPORT)
-        end
-        address.type = name_of(object.constants.type, address.type)
-        if address.protocol ~= 0 then
-            address.protocol = name_of(object.constants.protocol, address.protocol)
         end
         return (printable(address))
     end
 end
 
 function metatable.__tostring(self)
-    return raw.fd(self) and tostring(self[0]) or 'closed socket'
+    return core.socket_fd(self) and tostring(self[0]) or 'closed socket'
 end
 
 function metatable.__serialize(self)
@@ -125,7 +114,7 @@ function metatable.__serialize(self)
 end
 
 function metatable.__close(self)
-    if raw.fd(self) then
+    if core.socket_fd(self) then
         self:close()
     end
 end

@@ -3,9 +3,7 @@
 local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 
-local raw, swap_errno = core.raw_socket_calls(), core.swap_errno
-
-local object = {raw = raw, constants = core.raw_constants()}
+local object = {}
 
 -- Tarantool's longest read.
 object.LONGEST_READ = 2147483647
@@ -27,7 +25,7 @@ object.metatable = {__index = object.methods}
 ---@return fiber.tarantool.Socket
 function object.new(stream, kind)
     stream:set_limit(object.LONGEST_READ)
-    return setmetatable({[0] = stream, itype = kind or object.constants.type.SOCK_STREAM},
+    return setmetatable({[0] = stream, itype = kind or core.socket_constants.type.SOCK_STREAM},
         object.metatable)
 end
 
@@ -43,7 +41,7 @@ end
 ---@param self any
 ---@return fiber.Stream
 function object.stream_of(self)
-    local fd = type(self) == 'table' and raw.fd(self)
+    local fd = type(self) == 'table' and core.socket_fd(self)
     if fd then
         return self[0]
     elseif fd == false and type(self) == 'table' then
@@ -76,7 +74,7 @@ function object.fail(self, cause, result)
     if self then
         self._errno = number
     end
-    swap_errno(number)
+    core.swap_errno(number)
     return result
 end
 

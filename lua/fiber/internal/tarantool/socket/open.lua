@@ -6,8 +6,9 @@ local errno = require('fiber.internal.tarantool.errno')
 local lookup = require('fiber.internal.io.lookup')
 local object = require('fiber.internal.tarantool.socket.object')
 local tcp_connect = require('fiber.internal.io.connect')
+local with_descriptors = require('fiber.internal.with_descriptors')
 
-local constants, raw = object.constants, object.raw
+local constants = core.socket_constants
 local constant, fail = object.constant, object.fail
 
 local open = {}
@@ -27,26 +28,20 @@ local function open_with(call, family, kind, protocol)
     if not (family and kind and number) then
         return nil, family and kind and protocol_failure(protocol) or errno.EINVAL
     end
-    local stream, other = call(family, kind, number)
-    if other == errno.EMFILE then
-        -- The collector cannot see that the descriptors of dropped sockets are costly.
-        collectgarbage()
-        return call(family, kind, number)
-    end
-    return stream, other
+    return with_descriptors(call, family, kind, number)
 end
 
 ---socket(family, type, protocol)
 ---@return fiber.tarantool.Socket?
 function open.socket(family, kind, protocol)
-    local stream, failure = open_with(raw.open, family, kind, protocol)
+    local stream, failure = open_with(core.socket_open, family, kind, protocol)
     return stream and wrap(stream) or fail(nil, failure)
 end
 
 ---@return fiber.tarantool.Socket?
 ---@return fiber.tarantool.Socket?
 function open.socketpair(family, kind, protocol)
-    local first, second = open_with(raw.open_pair, family, kind, protocol)
+    local first, second = open_with(core.socket_pair, family, kind, protocol)
     if not first then
         return fail(nil, second)
     end
@@ -86,7 +81,7 @@ function open.from_fd(fd)
         error('fd must be a number', 0)
     end
     fd = check.count('socket.from_fd', 'fd', fd, -2 ^ 31, 2 ^ 31 - 1)
-    local stream, failure = raw.adopt(fd)
+    local stream, failure = core.socket_adopt(fd)
     return stream and wrap(stream) or unusable_socket(fd, failure)
 end
 
@@ -94,21 +89,17 @@ end
 ---@return integer? errno
 local function read_hints(options)
     ---@type table<string, any>
-    local hints = {flags = {}}
+    local hints = {}
     for _, name in ipairs({'type', 'family', 'protocol'}) do
         hints[name] = constant(constants[name], options[name] or 0)
         if not hints[name] then
             return nil, name == 'protocol' and protocol_failure(options[name]) or errno.EINVAL
         end
     end
-    for _, name in ipairs(arguments.list('socket.getaddrinfo', 'flags', options.flags)) do
-        local flag = constant(core.socket_constants.flags, name)
-        if not flag then
-            return nil, errno.EINVAL
-        end
-        hints.flags[#hints.flags + 1] = flag
-    end
-    return hints
+    hints.flags = arguments.flags('socket.getaddrinfo', options.flags, function(flag)
+        return constant(constants.flags, flag)
+    end)
+    return hints.flags and hints, errno.EINVAL
 end
 
 ---@return fiber.Address[]? addresses

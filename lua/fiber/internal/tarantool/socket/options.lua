@@ -4,7 +4,7 @@ local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 local object = require('fiber.internal.tarantool.socket.object')
 
-local Socket, constants, raw = object.methods, object.constants, object.raw
+local Socket, constants = object.methods, core.socket_constants
 local begin, fail = object.begin, object.fail
 
 local SOL_SOCKET, SO_LINGER = constants.level.SOL_SOCKET, constants.option.SO_LINGER
@@ -34,7 +34,7 @@ end
 ---@return string name
 local function read_option(level, option)
     local name = tostring(option):upper()
-    local number = object.constant(constants.option, option) or core.socket_constants.option[name]
+    local number = object.constant(constants.option, option)
     if not number or type(option) == 'string' and name:match('^%w+_') ~= PREFIXES[level] then
         error('Unknown socket option name: ' .. tostring(option), 0)
     elseif name == 'SO_LINGER' then
@@ -60,10 +60,10 @@ function Socket:setsockopt(given_level, given_option, value)
         error(('Socket option %s is read only'):format(name), 0)
     elseif TEXTUAL[name] then
         check.type('socket:setsockopt', 'value', value, 'string')
-        return object.conclude(self, raw.set_text_option(stream, level, option, value))
+    else
+        value = read_int('socket:setsockopt', 'value', value)
     end
-    return object.conclude(self, core.socket_set_option(stream, level, option,
-        read_int('socket:setsockopt', 'value', value)))
+    return object.conclude(self, core.socket_set_option(stream, level, option, value))
 end
 
 function Socket:getsockopt(given_level, given_option)
@@ -72,8 +72,7 @@ function Socket:getsockopt(given_level, given_option)
         return fail(self, failure --[[@as integer]], false)
     end
     local option, name = read_option(level, given_option)
-    local get = TEXTUAL[name] and raw.get_text_option or core.socket_get_option
-    local value, err = get(stream, level, option)
+    local value, err = core.socket_get_option(stream, level, option, TEXTUAL[name])
     return value or fail(self, err)
 end
 

@@ -1,5 +1,6 @@
 -- tcp_server, and its two halves.
 local arguments = require('fiber.internal.io.arguments')
+local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 local fiber = require('fiber')
 local listen = require('fiber.internal.io.listen')
@@ -10,12 +11,12 @@ local object = require('fiber.internal.tarantool.socket.object')
 local open = require('fiber.internal.tarantool.socket.open')
 local tcp_server = require('fiber.internal.io.server')
 
-local Socket, raw = object.methods, object.raw
+local Socket = object.methods
 
 local TRUNCATE = {truncate = true}
 -- Without descriptors to spare the listener stays ready, so the loop pauses.
 local PAUSE_SECONDS = 0.05
-local PASSING = {[errno.EAGAIN] = true, [errno.EINTR] = true, [errno.ECONNABORTED] = true}
+local PASSING = {[errno.EAGAIN] = true, [errno.EINTR] = true}
 local FINAL = {
     [errno.EBADF] = true, [errno.EINVAL] = true, [errno.ENOTSOCK] = true, [errno.EOPNOTSUPP] = true,
 }
@@ -47,7 +48,7 @@ local function front_of(listeners, close)
         return front[0]:close()
     end
     function front:detach()
-        raw.disown(object.begin(self))
+        core.socket_disown(object.begin(self))
         listeners.file = nil
         self:close()
     end
@@ -79,9 +80,9 @@ local function front_of_running(running)
     ---Nothing can be accepted afterwards, so the server stops, and the socket stays open.
     function front:shutdown(how)
         local fd = self:fd()
-        local stream = raw.adopt(fd)
+        local stream = core.socket_adopt(fd)
         if stream then
-            raw.disown(self[0])
+            core.socket_disown(self[0])
             self[0]:close()
             self[0] = stream
             running:close()
@@ -148,7 +149,7 @@ end
 local function serve(options, connection, from)
     name_fiber(options, from)
     local ok, err, traceback = lowlevel.try(options.handler, connection, from)
-    if raw.fd(connection) then
+    if core.socket_fd(connection) then
         Socket.shutdown(connection)
         Socket.close(connection)
     end
@@ -166,7 +167,7 @@ function server.tcp_server_loop(listener, given)
     end
     name_fiber(options, Socket.name(listener))
     local last_failure
-    while raw.fd(listener) and Socket.readable(listener) and raw.fd(listener) do
+    while core.socket_fd(listener) and Socket.readable(listener) and core.socket_fd(listener) do
         local connection, from = Socket.accept(listener)
         local failure = not PASSING[listener._errno] and listener._errno or nil
         if connection then

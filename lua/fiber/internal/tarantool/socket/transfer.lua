@@ -1,12 +1,13 @@
 -- The methods of a socket that read, write and wait.
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
+local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 local ffi = require('fiber.internal.tarantool.cdata').ffi
 local fiber = require('fiber')
 local object = require('fiber.internal.tarantool.socket.object')
 
-local Socket, constants, raw = object.methods, object.constants, object.raw
+local Socket, constants = object.methods, core.socket_constants
 local begin, fail = object.begin, object.fail
 
 local DEFAULT_SYSREAD, DEFAULT_RECV = 16320, 512
@@ -116,7 +117,7 @@ function Socket:sysread(size, buffer_size)
     if type(size) == 'cdata' and buffer_size ~= nil then
         buffer, size = ffi.cast('char *', check_pointer(call, size)), buffer_size
     end
-    local data, failure = raw.receive(stream, read_size(call, size or DEFAULT_SYSREAD))
+    local data, failure = core.socket_receive(stream, read_size(call, size or DEFAULT_SYSREAD))
     if not data then
         return fail(self, failure)
     elseif not buffer then
@@ -135,32 +136,23 @@ function Socket:syswrite(data, size)
     elseif type(data) ~= 'string' then
         error('Usage: socket:syswrite(data) or socket:syswrite(const char *, size)', 0)
     end
-    local count, failure = raw.send(stream, data, 0)
-    if failure == errno.ENOTSOCK then
+    local count, failure = core.socket_send(stream, data, 0)
+    if count == nil and failure.errno == errno.ENOTSOCK then
         count, failure = stream:syswrite(data)
     end
     return count or fail(self, failure)
 end
 
----The sum of a flag or a list of them, or nil if one is unknown.
-local function read_flags(flags)
-    local sum, is_counted = 0, {}
-    for _, name in ipairs(arguments.list('socket', 'flags', flags)) do
-        local flag = object.constant(constants.flag, name)
-        if not flag then
-            return nil
-        end
-        sum, is_counted[flag] = is_counted[flag] and sum or sum + flag, true
-    end
-    return sum
+local function read_flag(flag)
+    return object.constant(constants.message_flags, flag)
 end
 
 local function send(self, data, flags, ...)
-    local stream, bits = begin(self), read_flags(flags)
+    local stream, bits = begin(self), arguments.flags('socket', flags, read_flag)
     if not bits then
         return fail(self, errno.EINVAL)
     end
-    local count, failure = raw.send(stream, data, bits, ...)
+    local count, failure = core.socket_send(stream, data, bits, ...)
     return count or fail(self, failure)
 end
 
@@ -181,7 +173,7 @@ function Socket:sendto(host, port, data, flags)
 end
 
 local function receive(call, self, size, flags)
-    local stream, bits = begin(self), read_flags(flags)
+    local stream, bits = begin(self), arguments.flags('socket', flags, read_flag)
     if not bits then
         return fail(self, errno.EINVAL)
     elseif size ~= nil then
@@ -189,7 +181,7 @@ local function receive(call, self, size, flags)
     elseif self.itype ~= constants.type.SOCK_DGRAM then
         size = DEFAULT_RECV
     end
-    local data, from = raw.receive(stream, size, bits)
+    local data, from = core.socket_receive(stream, size, bits)
     if not data then
         return fail(self, from)
     end
