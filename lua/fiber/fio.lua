@@ -1,54 +1,68 @@
 -- Tarantool's `fio`: files and directories, with waits that suspend only the fiber.
 local calls = require('fiber.internal.fio.calls')
-local constants = require('fiber.core').file_constants
+local core = require('fiber.core')
 local names = require('fiber.internal.fio.names')
 local no_more = require('fiber.internal.io.arguments').no_more
 local trees = require('fiber.internal.fio.trees')
 
+local constants = core.file_constants
+
+---`fn`, raising if it is given more than `count` arguments.
+---@generic F: function
+---@param count integer
+---@param fn F
+---@return F
+local function taking(count, fn)
+    return function(...)
+        no_more('fio', select(count + 1, ...))
+        return fn(...)
+    end
+end
+
 ---@param get_status fun(path: string): fiber.fio.Status?
 ---@param test? string A method of the status.
----@return fun(path: string, ...: nil): boolean
+---@return fun(path: string): boolean
 local function predicate(get_status, test)
-    return function(path, ...)
-        no_more('fio.path', ...)
+    return taking(1, function(path)
         local status = get_status(path)
         return status ~= nil and (test == nil or status[test](status))
-    end
+    end)
 end
 
 ---@class fiber.fio
 local fio = {
-    open = calls.open,
-    stat = calls.stat,
-    lstat = calls.lstat,
-    mkdir = calls.mkdir,
-    rmdir = calls.rmdir,
-    listdir = calls.listdir,
-    glob = calls.glob,
-    tempdir = calls.tempdir,
-    unlink = calls.unlink,
-    rename = calls.rename,
-    link = calls.link,
-    symlink = calls.symlink,
-    readlink = calls.readlink,
-    truncate = calls.truncate,
-    chmod = calls.chmod,
-    chown = calls.chown,
-    utime = calls.utime,
-    sync = calls.sync,
-    cwd = calls.cwd,
-    chdir = calls.chdir,
-    umask = calls.umask,
+    open = taking(3, calls.open),
+    -- Tarantool's own tests give it two.
+    stat = taking(2, calls.stat),
+    lstat = taking(1, calls.lstat),
+    mkdir = taking(2, calls.mkdir),
+    rmdir = taking(1, calls.rmdir),
+    listdir = taking(1, calls.listdir),
+    glob = taking(1, calls.glob),
+    tempdir = taking(0, calls.tempdir),
+    unlink = taking(1, calls.unlink),
+    rename = taking(2, calls.rename),
+    link = taking(2, calls.link),
+    symlink = taking(2, calls.symlink),
+    readlink = taking(1, calls.readlink),
+    truncate = taking(2, calls.truncate),
+    chmod = taking(2, calls.chmod),
+    chown = taking(3, calls.chown),
+    utime = taking(3, calls.utime),
+    sync = taking(0, calls.sync),
+    cwd = taking(0, core.get_directory),
+    chdir = taking(1, calls.chdir),
+    umask = taking(1, calls.umask),
 
-    mktree = trees.mktree,
-    rmtree = trees.rmtree,
-    copyfile = trees.copyfile,
-    copytree = trees.copytree,
+    mktree = taking(2, trees.mktree),
+    rmtree = taking(1, trees.rmtree),
+    copyfile = taking(2, trees.copyfile),
+    copytree = taking(2, trees.copytree),
 
     pathjoin = names.pathjoin,
-    basename = names.basename,
-    dirname = names.dirname,
-    abspath = names.abspath,
+    basename = taking(2, names.basename),
+    dirname = taking(1, names.dirname),
+    abspath = taking(1, names.abspath),
 
     path = {
         exists = predicate(calls.stat),
@@ -59,22 +73,5 @@ local fio = {
     },
     c = {flag = constants.flag, mode = constants.mode, seek = constants.seek},
 }
-
--- How many arguments each takes. Tarantool's own tests give `stat` two.
-for count, group in pairs({
-    [0] = 'tempdir sync cwd',
-    'lstat rmdir listdir glob unlink readlink chdir umask rmtree dirname abspath',
-    'stat mkdir rename link symlink truncate chmod mktree copyfile copytree basename',
-    'open chown utime',
-}) do
-    for name in group:gmatch('%S+') do
-        ---@type any, string
-        local fn, call = fio[name], 'fio.' .. name
-        rawset(fio, name, function(...)
-            no_more(call, select(count + 1, ...))
-            return fn(...)
-        end)
-    end
-end
 
 return fio

@@ -2,8 +2,8 @@
 ---@class fiber.socket
 local socket = {
     getaddrinfo = require('fiber.internal.io.lookup').getaddrinfo,
-    tcp_connect = require('fiber.internal.io.connect'),
-    tcp_server = require('fiber.internal.io.server'),
+    tcp_connect = require('fiber.internal.io.connect').tcp_connect,
+    tcp_server = require('fiber.internal.io.server').tcp_server,
     udp = require('fiber.internal.io.udp'),
 }
 

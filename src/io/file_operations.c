@@ -200,6 +200,16 @@ static int get_link_status(struct file_call *call)
     return lstat(path(call), &call->status);
 }
 
+static int get_status_if_readable(struct file_call *call)
+{
+    return faccessat(AT_FDCWD, path(call), R_OK, AT_EACCESS) != 0 ? -1 : get_status(call);
+}
+
+static int change_directory(struct file_call *call)
+{
+    return chdir(path(call));
+}
+
 /* path; mode */
 static int make_directory(struct file_call *call)
 {
@@ -365,6 +375,8 @@ static const struct file_operation operations[] = {
     {"sync", sync_all, FILE_NOTHING, LOOKS, NULL},
     {"lstat", get_link_status, FILE_STATUS, LOOKS, NULL},
     {"lstat_in_place", get_link_status, FILE_STATUS, LOOKS, get_link_status},
+    {"stat_readable_in_place", get_status_if_readable, FILE_STATUS, LOOKS, get_status_if_readable},
+    {"chdir", change_directory, FILE_NOTHING, CHANGES, change_directory},
     {"mkdir", make_directory, FILE_NOTHING, CHANGES, NULL},
     {"tempdir", make_temporary_directory, FILE_BYTES, CHANGES, NULL},
     {"rmdir", remove_directory, FILE_NOTHING, CHANGES, NULL},

@@ -1,11 +1,7 @@
 /* fiber.openssl, the private module under fiber.tls. No call here waits. */
-#include <errno.h>
-#include <fcntl.h>
 #include <lauxlib.h>
 #include <openssl/err.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "tls/context.h"
 #include "tls/describe.h"
@@ -32,30 +28,6 @@ static void *push_object(lua_State *L, const char *class, size_t size)
 static int fail_for_memory(lua_State *L)
 {
     return luaL_error(L, "not enough memory");
-}
-
-/* inspect(path) -> kind, stamp; or nil, message, errno. The stamp changes when the file does. */
-static int inspect(lua_State *L)
-{
-    const char *path = luaL_checkstring(L, 1);
-    struct stat status;
-    if (stat(path, &status) != 0 || faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) != 0) {
-        int failure = errno;
-        lua_pushnil(L);
-        lua_pushstring(L, strerror(failure));
-        lua_pushinteger(L, failure);
-        return 3;
-    }
-#ifdef __APPLE__
-    struct timespec changed = status.st_ctimespec;
-#else
-    struct timespec changed = status.st_ctim;
-#endif
-    long long stamp[] = {(long long)status.st_dev, (long long)status.st_ino, status.st_size,
-                         changed.tv_sec, changed.tv_nsec};
-    lua_pushstring(L, S_ISDIR(status.st_mode) ? "directory" : "file");
-    lua_pushlstring(L, (const char *)stamp, sizeof(stamp));
-    return 2;
 }
 
 /* new_context(is_server, verifies_peer, cert, key, ca_file, ca_path) -> context; or nil, message */
@@ -184,8 +156,11 @@ static void define_class(lua_State *L, const char *class, lua_CFunction collect)
 __attribute__((visibility("default"))) int luaopen_fiber_openssl(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"inspect", inspect}, {"new_context", new_context}, {"new_session", new_session},
-        {"feed", feed},       {"describe", describe},       {NULL, NULL},
+        {"new_context", new_context},
+        {"new_session", new_session},
+        {"feed", feed},
+        {"describe", describe},
+        {NULL, NULL},
     };
     /* A worker thread may be inside OpenSSL when the process exits. */
     if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL) != 1)

@@ -34,10 +34,6 @@ function core.describe_file(file) end
 ---@return fiber.Error? err
 function core.get_directory() end
 
----@return true? ok
----@return fiber.Error? err
-function core.set_directory(path) end
-
 ---@return integer previous
 function core.swap_umask(mask) end
 

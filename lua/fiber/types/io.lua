@@ -175,7 +175,7 @@ function core.socket_accept(socket) end
 function core.socket_send(socket, data, flags, ...) end
 
 ---@param flags? integer
----@return string|false|nil data
+---@return any data
 ---@return any address_or_error
 function core.socket_receive(socket, size, flags) end
 

@@ -11,12 +11,6 @@
 ---@field version string Of the library that is loaded.
 local openssl = {}
 
----@param path string
----@return 'file'|'directory'|nil kind Nil unless it can be read.
----@return string stamp_or_message The stamp changes when the file does.
----@return integer? errno
-function openssl.inspect(path) end
-
 ---@param is_server boolean
 ---@param verifies_peer boolean
 ---@param cert? string

@@ -211,14 +211,6 @@ static int get_directory(lua_State *L)
     return 1;
 }
 
-static int set_directory(lua_State *L)
-{
-    if (chdir(luaL_checkstring(L, 1)) != 0)
-        return return_failure(L, runtime_of(L), errno);
-    lua_pushboolean(L, true);
-    return 1;
-}
-
 /* swap_umask([mask]) -> the mask before */
 static int swap_umask(lua_State *L)
 {
@@ -235,7 +227,7 @@ void fio_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"describe_file", describe_file},
         {"get_directory", get_directory},
-        {"set_directory", set_directory},
+
         {"swap_umask", swap_umask},
         {NULL, NULL},
     };

@@ -69,6 +69,11 @@ function arguments.bits(call, group, value)
     end) --[[@as integer]]
 end
 
+---A call whose result is true fails with false, and not nil.
+function arguments.to_flag(result, ...)
+    return result or false, ...
+end
+
 ---Whether `value` is memory of LuaJIT's FFI that a file can be read to or written from.
 ---@param value any
 ---@return boolean

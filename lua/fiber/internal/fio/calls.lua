@@ -8,7 +8,7 @@ local with_descriptors = require('fiber.internal.with_descriptors')
 
 local calls = {}
 
-local path_of, integer = arguments.loose_path, arguments.integer
+local path_of, integer, to_flag = arguments.loose_path, arguments.integer, arguments.to_flag
 local LARGEST_MODE, LARGEST_ID = 2 ^ 16 - 1, 2 ^ 32 - 1
 
 ---@return any result
@@ -21,10 +21,6 @@ local function call(operation, path, ...)
     -- The message is Tarantool's, which names no file.
     err.hint = path
     return nil, err
-end
-
-local function to_flag(result, ...)
-    return result or false, ...
 end
 
 local function to_list(text, err)
@@ -57,44 +53,23 @@ function calls.open(path, flags, mode)
     return new_handle(file, flags)
 end
 
----@param path string
----@return fiber.fio.Status? status
----@return fiber.Error? err
-function calls.stat(path)
-    return to_status(call('stat', path_of('fio.stat(pathname)', path)))
+---@param finish function Makes the call's results from the operation's.
+---@return fun(path: string): any, fiber.Error?
+local function with_path(operation, finish, name)
+    local usage = ('fio.%s(%s)'):format(operation, name or 'pathname')
+    return function(path)
+        return finish(call(operation, path_of(usage, path, name)))
+    end
 end
 
----As stat, but of a symbolic link itself.
----@param path string
----@return fiber.fio.Status? status
----@return fiber.Error? err
-function calls.lstat(path)
-    return to_status(call('lstat', path_of('fio.lstat(pathname)', path)))
-end
-
----@param path string
----@param mode? integer 0777 by default.
----@return boolean ok
----@return fiber.Error? err
-function calls.mkdir(path, mode)
-    local usage = 'fio.mkdir(pathname[, mode])'
-    return to_flag(call('mkdir', path_of(usage, path), nil,
-        integer(usage, 'mode', mode or tonumber('777', 8), 0, LARGEST_MODE)))
-end
-
----@param path string
----@return boolean ok
----@return fiber.Error? err
-function calls.rmdir(path)
-    return to_flag(call('rmdir', path_of('fio.rmdir(pathname)', path)))
-end
-
----@param path string
----@return boolean ok
----@return fiber.Error? err
-function calls.unlink(path)
-    return to_flag(call('unlink', path_of('fio.unlink(pathname)', path)))
-end
+---@type fun(path: string): fiber.fio.Status?, fiber.Error?
+calls.stat = with_path('stat', to_status)
+---@type fun(path: string): fiber.fio.Status?, fiber.Error?
+calls.lstat = with_path('lstat', to_status)
+calls.rmdir = with_path('rmdir', to_flag)
+calls.unlink = with_path('unlink', to_flag)
+calls.readlink = with_path('readlink', function(...) return ... end)
+calls.glob = with_path('glob', to_list, 'pattern')
 
 ---@return fun(from: string, to: string): boolean, fiber.Error?
 local function with_two_paths(operation, usage)
@@ -107,31 +82,19 @@ calls.rename = with_two_paths('rename', 'fio.rename(oldpath, newpath)')
 calls.link = with_two_paths('link', 'fio.link(target, linkpath)')
 calls.symlink = with_two_paths('symlink', 'fio.symlink(target, linkpath)')
 
----@param path string
----@return string? target
----@return fiber.Error? err
-function calls.readlink(path)
-    return call('readlink', path_of('fio.readlink(pathname)', path))
+---@return fun(path: string, number?: integer): boolean, fiber.Error?
+local function with_number(operation, name, default, least, most)
+    local usage = (default and 'fio.%s(pathname[, %s])' or 'fio.%s(pathname, %s)')
+        :format(operation, name)
+    return function(path, number)
+        return to_flag(call(operation, path_of(usage, path), nil,
+            integer(usage, name, number or default, least, most)))
+    end
 end
 
----@param path string
----@param size? integer 0 by default.
----@return boolean ok
----@return fiber.Error? err
-function calls.truncate(path, size)
-    local usage = 'fio.truncate(pathname[, newlen])'
-    return to_flag(call('truncate', path_of(usage, path), nil, integer(usage, 'newlen', size or 0)))
-end
-
----@param path string
----@param mode integer
----@return boolean ok
----@return fiber.Error? err
-function calls.chmod(path, mode)
-    local usage = 'fio.chmod(pathname, mode)'
-    return to_flag(call('chmod', path_of(usage, path), nil,
-        integer(usage, 'mode', mode, 0, LARGEST_MODE)))
-end
+calls.mkdir = with_number('mkdir', 'mode', tonumber('777', 8), 0, LARGEST_MODE)
+calls.chmod = with_number('chmod', 'mode', nil, 0, LARGEST_MODE)
+calls.truncate = with_number('truncate', 'newlen', 0)
 
 local function find_id(usage, name, account, operation)
     if type(account) == 'string' and not tonumber(account) then
@@ -187,14 +150,6 @@ function calls.listdir(path)
     return names
 end
 
----The paths that match a shell pattern, sorted.
----@param pattern string
----@return string[]? paths
----@return fiber.Error? err
-function calls.glob(pattern)
-    return to_list(call('glob', path_of('fio.glob(pattern)', pattern, 'pattern')))
-end
-
 ---Makes a new directory in $TMPDIR or /tmp.
 ---@return string? path
 ---@return fiber.Error? err
@@ -209,18 +164,12 @@ function calls.sync()
     return to_flag(call('sync'))
 end
 
----@return string? path
----@return fiber.Error? err
-function calls.cwd()
-    return core.get_directory()
-end
-
 ---For the whole process.
 ---@param path string
 ---@return boolean ok
 ---@return fiber.Error? err
 function calls.chdir(path)
-    return to_flag(core.set_directory(arguments.path('fio.chdir(path)', path)))
+    return to_flag(call('chdir', arguments.path('fio.chdir(path)', path)))
 end
 
 ---Sets the mask if one is given, for the whole process.

@@ -6,7 +6,7 @@ local no_more = require('fiber.internal.io.arguments').no_more
 local system_error = require('fiber.internal.io.system_error')
 local to_status = require('fiber.internal.fio.status')
 
-local call, origins = core.file_call, core.file_constants.seek
+local call, origins, to_flag = core.file_call, core.file_constants.seek, arguments.to_flag
 local ffi = package.loaded.jit and require('ffi')
 
 local LARGEST_PIPE_READ = 1024 * 1024
@@ -28,10 +28,6 @@ local function file_of(usage, self, ...)
     end
     no_more(usage, ...)
     return self._file
-end
-
-local function to_flag(result, ...)
-    return result or false, ...
 end
 
 local function check_size(usage, size)

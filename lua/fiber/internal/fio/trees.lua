@@ -118,7 +118,7 @@ function trees.rmtree(path)
     local whole, err = core.file_call('realpath', nil, arguments.path('fio.rmtree(path)', path))
     if not (whole and is_directory(whole)) then
         return nil, ("can't listdir %s: %s")
-            :format(whole or path, tostring(err or 'fio: ' .. explain(errno.ENOTDIR)))
+            :format(whole or path, tostring(err or ('fio: ' .. explain(errno.ENOTDIR))))
     end
     -- With a final slash, lstat would follow a link.
     local status = calls.lstat(path:match('^.*[^/]') or path)

@@ -30,6 +30,8 @@ local FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.001, 0.1
 ---@field source? fiber.Address
 ---@field socket? fiber.Stream
 
+local connect = {}
+
 ---The addresses that have a source of their family, with the families taking turns: if one is
 ---broken, all of its addresses are likely to be silent.
 ---@return fiber.connect.Attempt[]
@@ -52,8 +54,9 @@ local function plan(addresses, sources)
     return attempts
 end
 
----Returns an error, if there is one.
-local function connect(socket, address, time_left)
+---Connects a socket that is open. Returns an error, if there is one.
+---@return fiber.Error?
+function connect.to_address(socket, address, time_left)
     local pause = FIRST_PAUSE_SECONDS
     local ok, failure = core.socket_connect(socket, address.host, address.port)
     while failure == errno.EAGAIN and address.family == 'AF_UNIX' do
@@ -91,7 +94,7 @@ local function dial(attempt, time_left)
             return nil, stream.blame(err, 'connect from', source)
         end
     end
-    err = err or connect(socket, attempt.address, time_left)
+    err = err or connect.to_address(socket, attempt.address, time_left)
     if err then
         return nil, stream.blame(err, 'connect to', attempt.address)
     end
@@ -153,7 +156,7 @@ end
 ---@param options? fiber.ConnectOptions
 ---@return fiber.Stream? connection
 ---@return fiber.Error? err
-return function(host, port, timeout, options, ...)
+function connect.tcp_connect(host, port, timeout, options, ...)
     arguments.no_more(CALL, ...)
     check.type(CALL, 'host', host, 'string')
     if type(timeout) == 'table' and options == nil then
@@ -183,3 +186,5 @@ return function(host, port, timeout, options, ...)
     end
     return nil, detail
 end
+
+return connect

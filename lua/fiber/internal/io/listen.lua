@@ -2,6 +2,7 @@
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
+local lookup = require('fiber.internal.io.lookup')
 local stream = require('fiber.internal.io.stream')
 
 local errno = core.socket_constants.errno
@@ -15,6 +16,13 @@ local PORT_ATTEMPTS = 8
 ---@field backlog? integer Unless it is the system's longest.
 
 local listen = {}
+
+---@return fiber.Address[]? addresses
+---@return fiber.Error? err
+function listen.resolve(call, host, port, timeout)
+    return lookup.resolve(call, host, port, arguments.countdown(call, timeout),
+        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE', family = host == nil and 'AF_INET' or nil})
+end
 
 ---What tells the file from any other that may take its name.
 local function identify(path)

@@ -41,7 +41,7 @@ local function read_hints(call, options)
     return arguments.constant(call, 'family', options.family or 0),
         arguments.constant(call, 'type', options.type or 0),
         arguments.constant(call, 'protocol', options.protocol or 0),
-        arguments.flags(call, options.flags, function(flag)
+        options.flags == nil and 0 or arguments.flags(call, options.flags, function(flag)
             return arguments.constant(call, 'flags', flag)
         end)
 end

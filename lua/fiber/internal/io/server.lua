@@ -6,9 +6,10 @@ local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
 local listen = require('fiber.internal.io.listen')
-local lookup = require('fiber.internal.io.lookup')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.internal.io.stream')
+
+local errno = core.socket_constants.errno
 
 local CALL = 'socket.tcp_server'
 local OPTIONS = {handler = true, name = true, prepare = true, max_connections = true}
@@ -23,6 +24,10 @@ local LONGEST_BACKLOG = 4096
 -- A drain empties the backlog, so that it can refuse new clients. Past max_connections it takes no
 -- more than this many at a time, since the handlers need descriptors too.
 local MOST_WAITING = 256
+-- The failures of accept after which the socket will never give a connection.
+local IS_FINAL = {
+    [errno.EBADF] = true, [errno.EINVAL] = true, [errno.ENOTSOCK] = true, [errno.EOPNOTSUPP] = true,
+}
 
 ---@alias fiber.ConnectionHandler fun(connection: fiber.Stream, from: fiber.Address)
 
@@ -36,7 +41,7 @@ local MOST_WAITING = 256
 ---@field package _listeners fiber.Listeners
 ---@field package _handler fiber.ConnectionHandler
 ---@field package _name string
----@field package _scope fiber.CancelScope
+---@field package _scope fiber.CancelScope Nil under accept_on, which nobody can drain.
 ---@field package _max_connections number
 ---@field package _turns? fiber.Channel Under max_connections, a message for each running handler.
 ---@field package _acceptors integer Listeners that still have their fiber.
@@ -118,10 +123,14 @@ function Server:await_input(connection, timeout, ...)
 end
 
 local function name_fiber(self, address)
-    fiber.self():name(self._name .. '/' .. address.host .. ':' .. address.port, TRUNCATE)
+    local place = address and address.host .. ':' .. address.port or '?'
+    fiber.self():name(self._name .. '/' .. place, TRUNCATE)
 end
 
 local function spawn(self, ...)
+    if not self._scope then
+        return fiber.new(...)
+    end
     -- The scope's own fiber becomes a daemon, and its children would follow it.
     self._scope:spawn(...):set_daemon(false)
 end
@@ -185,8 +194,13 @@ local function accept_one(self, listener)
         return
     end
     local connection, from = core.socket_accept(listener)
-    if not connection then
-        return nil, connection == nil and from or nil
+    if connection == false then
+        return
+    elseif not connection and IS_FINAL[from.errno] then
+        lowlevel.report(from, nil, nil, true)
+        return 'over'
+    elseif not connection then
+        return nil, from
     end
     local has_started, err = pcall(spawn, self, serve, self, connection, from)
     if not has_started then
@@ -205,6 +219,8 @@ local function accept_until_over(self, listener)
         local ok, outcome, err = pcall(accept_one, self, listener)
         if outcome == 'over' then
             return
+        elseif not ok and lowlevel.is_interruption(outcome) then
+            lowlevel.rethrow(outcome)
         elseif outcome == 'accepted' then
             left = left - (self._draining:is_closed() and 1 or 0)
         elseif (err or not ok) and not self._is_closed then
@@ -314,7 +330,10 @@ local function start(self, addresses, prepare)
     return self:name()
 end
 
-local function read_options(handler)
+---@param handler fiber.ConnectionHandler|fiber.ServerOptions
+---@return fiber.Server
+---@return function? prepare
+local function new_server(handler, scope)
     local options = type(handler) == 'table' and check.options(CALL, handler, OPTIONS)
         or {handler = handler}
     check.type(CALL, 'handler', options.handler, 'function')
@@ -322,8 +341,25 @@ local function read_options(handler)
     if options.prepare ~= nil then
         check.type(CALL, 'prepare', options.prepare, 'function')
     end
-    return options
+    local most = check.count(CALL, 'max_connections', options.max_connections or math.huge, 1)
+    local draining = fiber.channel()
+    return setmetatable({
+        _listeners = {},
+        _handler = options.handler,
+        _name = options.name or 'server',
+        _scope = scope,
+        _max_connections = most,
+        _turns = most < 2 ^ 31 and fiber.channel(most) or nil,
+        _count = 0,
+        _closing = 0,
+        _draining = draining,
+        _cases = {{}, {get = draining}},
+        _change = fiber.cond(),
+        _next_report = 0,
+    }, metatable), options.prepare
 end
+
+local server = {}
 
 ---Listens, and calls `handler(connection, from)` on a new fiber for each connection, which is
 ---closed when the handler ends.
@@ -333,31 +369,14 @@ end
 ---@param timeout? number For the name lookup.
 ---@return fiber.Server? server
 ---@return fiber.Address|fiber.Error|nil address_or_error
-return function(host, port, handler, timeout, ...)
+function server.tcp_server(host, port, handler, timeout, ...)
     arguments.no_more(CALL, ...)
-    local options = read_options(handler)
-    local most = check.count(CALL, 'max_connections', options.max_connections or math.huge, 1)
-    local draining = fiber.channel()
-    local self = setmetatable({
-        _listeners = {},
-        _handler = options.handler,
-        _name = options.name or 'server',
-        _scope = lowlevel.cancel_scope(),
-        _max_connections = most,
-        _turns = most < 2 ^ 31 and fiber.channel(most) or nil,
-        _count = 0,
-        _closing = 0,
-        _draining = draining,
-        _cases = {{}, {get = draining}},
-        _change = fiber.cond(),
-        _next_report = 0,
-    }, metatable)
-    local addresses, err = lookup.resolve(CALL, host, port, arguments.countdown(CALL, timeout),
-        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE', family = host == nil and 'AF_INET' or nil})
+    local self, prepare = new_server(handler, lowlevel.cancel_scope())
+    local addresses, err = listen.resolve(CALL, host, port, timeout)
     if not addresses then
         return nil, err
     end
-    local has_returned, result, detail = lowlevel.try(start, self, addresses, options.prepare)
+    local has_returned, result, detail = lowlevel.try(start, self, addresses, prepare)
     if has_returned and result then
         return self, result
     end
@@ -368,3 +387,14 @@ return function(host, port, handler, timeout, ...)
     end
     return nil, detail
 end
+
+---Accepts on the caller's fiber, from a socket that stays the caller's, until that is closed.
+---@param listener fiber.Stream
+---@param options fiber.ServerOptions
+function server.accept_on(listener, options)
+    local self = new_server(options)
+    name_fiber(self, (listener:name()))
+    accept_until_over(self, listener)
+end
+
+return server

@@ -85,7 +85,7 @@ local function try_addresses(call, self, host, port, time_left, use)
         check.fail(call, 'host', 'a name or an IP address', host)
     end
     local addresses, err = lookup.resolve(call, host, port, time_left,
-        {type = 'SOCK_DGRAM', family = self._family, flags = 'AI_PASSIVE'})
+        {type = 'SOCK_DGRAM', family = self._family, flags = not host and 'AI_PASSIVE' or nil})
     for position, address in ipairs(addresses or {}) do
         if self._is_closed then
             return nil, errors.new('Closed', '%s: closed by another fiber', call)
@@ -102,6 +102,8 @@ end
 
 ---Calls `transfer(socket, ...)` until it does not have to wait.
 ---@param wait 'readable'|'writable'
+---@return any result
+---@return any other
 local function patiently(call, socket, time_left, wait, transfer, ...)
     -- A socket that is always ready would starve the other fibers.
     if time_left() ~= 0 then

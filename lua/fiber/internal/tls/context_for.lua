@@ -1,7 +1,10 @@
 -- OpenSSL's contexts. Parsing the files costs more than a handshake, and the system's authorities
 -- fifty times more, so a context is used again until one of its files changes.
+local core = require('fiber.core')
 local errors = require('fiber.internal.errors')
 local openssl = require('fiber.openssl')
+local system_error = require('fiber.internal.io.system_error')
+local to_status = require('fiber.internal.fio.status')
 
 local MOST_KEPT = 64
 local PATHS = {'cert', 'key', 'ca_file', 'ca_path'}
@@ -17,17 +20,17 @@ local function keep(identity, context)
     return context
 end
 
+---A text that changes when the file does.
 local function stamp_of(call, name, path)
-    local kind, stamp, errno = openssl.inspect(path)
-    if not kind then
-        local err =
-            errors.new('SystemError', "%s: cannot read %s '%s': %s", call, name, path, stamp)
-        err.errno = errno
-        return nil, err
-    elseif (kind == 'directory') ~= (name == 'ca_path') then
+    local status, err = core.file_call('stat_readable_in_place', nil, path)
+    if not status then
+        return nil, system_error(("%s: cannot read %s '%s'"):format(call, name, path), err.errno)
+    end
+    local kind = to_status(status):is_dir() and 'directory' or 'file'
+    if (kind == 'directory') ~= (name == 'ca_path') then
         return nil, errors.new('TlsError', "%s: %s '%s' must not be a %s", call, name, path, kind)
     end
-    return stamp
+    return ('%d %d %d %.9f'):format(status.dev, status.inode, status.size, status.ctime)
 end
 
 ---@param call string

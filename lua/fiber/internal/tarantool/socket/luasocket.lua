@@ -1,5 +1,6 @@
 -- Tarantool's imitation of LuaSocket's TCP objects: socket.tcp, socket.connect and socket.bind.
 local arguments = require('fiber.internal.io.arguments')
+local connect = require('fiber.internal.io.connect')
 local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 local object = require('fiber.internal.tarantool.socket.object')
@@ -67,16 +68,6 @@ function Tcp:shutdown(how)
     return conclude(self, Socket.shutdown(self, how))
 end
 
-local function connect_to(self, address, time_left)
-    if Socket.sysconnect(self, address.host, address.port) then
-        return true
-    elseif self._errno ~= errno.EINPROGRESS or not Socket.writable(self, time_left()) then
-        return false
-    end
-    local failure = Socket.getsockopt(self, 'socket', 'SO_ERROR')
-    return object.conclude(self, failure == 0, failure)
-end
-
 function Tcp:connect(host, port)
     object.stream_of(self)
     local time_left = arguments.countdown('tcp:connect', self.timeout)
@@ -86,7 +77,8 @@ function Tcp:connect(host, port)
         return object.fail(self, errno.EINVAL), message
     end
     for _, address in ipairs(addresses) do
-        if connect_to(self, address, time_left) then
+        local err = connect.to_address(object.begin(self), address, time_left)
+        if object.conclude(self, not err, err) then
             return 1
         end
     end

@@ -5,7 +5,7 @@ local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 local lookup = require('fiber.internal.io.lookup')
 local object = require('fiber.internal.tarantool.socket.object')
-local tcp_connect = require('fiber.internal.io.connect')
+local tcp_connect = require('fiber.internal.io.connect').tcp_connect
 local with_descriptors = require('fiber.internal.with_descriptors')
 
 local constants = core.socket_constants

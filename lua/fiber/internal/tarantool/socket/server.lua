@@ -1,25 +1,13 @@
 -- tcp_server, and its two halves.
-local arguments = require('fiber.internal.io.arguments')
 local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
-local fiber = require('fiber')
 local listen = require('fiber.internal.io.listen')
-local log = require('fiber.internal.tarantool.log')
-local lookup = require('fiber.internal.io.lookup')
 local lowlevel = require('fiber.lowlevel')
 local object = require('fiber.internal.tarantool.socket.object')
 local open = require('fiber.internal.tarantool.socket.open')
-local tcp_server = require('fiber.internal.io.server')
+local servers = require('fiber.internal.io.server')
 
 local Socket = object.methods
-
-local TRUNCATE = {truncate = true}
--- Without descriptors to spare the listener stays ready, so the loop pauses.
-local PAUSE_SECONDS = 0.05
-local PASSING = {[errno.EAGAIN] = true, [errno.EINTR] = true}
-local FINAL = {
-    [errno.EBADF] = true, [errno.EINVAL] = true, [errno.ENOTSOCK] = true, [errno.EOPNOTSUPP] = true,
-}
 
 local server = {}
 
@@ -31,6 +19,17 @@ local function read_options(usage, given, main)
         error(('Usage: socket.%s, %s | opts)'):format(usage, main), 0)
     end
     return options
+end
+
+---The options as fiber.socket takes them.
+local function translate(options, prepare)
+    local handler = options.handler
+    return {
+        handler = function(stream, from) return handler(object.new(stream), from) end,
+        name = options.name and tostring(options.name),
+        max_connections = options.max_connections,
+        prepare = prepare,
+    }
 end
 
 ---One socket that stands for the listeners on all of a name's addresses.
@@ -96,16 +95,11 @@ end
 ---@return fiber.Address|string address_or_message
 function server.tcp_server(host, port, given, timeout)
     local options = read_options('tcp_server(host, port', given, 'handler')
-    local handler, front = options.handler, nil
-    local running, address = tcp_server(host, port or 0, {
-        handler = function(stream, from) return handler(object.new(stream), from) end,
-        name = options.name and tostring(options.name),
-        max_connections = options.max_connections,
-        prepare = function(prepared)
-            front = front_of_running(prepared)
-            return set_up(front, options.prepare)
-        end,
-    }, timeout)
+    local front
+    local running, address = servers.tcp_server(host, port or 0, translate(options, function(made)
+        front = front_of_running(made)
+        return set_up(front, options.prepare)
+    end), timeout)
     if not running then
         return object.fail_with_text(address --[[@as fiber.Error]])
     end
@@ -118,10 +112,8 @@ end
 ---@return fiber.tarantool.Socket? listener
 ---@return fiber.Address|string|nil address_or_message
 function server.tcp_server_create(host, port, given, timeout)
-    local call = 'socket.tcp_server_create'
     local prepare = read_options('tcp_server_create(host, port', given, 'prepare').prepare
-    local addresses, err = lookup.resolve(call, host, port or 0, arguments.countdown(call, timeout),
-        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE', family = host == nil and 'AF_INET' or nil})
+    local addresses, err = listen.resolve('socket.tcp_server_create', host, port or 0, timeout)
     for _, address in ipairs(addresses or {}) do
         local listeners, front = {}, nil
         local ok, result, traceback = lowlevel.try(listen.open, listeners, {address}, function()
@@ -140,24 +132,6 @@ function server.tcp_server_create(host, port, given, timeout)
     return object.fail_with_text(err --[[@as fiber.Error]])
 end
 
-local function name_fiber(options, address)
-    address = address or {host = '?', port = '?'}
-    fiber.self():name(('%s/%s:%s'):format(options.name or 'server', address.host, address.port),
-        TRUNCATE)
-end
-
-local function serve(options, connection, from)
-    name_fiber(options, from)
-    local ok, err, traceback = lowlevel.try(options.handler, connection, from)
-    if core.socket_fd(connection) then
-        Socket.shutdown(connection)
-        Socket.close(connection)
-    end
-    if not ok and not (lowlevel.is_cancellation(err) and lowlevel.is_cancelled()) then
-        lowlevel.report(err, nil, traceback, true)
-    end
-end
-
 ---Accepts on the caller's fiber, until the socket is closed.
 ---@param listener fiber.tarantool.Socket|integer
 function server.tcp_server_loop(listener, given)
@@ -165,23 +139,7 @@ function server.tcp_server_loop(listener, given)
     if type(listener) == 'number' then
         listener = open.from_fd(listener)
     end
-    name_fiber(options, Socket.name(listener))
-    local last_failure
-    while core.socket_fd(listener) and Socket.readable(listener) and core.socket_fd(listener) do
-        local connection, from = Socket.accept(listener)
-        local failure = not PASSING[listener._errno] and listener._errno or nil
-        if connection then
-            fiber.create(serve, options, connection, from)
-        elseif failure and failure ~= last_failure then
-            log.error('accept(%s) failed: %s', tostring(listener), errno.strerror(failure))
-        end
-        if FINAL[failure] then
-            return
-        elseif failure then
-            fiber.sleep(PAUSE_SECONDS)
-        end
-        last_failure = failure
-    end
+    servers.accept_on(object.stream_of(listener), translate(options))
 end
 
 return server
