@@ -82,6 +82,20 @@ describe('socket.tcp_connect', function()
         os.remove(path)
     end))
 
+    it("waits for room in a Unix socket's queue", sockets.virtual(function()
+        local path = unused_path()
+        keep(socket.tcp_server('unix/', path,
+            {handler = sockets.echo, max_connections = 1, prepare = function() return 0 end}))
+        local served = sockets.connect(path, 'unix/')
+        assert_echoes(served)
+        sockets.connect(path, 'unix/'):close()
+        local third = begin(socket.tcp_connect, 'unix/', path)
+        fiber.sleep(1)
+        assert.is_false(third:is_done())
+        served:close()
+        assert_echoes(keep(sockets.results_of(third)))
+    end))
+
     it('talks to redis-server, over TCP and a Unix socket', function()
         local redis = servers.redis()
         finally(redis.stop)
@@ -353,16 +367,5 @@ describe('socket.udp', function()
         udp:close()
         assert_fails('Closed', select(2, receiver:await()))
         assert_raises('closed socket', udp.recvfrom, udp)
-    end))
-end)
-
-describe("Tarantool's raw socket calls", function()
-    it('say that they are left out', test(function()
-        local _, server = sockets.serve(print)
-        local stream, udp = sockets.pair(), socket.udp()
-        for _, call in ipairs({socket, socket.tcp, socket.iowait, stream.sysconnect, stream.recv,
-            stream.nonblock, server.accept, udp.send}) do
-            assert.equal('Unsupported', assert_raises('left out', call).type)
-        end
     end))
 end)

@@ -11,7 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/fd.h"
 #include "io/file_call.h"
 #include "os/files.h"
 
@@ -124,22 +123,6 @@ static int read_cached_at(struct file_call *call)
                                                                               : result;
 }
 
-/* size. Never blocks: EINPROGRESS tells the caller to wait for the pipe, and ask again. */
-static int read_pipe(struct file_call *call)
-{
-    int fd = call->file->fd;
-    size_t size =
-        call->numbers[0] < MOST_READ_IN_PLACE ? (size_t)call->numbers[0] : MOST_READ_IN_PLACE;
-    int flags = fcntl(fd, F_GETFL);
-    if ((flags & O_ACCMODE) != O_WRONLY && !(flags & O_NONBLOCK) && fd_probe(fd, EV_READ) == 0)
-        return fail(EINPROGRESS);
-    if (!buffer_reserve(&call->bytes, size))
-        return fail(ENOMEM);
-    ssize_t count = read(fd, call->bytes.memory, size);
-    call->bytes.end = count > 0 ? (size_t)count : 0;
-    return count < 0 ? -1 : 0;
-}
-
 /* At the position, if `offset` is NULL. */
 static int write_all(int fd, const char *bytes, size_t size, const off_t *offset)
 {
@@ -215,6 +198,16 @@ static int sync_all(struct file_call *call)
 static int get_link_status(struct file_call *call)
 {
     return lstat(path(call), &call->status);
+}
+
+static int get_status_if_readable(struct file_call *call)
+{
+    return faccessat(AT_FDCWD, path(call), R_OK, AT_EACCESS) != 0 ? -1 : get_status(call);
+}
+
+static int change_directory(struct file_call *call)
+{
+    return chdir(path(call));
 }
 
 /* path; mode */
@@ -371,7 +364,6 @@ static const struct file_operation operations[] = {
     {"open_pipe", open_any, FILE_OPENED, LOOKS, choose_lane_of_pipes},
     {"close", close_file, FILE_NOTHING, CHANGES, close_if_pipe},
     {"pread", read_at, FILE_BYTES, LOOKS, read_cached_at},
-    {"read_pipe", read_pipe, FILE_BYTES, CHANGES, read_pipe},
     {"write", write_here, FILE_NOTHING, CHANGES, NULL},
     {"pwrite", write_at, FILE_NOTHING, CHANGES, NULL},
     {"seek", seek, FILE_NUMBER, CHANGES, seek_without_disk},
@@ -383,6 +375,8 @@ static const struct file_operation operations[] = {
     {"sync", sync_all, FILE_NOTHING, LOOKS, NULL},
     {"lstat", get_link_status, FILE_STATUS, LOOKS, NULL},
     {"lstat_in_place", get_link_status, FILE_STATUS, LOOKS, get_link_status},
+    {"stat_readable_in_place", get_status_if_readable, FILE_STATUS, LOOKS, get_status_if_readable},
+    {"chdir", change_directory, FILE_NOTHING, CHANGES, change_directory},
     {"mkdir", make_directory, FILE_NOTHING, CHANGES, NULL},
     {"tempdir", make_temporary_directory, FILE_BYTES, CHANGES, NULL},
     {"rmdir", remove_directory, FILE_NOTHING, CHANGES, NULL},

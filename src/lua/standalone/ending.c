@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "io/child.h"
+#include "io/delivery.h"
 #include "io/descriptor.h"
 #include "io/loss.h"
 
@@ -56,6 +57,7 @@ static _Noreturn void die(int number)
 /* The thread may be anywhere, so this does only what a signal handler can. */
 static _Noreturn void end_by_force(int number)
 {
+    delivery_flush_in_signal_handler();
     if (ending.runs_script)
         child_kill_all();
     die(number);

@@ -1,5 +1,7 @@
 -- Tarantool's imitation of LuaSocket's TCP objects: socket.tcp, socket.connect and socket.bind.
 local arguments = require('fiber.internal.io.arguments')
+local connect = require('fiber.internal.io.connect')
+local core = require('fiber.core')
 local errno = require('fiber.internal.tarantool.errno')
 local object = require('fiber.internal.tarantool.socket.object')
 local open = require('fiber.internal.tarantool.socket.open')
@@ -66,16 +68,6 @@ function Tcp:shutdown(how)
     return conclude(self, Socket.shutdown(self, how))
 end
 
-local function connect_to(self, address, time_left)
-    if Socket.sysconnect(self, address.host, address.port) then
-        return true
-    elseif self._errno ~= errno.EINPROGRESS or not Socket.writable(self, time_left()) then
-        return false
-    end
-    local failure = Socket.getsockopt(self, 'socket', 'SO_ERROR')
-    return object.conclude(self, failure == 0, failure)
-end
-
 function Tcp:connect(host, port)
     object.stream_of(self)
     local time_left = arguments.countdown('tcp:connect', self.timeout)
@@ -85,7 +77,8 @@ function Tcp:connect(host, port)
         return object.fail(self, errno.EINVAL), message
     end
     for _, address in ipairs(addresses) do
-        if connect_to(self, address, time_left) then
+        local err = connect.to_address(object.begin(self), address, time_left)
+        if object.conclude(self, not err, err) then
             return 1
         end
     end
@@ -165,7 +158,7 @@ for kind, names in pairs({
         methods[name] = Tcp[name]
     end
     local function describe(self)
-        return ('tcp{%s}: fd=%d'):format(kind, object.raw.fd(self) or -1)
+        return ('tcp{%s}: fd=%d'):format(kind, core.socket_fd(self) or -1)
     end
     metatables[kind] = {
         __index = methods,
