@@ -40,7 +40,7 @@ lua_core = $(filter-out $(foreach name,$(OPTIONAL_MODULES),$(lua_$(name))),$(ALL
 libs_core = -lev -ldl -lm
 needs_core = ev.h libev-dev
 
-sources_curl = $(wildcard src/http/*.c)
+sources_curl = $(wildcard src/http/*.c) src/io/buffer.c
 lua_curl = $(filter fiber/internal/http/% fiber/types/curl.lua,$(ALL_LUA_FILES))
 libs_curl = -lcurl -lz -lssl -lcrypto
 needs_curl = curl/curl.h libcurl4-openssl-dev

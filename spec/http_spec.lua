@@ -291,6 +291,11 @@ describe('fiber.http', function()
         assert.same({id = {'a=b', {'Path=/', 'Secure'}}}, response.cookies)
     end)
 
+    it('takes a status line without words, and bare line feeds', function()
+        local response, err = client:get(peers.dripping('HTTP/1.1 200\n\nok').url)
+        assert.same({200, '', 'ok'}, {assert(response, err).status, response.reason, response.body})
+    end)
+
     describe('on a redirect', function()
         local function redirecting(status, location)
             return peers.answering(function(request)
@@ -310,6 +315,11 @@ describe('fiber.http', function()
         it('encodes the spaces and UTF-8 of a location', function()
             local peer = redirecting(302, nginx.http .. '/echo/my file?q=\195\169')
             assert.equal('GET /echo/my%20file?q=%C3%A9', assert(client:get(peer.url)).body)
+        end)
+
+        it('fails at a location that is no URL', function()
+            local err = assert_fails('Location', client:get(redirecting(302, 'http://[').url))
+            assert.same({3, true}, {err.code, err.may_have_arrived})
         end)
 
         it('resolves the dots of a location', function()

@@ -1,20 +1,18 @@
 -- An HTTP client on libcurl.
-local is_installed, why_not = pcall(require, 'fiber.curl')
+local is_installed, curl = pcall(require, 'fiber.curl')
 if not is_installed then
     error('fiber.http needs the rock fiber-ev-http, which builds on libcurl (on Debian, '
-        .. 'libcurl4-openssl-dev): ' .. tostring(why_not), 0)
+        .. 'libcurl4-openssl-dev): ' .. tostring(curl), 0)
 end
 
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
-local exchange = require('fiber.internal.http.exchange')
-local new_pool = require('fiber.internal.http.pool')
-local new_request = require('fiber.internal.http.request')
+local new_exchange = require('fiber.internal.http.exchange')
 local open_stream = require('fiber.internal.http.stream')
 local options = require('fiber.internal.http.options')
-local percent_encode = require('fiber.internal.http.percent_encode')
+local ownership = require('fiber.internal.http.ownership')
+local request = require('fiber.internal.http.request')
 local shared = require('fiber.internal.shared')
-local vm = require('fiber.internal.vm')
 
 ---@class fiber.http.ClientOptions: fiber.http.Options
 ---@field cookies? boolean Whether to keep the cookies that responses set, and send them back.
@@ -32,7 +30,7 @@ local vm = require('fiber.internal.vm')
 
 ---A pool of connections, and defaults for the options of its requests.
 ---@class fiber.http.Client
----@field package _pool fiber.http.Pool
+---@field package _driver fiber.curl.Driver
 ---@field package _options table
 ---@field get fiber.http.FetchMethod
 ---@field head fiber.http.FetchMethod
@@ -62,23 +60,28 @@ local http = {}
 ---@return fiber.http.Client
 function http.new(client_options)
     local checked = options.of_client('http.new', client_options)
-    return setmetatable({_pool = new_pool(checked), _options = checked}, metatable)
+    local driver =
+        curl.new_driver(checked.max_connections, checked.max_total_connections, checked.cookies)
+    return setmetatable({_driver = driver, _options = checked}, metatable)
 end
+
+local DOTS = {['.'] = '%2E', ['..'] = '%2E%2E'}
 
 local default_client = shared('http_default_client', http.new())
 
-local function request(call, client, method, url, body, request_options, surplus)
+local function send(call, client, method, url, body, request_options, surplus)
     check.self(call, client, metatable, 'client')
     if surplus ~= nil then
         errors.misuse('%s: nothing may follow the options, got %s', call, check.describe(surplus))
     end
     local checked = options.of_request(call, request_options, client._options)
-    local started =
-        exchange.start(client._pool, new_request(call, method, url, body, checked), checked)
+    local exchange =
+        new_exchange(client._driver, request.new(call, method, url, body, checked), checked)
+    ownership.note_request(client._driver, checked.max_total_connections)
     if checked.chunked then
-        return open_stream(started)
+        return open_stream(exchange)
     end
-    return started:await_or_close(started.find_whole_response)
+    return exchange:open(exchange.find_whole_response)
 end
 
 ---Sends a request and waits for the whole response, unless it is `chunked`. A cancellation point.
@@ -89,18 +92,15 @@ end
 ---@return fiber.http.Response? response Whatever its status.
 ---@return fiber.http.Error? err
 function http.request(method, url, body, request_options, ...)
-    return request('http.request', default_client, method, url, body, request_options, ...)
+    return send('http.request', default_client, method, url, body, request_options, ...)
 end
 
 ---Percent-encodes a text, so that it can be one segment of a path, or part of a query.
 ---@param text string|number
 ---@return string
 function http.escape(text)
-    text = vm.is_number(text) and vm.number_to_text(text --[[@as number]]) or text
-    check.type('http.escape', 'text', text, 'string')
-    -- As segments, these two name the folder and its parent.
-    local is_dots = text == '.' or text == '..'
-    return percent_encode(text --[[@as string]], is_dots and '.' or '[^A-Za-z0-9._~-]')
+    -- As segments, '.' and '..' name the folder and its parent.
+    return (request.escape('http.escape', 'text', text):gsub('^%.%.?$', DOTS))
 end
 
 ---As http.request, on this client.
@@ -111,32 +111,32 @@ end
 ---@return fiber.http.Response? response
 ---@return fiber.http.Error? err
 function Client:request(method, url, body, request_options, ...)
-    return request('client:request', self, method, url, body, request_options, ...)
+    return send('client:request', self, method, url, body, request_options, ...)
 end
 
 ---Closes the connections. Requests in progress, and later ones, return an error. Never waits.
 function Client:close()
     check.self('client:close', self, metatable, 'client')
-    self._pool:close()
+    self._driver:close()
 end
 
 metatable.__close = Client.close
 
 for _, name in ipairs({'get', 'head', 'delete', 'options', 'trace'}) do
     http[name] = function(url, request_options, ...)
-        return request('http.' .. name, default_client, name, url, nil, request_options, ...)
+        return send('http.' .. name, default_client, name, url, nil, request_options, ...)
     end
     Client[name] = function(self, url, request_options, ...)
-        return request('client:' .. name, self, name, url, nil, request_options, ...)
+        return send('client:' .. name, self, name, url, nil, request_options, ...)
     end
 end
 
 for _, name in ipairs({'post', 'put', 'patch'}) do
     http[name] = function(url, body, request_options, ...)
-        return request('http.' .. name, default_client, name, url, body, request_options, ...)
+        return send('http.' .. name, default_client, name, url, body, request_options, ...)
     end
     Client[name] = function(self, url, body, request_options, ...)
-        return request('client:' .. name, self, name, url, body, request_options, ...)
+        return send('client:' .. name, self, name, url, body, request_options, ...)
     end
 end
 

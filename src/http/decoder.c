@@ -9,7 +9,7 @@
 enum { MOST_LAYERS = 5, PIECE_SIZE = 16 * 1024 };
 
 /* Brotli and Zstandard are optional in libcurl. They are declared weak, so they are at hand exactly
- * when libcurl has brought them in, and nothing more is needed to build. */
+ * when libcurl has brought them in. Their headers are packages that libcurl's does not bring. */
 #define OPTIONAL __attribute__((weak, visibility("default")))
 
 enum { BROTLI_FAILED, BROTLI_ENDED };
@@ -35,12 +35,11 @@ struct decoder {
     enum coding coding;
     /* The coding that was applied after this one, and what undoing it has given. */
     struct decoder *outer;
-    struct bytes from_outer;
+    struct buffer from_outer;
     /* Made by the first step. */
     void *state;
     z_stream zlib;
     bool has_ended;
-    uint64_t input_total;
 };
 
 /* What is left of a step's input, and of its room for output. */
@@ -63,7 +62,7 @@ static bool is_word(const char *text, size_t length, const char *word)
     return strlen(word) == length && strncasecmp(text, word, length) == 0;
 }
 
-static CURLcode add_layer(struct decoder **end, const char *name, size_t length)
+static bool add_layer(struct decoder **end, const char *name, size_t length)
 {
     enum coding coding;
     if (is_word(name, length, "gzip") || is_word(name, length, "x-gzip"))
@@ -74,31 +73,26 @@ static CURLcode add_layer(struct decoder **end, const char *name, size_t length)
         coding = BROTLI;
     else if (is_word(name, length, "zstd") && ZSTD_createDStream != NULL)
         coding = ZSTD;
-    else if (is_word(name, length, "identity") || is_word(name, length, "none"))
-        return CURLE_OK;
     else
-        return CURLE_BAD_CONTENT_ENCODING;
+        return is_word(name, length, "identity") || is_word(name, length, "none");
 
-    for (int layers = 1; *end != NULL; end = &(*end)->outer) {
-        if (++layers > MOST_LAYERS)
-            return CURLE_BAD_CONTENT_ENCODING;
-    }
-    *end = calloc(1, sizeof(**end));
-    if (*end == NULL)
-        return CURLE_OUT_OF_MEMORY;
+    int layers = 1;
+    for (; *end != NULL; end = &(*end)->outer)
+        layers++;
+    if (layers > MOST_LAYERS || (*end = calloc(1, sizeof(**end))) == NULL)
+        return false;
     (*end)->coding = coding;
-    return CURLE_OK;
+    return true;
 }
 
-CURLcode decoder_add(struct decoder **decoder, const char *codings)
+bool decoder_add(struct decoder **decoder, const char *codings)
 {
-    CURLcode code = CURLE_OK;
-    while (code == CURLE_OK && *(codings += strspn(codings, ", \t")) != '\0') {
-        size_t length = strcspn(codings, ", \t");
-        code = add_layer(decoder, codings, length);
-        codings += length;
+    for (size_t length; *(codings += strspn(codings, ", \t")) != '\0'; codings += length) {
+        length = strcspn(codings, ", \t");
+        if (!add_layer(decoder, codings, length))
+            return false;
     }
-    return code;
+    return true;
 }
 
 void decoder_free(struct decoder *decoder)
@@ -111,7 +105,7 @@ void decoder_free(struct decoder *decoder)
             ZSTD_freeDStream(decoder->state);
         else if (decoder->state != NULL)
             inflateEnd(&decoder->zlib);
-        bytes_free(&decoder->from_outer);
+        buffer_clear(&decoder->from_outer);
         free(decoder);
         decoder = outer;
     }
@@ -176,21 +170,21 @@ static bool step_zstd(struct decoder *decoder, struct step *step)
 }
 
 /* It calls itself once for each layer. NOLINTNEXTLINE(misc-no-recursion) */
-CURLcode decoder_run(struct decoder *decoder, struct bytes *input, struct bytes *output,
+CURLcode decoder_run(struct decoder *decoder, struct buffer *input, struct buffer *output,
                      size_t enough, struct allowance *allowance)
 {
-    struct bytes *source = decoder->outer != NULL ? &decoder->from_outer : input;
-    while (output->size < enough) {
+    struct buffer *source = decoder->outer != NULL ? &decoder->from_outer : input;
+    while (buffer_size(output) < enough) {
         CURLcode code = source != input
                             ? decoder_run(decoder->outer, input, source, PIECE_SIZE, allowance)
                             : CURLE_OK;
-        if (code != CURLE_OK || allowance->steps == 0 || (decoder->has_ended && source->size == 0))
+        size_t offered = buffer_size(source) < PIECE_SIZE ? buffer_size(source) : PIECE_SIZE;
+        if (code != CURLE_OK || allowance->steps == 0 || (decoder->has_ended && offered == 0))
             return code;
-        size_t offered = source->size < PIECE_SIZE ? source->size : PIECE_SIZE;
-        struct step step = {(const uint8_t *)bytes_front(source), offered,
-                            (uint8_t *)bytes_reserve(output, PIECE_SIZE), PIECE_SIZE};
-        if (step.output == NULL)
+        if (!buffer_reserve(output, PIECE_SIZE))
             return CURLE_OUT_OF_MEMORY;
+        struct step step = {(const uint8_t *)buffer_bytes(source), offered,
+                            (uint8_t *)output->memory + output->end, PIECE_SIZE};
         bool is_sound = decoder->coding == BROTLI ? step_brotli(decoder, &step)
                         : decoder->coding == ZSTD ? step_zstd(decoder, &step)
                                                   : step_zlib(decoder, &step);
@@ -198,11 +192,10 @@ CURLcode decoder_run(struct decoder *decoder, struct bytes *input, struct bytes 
             return CURLE_BAD_CONTENT_ENCODING;
         if (step.room == PIECE_SIZE && step.input_size == offered)
             break;
-        output->size += PIECE_SIZE - step.room;
-        bytes_consume(source, offered - step.input_size);
+        output->end += PIECE_SIZE - step.room;
+        buffer_take(source, offered - step.input_size);
         allowance->steps--;
-        decoder->input_total += offered - step.input_size;
-        if (decoder->input_total > allowance->layer_input)
+        if (source->taken > allowance->layer_input)
             return CURLE_FILESIZE_EXCEEDED;
     }
     return CURLE_OK;
@@ -210,7 +203,7 @@ CURLcode decoder_run(struct decoder *decoder, struct bytes *input, struct bytes 
 
 bool decoder_has_ended(const struct decoder *decoder)
 {
-    while (decoder != NULL && decoder->has_ended && decoder->from_outer.size == 0)
+    while (decoder != NULL && decoder->has_ended && buffer_size(&decoder->from_outer) == 0)
         decoder = decoder->outer;
     return decoder == NULL;
 }

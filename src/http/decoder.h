@@ -3,9 +3,8 @@
 #pragma once
 
 #include <curl/curl.h>
-#include <stdint.h>
 
-#include "http/bytes.h"
+#include "io/buffer.h"
 
 /* A chain of layers, one for each coding. */
 struct decoder;
@@ -22,14 +21,14 @@ struct allowance {
 const char *decoder_codings(void);
 
 /* Adds the codings in a header's value to `*decoder`, which starts as NULL and stays so if none
- * needs undoing. */
-CURLcode decoder_add(struct decoder **decoder, const char *codings);
+ * needs undoing. Returns whether it could. */
+bool decoder_add(struct decoder **decoder, const char *codings);
 
 void decoder_free(struct decoder *decoder);
 
 /* Moves bytes from `input` to `output` until that has `enough`, more input is needed, or the steps
  * have run out. */
-CURLcode decoder_run(struct decoder *decoder, struct bytes *input, struct bytes *output,
+CURLcode decoder_run(struct decoder *decoder, struct buffer *input, struct buffer *output,
                      size_t enough, struct allowance *allowance);
 
 /* Whether every layer has met the end of its stream, and has passed on all that it gave. */

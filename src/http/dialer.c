@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "http/log.h"
 #include "http/tls.h"
 
 /* RFC 8305's Connection Attempt Delay. */
@@ -27,16 +28,16 @@ static bool refuses_repeat(struct dialer *dialer)
 /* Returns false if another attempt has had that address. */
 static bool claim_address(struct attempt *attempt, const struct curl_sockaddr *address)
 {
-    struct bytes *tried = &attempt->dialer->tried;
+    struct buffer *tried = &attempt->dialer->tried;
     struct tried_address claim = {.by = attempt, .size = address->addrlen};
     memcpy(&claim.address, &address->addr, claim.size);
     const struct tried_address *earlier = (const struct tried_address *)tried->memory;
-    for (size_t i = 0; i < tried->size / sizeof(claim); i++) {
+    for (size_t i = 0; i < buffer_size(tried) / sizeof(claim); i++) {
         if (earlier[i].size == claim.size &&
             memcmp(&earlier[i].address, &claim.address, claim.size) == 0)
             return earlier[i].by == attempt;
     }
-    return bytes_append(tried, &claim, sizeof(claim));
+    return buffer_append(tried, &claim, sizeof(claim));
 }
 
 /* libcurl goes on to the next address if this gives no socket. */
@@ -50,7 +51,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     if (dialer->is_chosen && attempt == dialer->current) {
         /* Its connection has ended, and the race starts again. */
         dialer->is_chosen = false;
-        bytes_free(&dialer->tried);
+        buffer_clear(&dialer->tried);
     }
     if (dialer->is_chosen || !claim_address(attempt, address))
         return CURL_SOCKET_BAD;
@@ -59,7 +60,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     attempt->socket_failure = fd < 0 && errno != EAFNOSUPPORT ? errno : 0;
     if (fd >= 0) {
         attempt->fd = fd;
-        dialer->api->timer_set(dialer->timer, STALL_SECONDS);
+        dialer->driver->api->timer_set(dialer->timer, STALL_SECONDS);
     }
     return fd;
 }
@@ -92,51 +93,10 @@ static int before_sending(void *context, char *peer, char *source, int peer_port
     dialer->has_sent = true;
     dialer->may_repeat = false;
     /* The rivals cannot be stopped from inside libcurl. */
-    dialer->api->timer_set(dialer->timer, dialer->attempts->next != NULL ? 0 : FIBER_FOREVER);
+    dialer->driver->api->timer_set(dialer->timer,
+                                   dialer->attempts->next != NULL ? 0 : FIBER_FOREVER);
     dialer->on_send(dialer);
     return CURL_PREREQFUNC_OK;
-}
-
-/* The number after `prefix` in `line`, or -1. */
-static long number_after(const char *line, const char *prefix)
-{
-    const char *found = strstr(line, prefix);
-    return found != NULL ? strtol(found + strlen(prefix), NULL, 10) : -1;
-}
-
-/* An HTTP/2 server that renews a connection says which streams it has not acted on, and those are
- * safe to repeat. libcurl tells that only in its log. A line that is not understood costs an error,
- * never a repeat. */
-static void read_log_line(struct attempt *attempt, const char *line)
-{
-    if (attempt->stream <= 0)
-        attempt->stream = number_after(line, line[0] == '[' ? "[HTTP/2] [" : "Using Stream ID: ");
-    if (strncmp(line, "HTTP/2 stream ", 14) == 0 && strstr(line, " refused by server") != NULL)
-        attempt->dialer->may_repeat = true;
-    long last_served = number_after(line, " GOAWAY, error=0, last_stream=");
-    /* A Unix socket has no port to tell it from the others. */
-    if (last_served < 0 || attempt->job.driver == NULL ||
-        number_after(attempt->connection, "") <= 0)
-        return;
-    for (struct job *job = attempt->job.driver->jobs; job != NULL; job = job->next) {
-        struct attempt *other = (struct attempt *)job;
-        if (strcmp(other->connection, attempt->connection) == 0 && other->stream > last_served)
-            other->dialer->may_repeat = true;
-    }
-}
-
-static int on_log(CURL *easy, curl_infotype kind, char *text, size_t size, void *context)
-{
-    static const char marks[] = {
-        [CURLINFO_TEXT] = '*', [CURLINFO_HEADER_IN] = '<', [CURLINFO_HEADER_OUT] = '>'};
-    (void)easy;
-    struct attempt *attempt = context;
-    if (attempt->dialer->is_verbose && kind < sizeof(marks))
-        fprintf(stderr, "%c %.*s", marks[kind], (int)size, text);
-    char line[80] = "";
-    if (kind == CURLINFO_TEXT)
-        read_log_line(attempt, memcpy(line, text, size < sizeof(line) ? size : sizeof(line) - 1));
-    return 0;
 }
 
 static struct attempt *find_running(const struct dialer *dialer)
@@ -155,11 +115,36 @@ static CURLcode redial(struct dialer *dialer, const struct attempt *stale)
     for (struct attempt *rival = dialer->attempts; rival != NULL; rival = rival->next)
         driver_stop(&rival->job);
     dialer->is_chosen = false;
-    bytes_free(&dialer->tried);
+    buffer_clear(&dialer->tried);
     curl_easy_setopt(stale->job.easy, CURLOPT_FRESH_CONNECT, 1L);
     CURLcode code = start_attempt(dialer, curl_easy_duphandle(stale->job.easy), false);
     dialer->current = dialer->attempts;
     return code;
+}
+
+/* Tells the owner how the current attempt has ended. */
+static void conclude(struct dialer *dialer, CURLcode result)
+{
+    struct attempt *attempt = dialer->current;
+    const char *problem = attempt->message[0] != '\0' ? attempt->message : NULL;
+    long number = 0;
+    curl_easy_getinfo(attempt->job.easy, CURLINFO_OS_ERRNO, &number);
+    if (dialer->has_refused_repeat) {
+        result = dialer->is_answered ? CURLE_OK : CURLE_GOT_NOTHING;
+        problem = "the connection ended before the response, and the request is not one to repeat";
+    } else if (result == CURLE_ABORTED_BY_CALLBACK) {
+        problem = "the HTTP client is closed";
+    } else if (result == CURLE_COULDNT_CONNECT && attempt->socket_failure != 0) {
+        number = attempt->socket_failure;
+        snprintf(attempt->message, sizeof(attempt->message), "cannot open a socket: %s",
+                 strerror(attempt->socket_failure));
+        problem = attempt->message;
+    } else if (result == CURLE_PEER_FAILED_VERIFICATION &&
+               tls_has_refused_common_name(attempt->job.easy)) {
+        problem = "the certificate names its host in no subjectAltName, and a common name does not "
+                  "count";
+    }
+    dialer->on_end(dialer, result, problem, (int)number);
 }
 
 static void on_attempt_end(struct job *job, CURLcode result)
@@ -179,8 +164,7 @@ static void on_attempt_end(struct job *job, CURLcode result)
     }
     if (!is_futile || !is_unreachable)
         dialer->current = attempt;
-    dialer_stop(dialer);
-    dialer->on_end(dialer, result);
+    conclude(dialer, result);
 }
 
 static CURLcode start_attempt(struct dialer *dialer, CURL *easy, bool is_extra)
@@ -200,7 +184,7 @@ static CURLcode start_attempt(struct dialer *dialer, CURL *easy, bool is_extra)
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, attempt->message);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, attempt);
-    curl_easy_setopt(easy, CURLOPT_DEBUGFUNCTION, on_log);
+    curl_easy_setopt(easy, CURLOPT_DEBUGFUNCTION, log_read);
     curl_easy_setopt(easy, CURLOPT_DEBUGDATA, attempt);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, before_sending);
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, attempt);
@@ -230,7 +214,6 @@ static void on_timer(void *context)
 
 CURLcode dialer_start(struct dialer *dialer, struct driver *driver, CURL *easy, CURLSH *jar)
 {
-    dialer->api = driver->api;
     dialer->driver = driver;
     dialer->jar = jar;
     dialer->timer = driver->api->timer_new(driver->loop, on_timer, dialer);
@@ -243,22 +226,15 @@ CURLcode dialer_start(struct dialer *dialer, struct driver *driver, CURL *easy, 
     return code;
 }
 
-void dialer_stop(struct dialer *dialer)
-{
-    for (struct attempt *attempt = dialer->attempts; attempt != NULL; attempt = attempt->next)
-        driver_stop(&attempt->job);
-    if (dialer->timer != NULL)
-        dialer->api->timer_free(dialer->timer);
-    dialer->timer = NULL;
-}
-
 void dialer_destroy(struct dialer *dialer)
 {
-    dialer_stop(dialer);
     for (struct attempt *attempt; (attempt = dialer->attempts) != NULL; free(attempt)) {
         dialer->attempts = attempt->next;
+        driver_stop(&attempt->job);
         curl_easy_cleanup(attempt->job.easy);
     }
-    bytes_free(&dialer->tried);
+    if (dialer->timer != NULL)
+        dialer->driver->api->timer_free(dialer->timer);
+    buffer_clear(&dialer->tried);
     *dialer = (struct dialer){0};
 }

@@ -8,8 +8,8 @@
  * refused here for a request that may not be repeated. */
 #pragma once
 
-#include "http/bytes.h"
 #include "http/driver.h"
+#include "io/buffer.h"
 
 struct attempt {
     /* First, so that a pointer to it is one to the attempt. */
@@ -22,16 +22,17 @@ struct attempt {
     int socket_failure;
     /* It was given a kept connection that had ended or had input, and has sent nothing on it. */
     bool is_stale;
-    /* Under HTTP/2, these name its stream: the ports and the peer, and the stream's number. */
+    /* For log.c, these name its HTTP/2 stream: the ports and the peer, and the stream's number. */
     char connection[64];
     long stream;
     char message[CURL_ERROR_SIZE];
 };
 
 struct dialer {
-    /* The owner sets these. `on_send` is a callback of libcurl's. */
+    /* The owner sets these. `on_send` is a callback of libcurl's. `on_end` must destroy the
+     * dialer; its `problem` may be NULL. */
     void (*on_send)(struct dialer *);
-    void (*on_end)(struct dialer *, CURLcode);
+    void (*on_end)(struct dialer *, CURLcode, const char *problem, int error_number);
     bool sends_once;
     bool is_verbose;
     /* A final response has come. After a 417 libcurl would send the request again, without end. */
@@ -47,8 +48,7 @@ struct dialer {
     bool is_chosen;
     struct attempt *attempts;
     /* An array of struct tried_address. */
-    struct bytes tried;
-    const struct fiber_api *api;
+    struct buffer tried;
     struct driver *driver;
     struct fiber_timer *timer;
     CURLSH *jar;
@@ -57,8 +57,5 @@ struct dialer {
 /* Takes `easy` over, whatever the result. */
 CURLcode dialer_start(struct dialer *dialer, struct driver *driver, CURL *easy, CURLSH *jar);
 
-/* Without a call of `on_end`. `current` can still be asked for its results. */
-void dialer_stop(struct dialer *dialer);
-
-/* Leaves it zeroed. May be repeated. */
+/* Stops it without a call of `on_end`, and leaves it zeroed. May be repeated. */
 void dialer_destroy(struct dialer *dialer);

@@ -182,25 +182,21 @@ static void count_extra(struct driver *driver, long change)
     }
 }
 
-bool driver_create(struct driver *driver, long kept_connections, long connection_limit,
-                   bool keeps_cookies)
+bool driver_open(struct driver *driver, struct fiber_loop *loop)
 {
-    driver->connection_limit = connection_limit;
-    driver->timer = driver->api->timer_new(driver->loop, on_due, driver);
-    driver->jar = keeps_cookies ? driver_new_jar() : NULL;
-    if (driver->timer != NULL && (driver->jar != NULL || !keeps_cookies))
-        driver->multi = curl_multi_init();
-    if (driver->multi == NULL) {
-        int failure = errno;
-        driver_destroy(driver);
-        errno = failure;
+    if ((driver->loop = loop) == NULL)
         return false;
-    }
+    if (driver->timer == NULL)
+        driver->timer = driver->api->timer_new(loop, on_due, driver);
+    if (driver->jar == NULL && driver->keeps_cookies && (driver->jar = driver_new_jar()) == NULL)
+        return false;
+    if (driver->timer == NULL || (driver->multi = curl_multi_init()) == NULL)
+        return false;
     curl_multi_setopt(driver->multi, CURLMOPT_SOCKETFUNCTION, on_socket);
     curl_multi_setopt(driver->multi, CURLMOPT_SOCKETDATA, driver);
     curl_multi_setopt(driver->multi, CURLMOPT_TIMERFUNCTION, on_timer);
     curl_multi_setopt(driver->multi, CURLMOPT_TIMERDATA, driver);
-    curl_multi_setopt(driver->multi, CURLMOPT_MAXCONNECTS, kept_connections);
+    curl_multi_setopt(driver->multi, CURLMOPT_MAXCONNECTS, driver->kept_connections);
     curl_multi_setopt(driver->multi, (CURLMoption)OPTION_RESOLVE_THREADS_MAX,
                       (long)MOST_RESOLVER_THREADS);
     /* Otherwise closing joins the resolver's threads. */
@@ -209,7 +205,7 @@ bool driver_create(struct driver *driver, long kept_connections, long connection
     return true;
 }
 
-void driver_destroy(struct driver *driver)
+void driver_close(struct driver *driver)
 {
     while (driver->jobs != NULL)
         end_job(driver->jobs, CURLE_ABORTED_BY_CALLBACK);
@@ -224,7 +220,7 @@ void driver_destroy(struct driver *driver)
         driver->api->timer_free(driver->timer);
     curl_share_cleanup(driver->jar);
     free(driver->sockets);
-    *driver = (struct driver){0};
+    *driver = (struct driver){.api = driver->api, .is_closed = true};
 }
 
 CURLcode driver_start(struct driver *driver, struct job *job, CURLSH *jar)

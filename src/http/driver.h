@@ -29,9 +29,15 @@ struct socket_state {
 };
 
 struct driver {
+    /* The owner sets these four in a zeroed struct. A limit of 0 is none. */
     const struct fiber_api *api;
+    long kept_connections;
+    long connection_limit;
+    bool keeps_cookies;
+
+    bool is_closed;
     struct fiber_loop *loop;
-    /* NULL once destroyed. */
+    /* NULL unless it is open. */
     CURLM *multi;
     /* The client's cookies, or NULL if it keeps none. */
     CURLSH *jar;
@@ -40,17 +46,14 @@ struct driver {
     struct socket_state *sockets;
     size_t socket_count;
     struct job *jobs;
-    long connection_limit;
     long extra_count;
 };
 
-/* For a struct that is zeroed but for `api` and `loop`. Returns false, with errno set, and leaves
- * it destroyed. A limit of 0 is none. */
-bool driver_create(struct driver *driver, long kept_connections, long connection_limit,
-                   bool keeps_cookies);
+/* Returns false, with errno set, also if `loop` is NULL. It may then be tried again. */
+bool driver_open(struct driver *driver, struct fiber_loop *loop);
 
 /* Ends the jobs with CURLE_ABORTED_BY_CALLBACK, and closes the connections. May be repeated. */
-void driver_destroy(struct driver *driver);
+void driver_close(struct driver *driver);
 
 /* The job uses the cookies of `jar` while it runs. */
 CURLcode driver_start(struct driver *driver, struct job *job, CURLSH *jar);

@@ -37,25 +37,17 @@ static void *new_object(lua_State *L, const char *class, size_t size)
 
 static int new_driver(lua_State *L)
 {
-    long kept_connections = (long)luaL_checkinteger(L, 1);
-    long connection_limit = (long)luaL_checkinteger(L, 2);
-    bool keeps_cookies = lua_toboolean(L, 3);
     struct driver *driver = new_object(L, DRIVER_CLASS, sizeof(*driver));
     driver->api = lua_touserdata(L, API);
-    driver->loop = driver->api->loop(L);
-    if (driver->loop != NULL &&
-        driver_create(driver, kept_connections, connection_limit, keeps_cookies))
-        return 1;
-    int failure = errno;
-    lua_pushnil(L);
-    lua_pushstring(L, strerror(failure));
-    lua_pushinteger(L, failure);
-    return 3;
+    driver->kept_connections = (long)luaL_checkinteger(L, 1);
+    driver->connection_limit = (long)luaL_checkinteger(L, 2);
+    driver->keeps_cookies = lua_toboolean(L, 3);
+    return 1;
 }
 
-static int driver_close(lua_State *L)
+static int close_driver(lua_State *L)
 {
-    driver_destroy(luaL_checkudata(L, 1, DRIVER_CLASS));
+    driver_close(luaL_checkudata(L, 1, DRIVER_CLASS));
     return 0;
 }
 
@@ -85,14 +77,13 @@ static CURLcode set_option(lua_State *L, CURL *easy)
     }
 }
 
-/* The fields of a fiber.curl.Plan, as they are laid out on the stack. */
+/* The arguments of new_transfer. */
 enum {
     DRIVER = 1,
-    PLAN,
     SETTINGS,
     HEADER_LINES,
     COND,
-    HEAD_LIMIT,
+    PREVIOUS,
     BODY_LIMIT,
     WINDOW,
     IS_STREAMED,
@@ -100,70 +91,73 @@ enum {
     SENDS_ONCE,
     VERIFIES_HOST,
     IS_VERBOSE,
-    PREVIOUS,
+    ANCHORS,
     TRANSFER
 };
 
 /* Allocates nothing from Lua, so it neither raises nor runs a finalizer. */
-static CURLcode start(lua_State *L, struct transfer *transfer, struct driver *driver)
+static void start(lua_State *L, struct transfer *transfer, struct driver *driver)
 {
-    for (int i = 1; lua_rawgeti(L, HEADER_LINES, i), lua_type(L, -1) == LUA_TSTRING; i++) {
+    CURL *easy = curl_easy_init();
+    CURLcode code = easy != NULL ? CURLE_OK : CURLE_OUT_OF_MEMORY;
+    for (lua_pushnil(L); code == CURLE_OK && lua_next(L, HEADER_LINES); lua_pop(L, 1)) {
         struct curl_slist *lines =
             curl_slist_append(transfer->request_headers, lua_tostring(L, -1));
-        if (lines == NULL)
-            return CURLE_OUT_OF_MEMORY;
-        transfer->request_headers = lines;
-        lua_pop(L, 1);
+        transfer->request_headers = lines != NULL ? lines : transfer->request_headers;
+        code = lines != NULL ? CURLE_OK : CURLE_OUT_OF_MEMORY;
     }
-    CURL *easy = transfer_new_easy(transfer);
-    CURLcode code = easy != NULL ? CURLE_OK : CURLE_OUT_OF_MEMORY;
     for (lua_pushnil(L); code == CURLE_OK && lua_next(L, SETTINGS); lua_pop(L, 1))
         code = set_option(L, easy);
-    if (code == CURLE_OK && lua_toboolean(L, VERIFIES_HOST))
+    if (code != CURLE_OK) {
+        curl_easy_cleanup(easy);
+        transfer_abort(transfer, code, NULL);
+        return;
+    }
+    if (lua_toboolean(L, VERIFIES_HOST))
         tls_refuse_common_name(easy);
-    if (code == CURLE_OK)
-        return transfer_start(transfer, driver, easy);
-    curl_easy_cleanup(easy);
-    return code;
+    transfer_start(transfer, driver, easy);
 }
 
 static int new_transfer(lua_State *L)
 {
-    static const char *const fields[] = {"settings",   "header_lines",  "cond",        "head_limit",
-                                         "body_limit", "window",        "is_streamed", "decodes",
-                                         "sends_once", "verifies_host", "is_verbose",  "previous"};
     struct driver *driver = luaL_checkudata(L, DRIVER, DRIVER_CLASS);
-    luaL_checktype(L, PLAN, LUA_TTABLE);
-    lua_settop(L, PLAN);
-    for (size_t i = 0; i < sizeof(fields) / sizeof(*fields); i++)
-        lua_getfield(L, PLAN, fields[i]);
     luaL_checktype(L, SETTINGS, LUA_TTABLE);
     luaL_checktype(L, HEADER_LINES, LUA_TTABLE);
     struct transfer *previous = luaL_testudata(L, PREVIOUS, TRANSFER_CLASS);
+    struct fiber_cond *cond = driver->api->to_cond(L, COND);
+    luaL_argcheck(L, cond != NULL, COND, "it is no cond");
+    lua_settop(L, ANCHORS - 1);
+    /* What the transfer points into must live as long as it does. */
+    lua_createtable(L, 2, 0);
+    lua_pushvalue(L, SETTINGS);
+    lua_rawseti(L, ANCHORS, 1);
+    lua_pushvalue(L, COND);
+    lua_rawseti(L, ANCHORS, 2);
 
     struct transfer *transfer = new_object(L, TRANSFER_CLASS, sizeof(struct lua_transfer));
-    lua_pushvalue(L, PLAN);
+    lua_pushvalue(L, ANCHORS);
     lua_setuservalue(L, TRANSFER);
-    transfer->api = lua_touserdata(L, API);
-    transfer->cond = transfer->api->to_cond(L, COND);
-    luaL_argcheck(L, transfer->cond != NULL, PLAN, "it has no cond");
-    transfer->head_limit = (size_t)lua_tointeger(L, HEAD_LIMIT);
+    transfer->api = driver->api;
+    transfer->cond = cond;
     transfer->body_limit = (uint64_t)lua_tonumber(L, BODY_LIMIT);
     transfer->window = (size_t)lua_tonumber(L, WINDOW);
     transfer->is_streamed = lua_toboolean(L, IS_STREAMED);
     transfer->decodes = lua_toboolean(L, DECODES);
     transfer->dialer.sends_once = lua_toboolean(L, SENDS_ONCE);
     transfer->dialer.is_verbose = lua_toboolean(L, IS_VERBOSE);
-    if (previous != NULL && previous->stage == STAGE_ENDED) {
+    if (previous != NULL) {
+        transfer->has_sent = previous->has_sent;
         transfer->own_jar = previous->own_jar;
         previous->own_jar = NULL;
+        transfer_close(previous);
     }
-    if (driver->multi == NULL) {
+    if (driver->is_closed) {
         transfer_abort(transfer, CURLE_ABORTED_BY_CALLBACK, "the HTTP client is closed");
+    } else if (driver->multi == NULL && !driver_open(driver, driver->api->loop(L))) {
+        transfer->error_number = errno;
+        transfer_abort(transfer, CURLE_FAILED_INIT, strerror(errno));
     } else {
-        CURLcode code = start(L, transfer, driver);
-        if (code != CURLE_OK)
-            transfer_abort(transfer, code, NULL);
+        start(L, transfer, driver);
     }
     lua_settop(L, TRANSFER);
     return 1;
@@ -172,8 +166,8 @@ static int new_transfer(lua_State *L)
 static struct transfer *check_transfer(lua_State *L)
 {
     struct lua_transfer *transfer = luaL_checkudata(L, 1, TRANSFER_CLASS);
-    if (transfer->is_lent || transfer->core.api == NULL)
-        luaL_error(L, "fiber.http: a finalizer cannot use a response that is in use or collected");
+    if (transfer->is_lent)
+        luaL_error(L, "fiber.http: a finalizer cannot use a response that is in use");
     return &transfer->core;
 }
 
@@ -184,96 +178,40 @@ static void push_bytes(lua_State *L, struct transfer *transfer, const char *byte
     ((struct lua_transfer *)transfer)->is_lent = false;
 }
 
-static void push_text(lua_State *L, struct transfer *transfer, const char *text)
-{
-    if (text != NULL)
-        push_bytes(L, transfer, text, strlen(text));
-    else
-        lua_pushnil(L);
-}
-
-static CURL *easy_of(const struct transfer *transfer)
-{
-    return transfer->dialer.current != NULL ? transfer->dialer.current->job.easy : NULL;
-}
-
-static void push_url(lua_State *L, struct transfer *transfer, CURLINFO info)
-{
-    char *url = NULL;
-    curl_easy_getinfo(easy_of(transfer), info, &url);
-    push_text(L, transfer, url);
-}
-
-static int transfer_progress(lua_State *L)
+static int method_progress(lua_State *L)
 {
     const struct transfer *transfer = check_transfer(L);
     lua_pushinteger(L, transfer->stage);
-    lua_pushinteger(L, (lua_Integer)transfer->body.size);
-    lua_pushinteger(L, (lua_Integer)transfer->upload.size);
-    lua_pushboolean(L, transfer->dialer.has_sent);
+    lua_pushinteger(L, (lua_Integer)buffer_size(&transfer->body));
+    lua_pushinteger(L, (lua_Integer)transfer->body.taken);
+    lua_pushinteger(L, (lua_Integer)buffer_size(&transfer->upload));
     lua_pushboolean(L, transfer->is_upload_end_taken);
-    return 5;
+    lua_pushboolean(L, transfer->has_sent);
+    return 6;
 }
 
-static int transfer_head(lua_State *L)
+static int method_head(lua_State *L)
 {
     struct transfer *transfer = check_transfer(L);
-    if (transfer->head_size == 0)
+    if (transfer->url == NULL)
         return 0;
-    long status = 0;
-    curl_easy_getinfo(easy_of(transfer), CURLINFO_RESPONSE_CODE, &status);
-    push_bytes(L, transfer, bytes_front(&transfer->head), transfer->head_size);
-    lua_pushinteger(L, status);
-    push_url(L, transfer, CURLINFO_EFFECTIVE_URL);
-    return 3;
+    const char *bytes = buffer_bytes(&transfer->head);
+    size_t size = transfer->head_size;
+    push_bytes(L, transfer, bytes, size);
+    push_bytes(L, transfer, transfer->url, strlen(transfer->url));
+    lua_pushinteger(L, transfer->status);
+    push_bytes(L, transfer, bytes + size, buffer_size(&transfer->head) - size);
+    return 4;
 }
 
-static int transfer_trailers(lua_State *L)
+static int method_failure(lua_State *L)
 {
-    struct transfer *transfer = check_transfer(L);
-    push_bytes(L, transfer, bytes_front(&transfer->head) + transfer->head_size,
-               transfer->head.size - transfer->head_size);
-    return 1;
-}
-
-/* libcurl would leave the dots in it, as it is told to with the user's own path. */
-static int transfer_redirect_url(lua_State *L)
-{
-    struct transfer *transfer = check_transfer(L);
-    char *location = NULL;
-    char *resolved = NULL;
-    curl_easy_getinfo(easy_of(transfer), CURLINFO_REDIRECT_URL, &location);
-    CURLU *url = location != NULL ? curl_url() : NULL;
-    if (url != NULL && curl_url_set(url, CURLUPART_URL, location, 0) == CURLUE_OK)
-        curl_url_get(url, CURLUPART_URL, &resolved, 0);
-    curl_url_cleanup(url);
-    push_text(L, transfer, resolved != NULL ? resolved : location);
-    curl_free(resolved);
-    return 1;
-}
-
-static int transfer_failure(lua_State *L)
-{
-    struct transfer *transfer = check_transfer(L);
+    const struct transfer *transfer = check_transfer(L);
     if (transfer->stage != STAGE_ENDED || transfer->result == CURLE_OK)
         return 0;
-    const struct attempt *attempt = transfer->dialer.current;
-    long number = 0;
-    curl_easy_getinfo(easy_of(transfer), CURLINFO_OS_ERRNO, &number);
     lua_pushinteger(L, transfer->result);
-    if (transfer->problem != NULL) {
-        lua_pushstring(L, transfer->problem);
-    } else if (attempt == NULL) {
-        lua_pushstring(L, curl_easy_strerror(transfer->result));
-    } else if (transfer->result == CURLE_COULDNT_CONNECT && attempt->socket_failure != 0) {
-        number = attempt->socket_failure;
-        lua_pushfstring(L, "cannot open a socket: %s", strerror((int)number));
-    } else {
-        bool has_detail = attempt->message[0] != '\0';
-        push_text(L, transfer,
-                  has_detail ? attempt->message : curl_easy_strerror(transfer->result));
-    }
-    lua_pushinteger(L, number);
+    lua_pushstring(L, transfer->problem);
+    lua_pushinteger(L, transfer->error_number);
     return 3;
 }
 
@@ -281,36 +219,44 @@ static int transfer_failure(lua_State *L)
 static size_t check_position(lua_State *L, const struct transfer *transfer, int index)
 {
     lua_Number position = luaL_checknumber(L, index);
-    if (position >= (lua_Number)transfer->body.size)
-        return transfer->body.size;
+    if (position >= (lua_Number)buffer_size(&transfer->body))
+        return buffer_size(&transfer->body);
     return position > 0 ? (size_t)position : 0;
 }
 
-static int transfer_find(lua_State *L)
+/* It goes by pieces, so that a delimiter which is absent costs no more than the one that is found.
+ */
+static int method_find(lua_State *L)
 {
-    size_t size;
-    const char *delimiter = luaL_checklstring(L, 2, &size);
+    enum { PIECE = 1024, FIRST_DELIMITER = 4 };
     const struct transfer *transfer = check_transfer(L);
-    size_t from = check_position(L, transfer, 3);
-    size_t to = check_position(L, transfer, 4);
-    const char *front = bytes_front(&transfer->body);
-    const char *found = from < to ? memmem(front + from, to - from, delimiter, size) : NULL;
-    if (found == NULL)
-        return 0;
-    lua_pushinteger(L, (found - front) + (lua_Integer)size);
-    return 1;
+    const char *front = buffer_bytes(&transfer->body);
+    size_t limit = check_position(L, transfer, 3);
+    size_t end = 0;
+    for (size_t from = check_position(L, transfer, 2); end == 0 && from < limit; from += PIECE) {
+        for (int i = FIRST_DELIMITER; i <= lua_gettop(L); i++) {
+            size_t size;
+            const char *delimiter = luaL_checklstring(L, i, &size);
+            size_t start = from >= size ? from - size + 1 : 0;
+            size_t stop = end != 0 ? end : from + PIECE < limit ? from + PIECE : limit;
+            const char *found = memmem(front + start, stop - start, delimiter, size);
+            end = found != NULL ? (size_t)(found - front) + size : end;
+        }
+    }
+    lua_pushinteger(L, (lua_Integer)end);
+    return end != 0;
 }
 
-static int transfer_take(lua_State *L)
+static int method_take(lua_State *L)
 {
     struct transfer *transfer = check_transfer(L);
     size_t count = check_position(L, transfer, 2);
-    push_bytes(L, transfer, bytes_front(&transfer->body), count);
-    bytes_consume(&transfer->body, count);
+    push_bytes(L, transfer, buffer_bytes(&transfer->body), count);
+    buffer_take(&transfer->body, count);
     return 1;
 }
 
-static int transfer_set_window(lua_State *L)
+static int method_set_window(lua_State *L)
 {
     struct transfer *transfer = check_transfer(L);
     transfer->window = (size_t)luaL_checknumber(L, 2);
@@ -318,40 +264,59 @@ static int transfer_set_window(lua_State *L)
     return 0;
 }
 
-static int transfer_send(lua_State *L)
+static int method_send(lua_State *L)
 {
     size_t size;
     const char *bytes = luaL_optlstring(L, 2, NULL, &size);
     struct transfer *transfer = check_transfer(L);
     if (bytes == NULL)
         transfer->has_upload_ended = true;
-    else if (!bytes_append(&transfer->upload, bytes, size))
+    else if (transfer->stage != STAGE_ENDED && !buffer_append(&transfer->upload, bytes, size))
         transfer_abort(transfer, CURLE_OUT_OF_MEMORY, NULL);
     transfer_resume(transfer);
     return 0;
 }
 
-static int transfer_stop(lua_State *L)
+static int method_stop(lua_State *L)
 {
-    transfer_abort(check_transfer(L), CURLE_ABORTED_BY_CALLBACK,
-                   lua_toboolean(L, 2) ? "the response ended as its fiber was cancelled or failed"
-                                       : "the response was finished or closed before its end");
+    const char *problem = luaL_checkstring(L, 2);
+    transfer_abort(check_transfer(L), CURLE_ABORTED_BY_CALLBACK, problem);
     return 0;
 }
 
-static int transfer_close(lua_State *L)
+static int method_close(lua_State *L)
 {
     struct lua_transfer *transfer = luaL_checkudata(L, 1, TRANSFER_CLASS);
     if (!transfer->is_lent)
-        transfer_destroy(&transfer->core);
+        transfer_close(&transfer->core);
     return 0;
 }
 
 /* `is_lent` stays set if the copy ran out of memory. */
-static int transfer_collect(lua_State *L)
+static int collect_transfer(lua_State *L)
 {
-    transfer_destroy(luaL_checkudata(L, 1, TRANSFER_CLASS));
+    transfer_close(luaL_checkudata(L, 1, TRANSFER_CLASS));
     return 0;
+}
+
+static int resolve_url(lua_State *L)
+{
+    static const CURLUPart wanted[] = {CURLUPART_URL, CURLUPART_SCHEME, CURLUPART_HOST,
+                                       CURLUPART_PORT, CURLUPART_PATH};
+    const char *base = luaL_checkstring(L, 1);
+    const char *reference = luaL_optstring(L, 2, NULL);
+    CURLU *url = curl_url();
+    bool is_sound = url != NULL && curl_url_set(url, CURLUPART_URL, base, 0) == CURLUE_OK &&
+                    (reference == NULL ||
+                     !curl_url_set(url, CURLUPART_URL, reference, CURLU_NON_SUPPORT_SCHEME));
+    for (size_t i = 0; is_sound && i < length_of(wanted); i++) {
+        char *part = NULL;
+        curl_url_get(url, wanted[i], &part, wanted[i] == CURLUPART_PORT ? CURLU_DEFAULT_PORT : 0);
+        lua_pushstring(L, part);
+        curl_free(part);
+    }
+    curl_url_cleanup(url);
+    return is_sound ? (int)length_of(wanted) : 0;
 }
 
 static void define_class(lua_State *L, const char *class, const luaL_Reg *methods)
@@ -376,28 +341,20 @@ static void push_options(lua_State *L)
 __attribute__((visibility("default"))) int luaopen_fiber_curl(lua_State *L)
 {
     static const luaL_Reg driver_methods[] = {
-        {"close", driver_close},
-        {"__gc", driver_close},
+        {"close", close_driver},
+        {"__gc", close_driver},
         {NULL, NULL},
     };
     static const luaL_Reg transfer_methods[] = {
-        {"progress", transfer_progress},
-        {"head", transfer_head},
-        {"trailers", transfer_trailers},
-        {"redirect_url", transfer_redirect_url},
-        {"failure", transfer_failure},
-        {"find", transfer_find},
-        {"take", transfer_take},
-        {"set_window", transfer_set_window},
-        {"send", transfer_send},
-        {"stop", transfer_stop},
-        {"close", transfer_close},
-        {"__gc", transfer_collect},
-        {NULL, NULL},
+        {"progress", method_progress}, {"head", method_head}, {"failure", method_failure},
+        {"find", method_find},         {"take", method_take}, {"set_window", method_set_window},
+        {"send", method_send},         {"stop", method_stop}, {"close", method_close},
+        {"__gc", collect_transfer},    {NULL, NULL},
     };
     static const luaL_Reg functions[] = {
         {"new_driver", new_driver},
         {"new_transfer", new_transfer},
+        {"resolve_url", resolve_url},
         {NULL, NULL},
     };
     const struct fiber_api *api = fiber_api_get(L);

@@ -1,6 +1,8 @@
 /* Bytes that have been read and not yet taken. An empty buffer holds no memory. */
 #pragma once
 
+#include <string.h>
+
 #include "core/base.h"
 
 struct buffer {
@@ -30,3 +32,17 @@ void buffer_trim(struct buffer *buffer);
 
 /* Drops `size` bytes from the front. Frees the memory if none is left, and trims a large buffer. */
 void buffer_take(struct buffer *buffer, size_t size);
+
+static inline void buffer_clear(struct buffer *buffer)
+{
+    buffer_take(buffer, buffer_size(buffer));
+}
+
+static inline bool buffer_append(struct buffer *buffer, const void *bytes, size_t size)
+{
+    if (size == 0 || !buffer_reserve(buffer, size))
+        return size == 0;
+    memcpy(buffer->memory + buffer->end, bytes, size);
+    buffer->end += size;
+    return true;
+}

@@ -5,8 +5,13 @@ local vm = require('fiber.internal.vm')
 
 local headers = {}
 
----libcurl's lines for each header, by lower-case name.
----@alias fiber.http.HeaderLines table<string, string[]>
+---A header, and the list of its values.
+---@class fiber.http.Field
+---@field name string As the user wrote it.
+---@field is_left_out? boolean Whether libcurl's own of that name is to be left out.
+---@field [integer] string
+
+---@alias fiber.http.Fields table<string, fiber.http.Field> By lower-case name.
 
 ---A string that cannot end its line early, here or in C.
 ---@param call string
@@ -52,91 +57,60 @@ function headers.list_of(call, name, given)
     return given
 end
 
----The values of a header or a parameter, which is one value or a list. Numbers become text.
----@param call string
----@param name string
----@param given any
----@return any[]
-function headers.values_of(call, name, given)
-    local values = {}
-    for index, value in ipairs(headers.list_of(call, name, given)) do
-        values[index] = vm.is_number(value) and vm.number_to_text(value) or value
-    end
-    return values
-end
-
-local function to_line(call, name, text)
-    headers.check_line(call, 'header ' .. name, text)
-    -- To libcurl, 'Name:' means no such header and 'Name;' an empty one.
-    return text:find('%S') and name .. ': ' .. text or name .. ';'
-end
-
 ---@param call string
 ---@param option string
 ---@param given any
----@return fiber.http.HeaderLines
+---@return fiber.http.Fields
 function headers.check(call, option, given)
     check.type(call, option, given, 'table')
     local checked = {}
     for name, value in pairs(given) do
         local key = headers.check_token(call, 'a header name', name):lower()
-        local lines = checked[key] or {}
-        checked[key] = lines
-        if value == false then
-            lines[#lines + 1] = name .. ':'
-        else
-            for _, item in ipairs(headers.values_of(call, 'header ' .. name, value)) do
-                lines[#lines + 1] = to_line(call, name, item)
-            end
+        local field = checked[key] or {name = name}
+        checked[key], field.is_left_out = field, field.is_left_out or value == false
+        for _, item in ipairs(headers.list_of(call, 'header ' .. name, value or {})) do
+            field[#field + 1] = headers.check_line(call, 'header ' .. name,
+                vm.is_number(item) and vm.number_to_text(item) or item)
         end
     end
     return checked
 end
 
----@param checked fiber.http.HeaderLines
----@param keeps fun(name: string, lines: string[]): any
----@return fiber.http.HeaderLines
+---@param checked fiber.http.Fields
+---@param keeps fun(name: string, field: fiber.http.Field): any
+---@return fiber.http.Fields
 function headers.filter(checked, keeps)
     local kept = {}
-    for name, lines in pairs(checked) do
-        kept[name] = keeps(name, lines) and lines or nil
+    for name, field in pairs(checked) do
+        kept[name] = keeps(name, field) and field or nil
     end
     return kept
 end
 
----A copy with other lines for one header.
----@param checked fiber.http.HeaderLines
+---A copy in which one header is another.
+---@param checked fiber.http.Fields
 ---@param name string
----@param lines string[]?
----@return fiber.http.HeaderLines
-function headers.with(checked, name, lines)
+---@param field fiber.http.Field?
+---@return fiber.http.Fields
+function headers.with(checked, name, field)
     local copy = headers.filter(checked, type)
-    copy[name] = lines
+    copy[name] = field
     return copy
 end
 
----The values that these lines send, but for empty ones.
----@param lines string[]?
----@return string[]
-function headers.texts_of(lines)
-    local texts = {}
-    for _, line in ipairs(lines or {}) do
-        texts[#texts + 1] = line:match('^[^:]*: (.*)$')
-    end
-    return texts
-end
-
----@param checked fiber.http.HeaderLines
+---@param checked fiber.http.Fields
 ---@return string[]
 function headers.to_curl(checked)
     -- Before a large body libcurl would wait a second for a go-ahead that many servers never give.
-    local all = {not checked.expect and 'Expect:' or nil}
-    for _, lines in pairs(checked) do
-        for _, line in ipairs(lines) do
-            all[#all + 1] = line
+    local lines = {not checked.expect and 'Expect:' or nil}
+    for _, field in pairs(checked) do
+        -- To libcurl, 'Name:' means no such header and 'Name;' an empty one.
+        lines[#lines + 1] = field.is_left_out and field.name .. ':' or nil
+        for _, text in ipairs(field) do
+            lines[#lines + 1] = field.name .. (text:find('%S') and ': ' .. text or ';')
         end
     end
-    return all
+    return lines
 end
 
 return headers

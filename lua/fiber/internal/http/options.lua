@@ -30,7 +30,6 @@ local headers = require('fiber.internal.http.headers')
 ---@field keepalive_interval? integer
 ---@field low_speed_limit? integer
 ---@field low_speed_time? integer
----@field max_header_name_length? integer
 ---@field verbose? boolean
 
 local options = {}
@@ -104,7 +103,6 @@ local RULES = {
     follow_location = {flag},
     max_redirects = {count(0, LARGEST_COUNT)},
     max_body_size = {body_size},
-    max_header_name_length = {count(0, LARGEST_COUNT)},
     verify_peer = {flag},
     verify_host = {flag},
     verbose = {flag},
@@ -155,8 +153,8 @@ local function overlay(call, given, rules, base)
         checked.limits_streams = checked.max_body_size < LARGEST_BODY
     end
     if checked.headers ~= base.headers then
-        for name, lines in pairs(base.headers) do
-            checked.headers[name] = checked.headers[name] or lines
+        for name, field in pairs(base.headers) do
+            checked.headers[name] = checked.headers[name] or field
         end
     end
     if base.params and checked.params ~= base.params then

@@ -6,133 +6,124 @@
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 
+local ENDED = require('fiber.internal.http.plan').ENDED
 -- Seconds for which a response in doubt may lie unused.
 local PATIENCE = 0.05
 -- After a collection, the next waits for this many times its duration.
 local REST = 20
 
----A response's use by fibers. Only the response keeps it alive.
----@class fiber.http.Usage
----@field package _exchange fiber.http.Exchange
----@field private _only_fiber? fiber.Fiber Nil once a second one has used the response.
----@field private _calls integer How many are in progress.
----@field private _was_cut_short? boolean Whether the last of them raised a cancellation.
-local Usage = {}
+---@class fiber.http.Exchange
+---@field only_fiber? fiber.Fiber Nil once a second one has used the streamed response.
+---@field calls integer How many are in progress on it.
+---@field was_cut_short? boolean Whether the last of them raised a cancellation.
 
-local metatable, weak_keys = {__index = Usage}, {__mode = 'k'}
+local ownership = {}
+
+local weak_keys = {__mode = 'k'}
 
 local function new_set()
     return setmetatable({}, weak_keys)
 end
 
--- The usages by fiber, by pool, and since when each has been in doubt.
-local by_fiber, by_pool, in_doubt = new_set(), new_set(), new_set()
+-- The exchanges of streamed responses: by fiber, by driver, and since when each has been in doubt.
+local by_fiber, by_driver, in_doubt = new_set(), new_set(), new_set()
 local collector
 
-local function find_oldest_doubt()
-    local oldest
-    for usage, since in pairs(in_doubt) do
-        if usage._exchange:has_connection() then
-            oldest = math.min(since, oldest or since)
-        else
-            in_doubt[usage] = nil
+---Takes out those that have given up their connections, and returns the count of the rest.
+local function prune(exchanges)
+    local count = 0
+    for exchange, value in pairs(exchanges) do
+        exchanges[exchange] = exchange.transfer:progress() ~= ENDED and value or nil
+        count = count + (exchanges[exchange] and 1 or 0)
+    end
+    return count
+end
+
+local function take_overdue()
+    local now, has_any = fiber.now(), false
+    for exchange, since in pairs(in_doubt) do
+        if now - since >= PATIENCE then
+            in_doubt[exchange], has_any = nil, true
         end
     end
-    return oldest
+    return has_any
 end
 
 local function settle_doubts()
-    for since in find_oldest_doubt do
-        local rest = since + PATIENCE - fiber.now()
-        if rest <= 0 then
-            local started = fiber.now()
-            for usage, other in pairs(in_doubt) do
-                in_doubt[usage] = other + PATIENCE > started and other or nil
-            end
+    while prune(in_doubt) > 0 do
+        local started = fiber.now()
+        if take_overdue() then
             collectgarbage()
-            rest = (fiber.now() - started) * REST
         end
-        lowlevel.pause(rest)
+        lowlevel.pause(math.max(PATIENCE, (fiber.now() - started) * REST))
     end
 end
 
----@package
-function Usage:doubt()
-    if self._calls > 0 or not self._exchange:has_connection() then
+local function doubt(exchange)
+    if exchange.calls > 0 or exchange.transfer:progress() == ENDED then
         return
     end
-    in_doubt[self] = in_doubt[self] or fiber.now()
+    in_doubt[exchange] = in_doubt[exchange] or fiber.now()
     if not collector or collector:status() == 'dead' then
         collector = fiber.new(settle_doubts)
         collector:set_daemon(true)
     end
 end
 
----@package
-function Usage:lose_fiber(f, was_cut_short)
-    local is_abandoned = self._only_fiber == f and (was_cut_short or self._was_cut_short)
-    if is_abandoned and self._exchange:has_connection() then
-        self._exchange.transfer:stop(true)
+local function on_fiber_end(was_cut_short)
+    local f = fiber.self()
+    for exchange in pairs(by_fiber[f]) do
+        if exchange.only_fiber == f and (was_cut_short or exchange.was_cut_short) then
+            exchange.transfer:stop('the response ended as its fiber was cancelled or failed')
+        end
+        doubt(exchange)
     end
-    self:doubt()
+    by_fiber[f] = nil
 end
 
----Before a call on the response.
-function Usage:enter()
+local function note_use(exchange)
     local f = fiber.self()
     if not by_fiber[f] then
         by_fiber[f] = new_set()
-        lowlevel.on_end(function(was_cut_short)
-            local usages = by_fiber[f]
-            by_fiber[f] = nil
-            for usage in pairs(usages) do
-                usage:lose_fiber(f, was_cut_short)
-            end
-        end)
+        lowlevel.on_end(on_fiber_end)
     end
-    by_fiber[f][self], in_doubt[self] = true, nil
-    self._only_fiber = self._only_fiber == f and f or nil
-    self._calls = self._calls + 1
+    by_fiber[f][exchange], in_doubt[exchange] = true, nil
+    exchange.only_fiber = exchange.only_fiber == f and f or nil
 end
-
----After that call.
----@param was_cut_short boolean
-function Usage:leave(was_cut_short)
-    self._calls, self._was_cut_short = self._calls - 1, was_cut_short
-    if was_cut_short then
-        self:doubt()
-    end
-end
-
-local ownership = {}
 
 ---For a response that the running fiber has just opened.
 ---@param exchange fiber.http.Exchange
----@return fiber.http.Usage
-function ownership.new_usage(exchange)
-    local pool = exchange.pool
-    local self =
-        setmetatable({_exchange = exchange, _only_fiber = fiber.self(), _calls = 0}, metatable)
-    by_pool[pool] = by_pool[pool] or new_set()
-    by_pool[pool][self] = true
-    self:enter()
-    self:leave(false)
-    return self
+function ownership.begin(exchange)
+    exchange.only_fiber, exchange.calls = fiber.self(), 0
+    by_driver[exchange.driver] = by_driver[exchange.driver] or new_set()
+    by_driver[exchange.driver][exchange] = true
+    note_use(exchange)
 end
 
----A new request would wait for good if dropped responses had all the connections of its pool.
----@param pool fiber.http.Pool
+---As `exchange:await`, for a call that the user makes on the response.
+---@param exchange fiber.http.Exchange
+---@return any
+---@return fiber.http.Error?
+function ownership.await(exchange, ...)
+    note_use(exchange)
+    exchange.calls = exchange.calls + 1
+    local ok, result, detail = lowlevel.try(exchange.await, exchange, ...)
+    exchange.calls = exchange.calls - 1
+    exchange.was_cut_short = not ok and lowlevel.is_cancellation(result)
+    if exchange.was_cut_short then
+        doubt(exchange)
+    end
+    return exchange:conclude(ok, result, detail)
+end
+
+---A new request would wait for good if dropped responses had all the connections of its driver.
+---@param driver fiber.curl.Driver
 ---@param connection_limit integer 0 for none.
-function ownership.note_request(pool, connection_limit)
-    local usages = connection_limit > 0 and by_pool[pool]
-    if usages then
-        local count = 0
-        for usage in pairs(usages) do
-            usages[usage] = usage._exchange:has_connection() or nil
-            count = count + (usages[usage] and 1 or 0)
-        end
-        for usage in pairs(count >= connection_limit and usages or {}) do
-            usage:doubt()
+function ownership.note_request(driver, connection_limit)
+    local exchanges = connection_limit > 0 and by_driver[driver]
+    if exchanges and prune(exchanges) >= connection_limit then
+        for exchange in pairs(exchanges) do
+            doubt(exchange)
         end
     end
 end

@@ -4,7 +4,8 @@ local headers = require('fiber.internal.http.headers')
 local to_curl = require('fiber.internal.http.options').to_curl
 
 local plan = {
-    HEAD_LIMIT = 256 * 1024,
+    -- The first and the last stage of a transfer.
+    CONNECTING = 0, ENDED = 3,
     -- How far a streamed body may run ahead of its reader, or of the network.
     WINDOW = 256 * 1024,
 }
@@ -23,13 +24,15 @@ local function add_body(settings, request)
     end
 end
 
+---Starts a transfer.
+---@param driver fiber.curl.Driver
 ---@param request fiber.http.Request
 ---@param options table
 ---@param cond fiber.Cond
 ---@param previous? fiber.curl.Transfer The one that was redirected here.
----@return fiber.curl.Plan
-function plan.of(request, options, cond, previous)
-    local settings, lines = to_curl(options), request.headers
+---@return fiber.curl.Transfer
+function plan.start(driver, request, options, cond, previous)
+    local settings, fields = to_curl(options), request.headers
     local limit = (not options.chunked or options.limits_streams) and options.max_body_size or nil
     settings.URL = request.url
     if request.method == 'HEAD' then
@@ -39,7 +42,7 @@ function plan.of(request, options, cond, previous)
         settings.CUSTOMREQUEST, settings.MAXFILESIZE_LARGE = request.method, limit
     end
     add_body(settings, request)
-    -- Under HTTP/2 the log is read, by dialer.c.
+    -- Under HTTP/2 the log is read, by log.c.
     if options.verbose or options.http_version or request.url:find('^%a%a%a%a%a:') then
         settings.VERBOSE = 1
     end
@@ -51,30 +54,20 @@ function plan.of(request, options, cond, previous)
         settings.SSLCERT, settings.SSLKEY = nil, nil
     end
     -- There must be one Cookie header, and libcurl joins only this option with the cookies it has.
-    if lines.cookie and (previous or options.cookies) then
-        local cookies = table.concat(headers.texts_of(lines.cookie), '; ')
-        settings.COOKIE = cookies ~= '' and cookies or nil
-        lines = headers.with(lines, 'cookie', nil)
+    if fields.cookie and (previous or options.cookies) then
+        local cookies = table.concat(fields.cookie, '; ')
+        settings.COOKIE = cookies:find('%S') and cookies
+        fields = headers.with(fields, 'cookie', nil)
     end
     local codings = options.accept_encoding
-    if codings and not lines['accept-encoding'] then
-        lines = headers.with(lines, 'accept-encoding',
-            {'Accept-Encoding: ' .. (codings == '' and curl.codings or codings)})
+    if codings and not fields['accept-encoding'] then
+        fields = headers.with(fields, 'accept-encoding',
+            {name = 'Accept-Encoding', codings == '' and curl.codings or codings})
     end
-    return {
-        settings = settings,
-        header_lines = headers.to_curl(lines),
-        cond = cond,
-        head_limit = plan.HEAD_LIMIT,
-        body_limit = limit or UNLIMITED,
-        window = options.chunked and plan.WINDOW or limit + 1,
-        is_streamed = options.chunked,
-        decodes = codings ~= nil,
-        sends_once = request.is_upload or not IDEMPOTENT[request.method],
-        verifies_host = settings.SSL_VERIFYHOST ~= 0,
-        is_verbose = options.verbose,
-        previous = previous,
-    }
+    return curl.new_transfer(driver, settings, headers.to_curl(fields), cond, previous,
+        limit or UNLIMITED, options.chunked and plan.WINDOW or limit + 1, options.chunked,
+        codings ~= nil, request.is_upload or not IDEMPOTENT[request.method],
+        settings.SSL_VERIFYHOST ~= 0, options.verbose)
 end
 
 return plan

@@ -43,72 +43,59 @@ local function trim(text)
     return text:match('%S') and text:match('^%s*(.*%S)') or ''
 end
 
-local function parse_cookies(lines)
-    local cookies = {}
-    for _, line in ipairs(lines) do
-        local name, value, rest = line:match('^([^=;]+)=([^;]*)(.*)$')
-        if name then
-            local attributes = {}
-            for attribute in rest:gmatch('[^;]+') do
-                attributes[#attributes + 1] = trim(attribute)
-            end
-            cookies[trim(name)] = {trim(value), attributes}
+local function add_cookie(cookies, line)
+    local name, value, rest = line:match('^([^=;]+)=([^;]*)(.*)$')
+    if name then
+        local attributes = {}
+        for attribute in rest:gmatch('[^;]+') do
+            attributes[#attributes + 1] = trim(attribute)
         end
+        cookies[trim(name)] = {trim(value), attributes}
     end
     return cookies
 end
 
--- The last status line, and the lists of values that follow it by name.
+---The fields by name, and the cookies if there are any. Each line must come after a line feed.
 local function parse_fields(text)
-    local status_line, fields, values = '', {}, nil
-    for line in text:gmatch('([^\n]*)\n') do
-        local name, value = line:match('^([^:%s]+)[ \t]*:(.*)$')
-        if line:find('^HTTP/') then
-            status_line, fields, values = line, {}, nil
-        elseif name then
-            name = name:lower()
-            values = fields[name] or {}
-            fields[name], values[#values + 1] = values, trim(value)
-        elseif values and line:find('^[ \t]') then
-            values[#values] = trim(values[#values] .. ' ' .. trim(line))
+    local fields, repeats, cookies = {}, {}, nil
+    for spelling, rest in text:gsub('\r?\n[ \t]+', ' '):gmatch('\n([^:%s]+)[ \t]*:([^\n]*)') do
+        local name, value = spelling:lower(), trim(rest)
+        if not fields[name] then
+            fields[name] = value
+        elseif not SINGLE[name] then
+            repeats[name] = repeats[name] or {fields[name]}
+            table.insert(repeats[name], value)
         end
+        cookies = name == 'set-cookie' and add_cookie(cookies or {}, value) or cookies
     end
-    return fields, status_line
+    for name, values in pairs(repeats) do
+        fields[name] = table.concat(values, ',')
+    end
+    return fields, cookies
 end
 
-local function join(fields)
-    local joined = {}
-    for name, values in pairs(fields) do
-        joined[name] = SINGLE[name] and values[1] or table.concat(values, ',')
-    end
-    return joined
-end
-
----A response without its body; nil for nil.
----@param head string? The status lines and header lines, as they came.
----@param status integer
+---A response without its body, from what `transfer:head` gives; nil for nothing.
+---@param head? string
 ---@param url string
+---@param status integer
 ---@return fiber.http.Response?
-function response.of_head(head, status, url)
+function response.of_head(head, url, status)
     if not head then
         return nil
     end
-    local fields, status_line = parse_fields(head)
-    local major, minor, reason = status_line:match('^HTTP/(%d)%.?(%d?) +%d+(.*)$')
+    local major, minor, reason = head:match('^HTTP/(%d)%.?(%d?) +%d+([^\n]*)')
+    local fields, cookies = parse_fields(head)
     return setmetatable({
-        status = status,
-        reason = trim(reason or ''),
-        headers = join(fields),
-        url = url,
-        proto = {tonumber(major or 1), tonumber(minor or 1) or 0},
-        cookies = fields['set-cookie'] and parse_cookies(fields['set-cookie']),
+        status = status, reason = trim(reason or ''), headers = fields, url = url,
+        proto = {tonumber(major or 1), tonumber(minor or 1) or 0}, cookies = cookies,
     }, metatable)
 end
 
----@param text string
+---From the same.
+---@param trailers? string
 ---@return table<string, string>?
-function response.of_trailers(text)
-    return text:find(':', 1, true) and join((parse_fields(text)))
+function response.of_trailers(_, _, _, trailers)
+    return trailers and trailers:find(':', 1, true) and (parse_fields('\n' .. trailers))
 end
 
 ---Adds `later` to `earlier`. Either may be nil.

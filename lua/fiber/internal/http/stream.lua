@@ -1,21 +1,19 @@
 -- The response to a request with `chunked = true`, whose bodies are read and written in pieces.
 local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
-local exchange = require('fiber.internal.http.exchange')
 local failure = require('fiber.internal.http.failure')
+local fiber = require('fiber')
 local headers = require('fiber.internal.http.headers')
 local json = require('fiber.internal.http.json')
 local lowlevel = require('fiber.lowlevel')
 local ownership = require('fiber.internal.http.ownership')
+local plan = require('fiber.internal.http.plan')
 local response = require('fiber.internal.http.response')
 local shared = require('fiber.internal.shared')
+local vm = require('fiber.internal.vm')
 
-local WINDOW = require('fiber.internal.http.plan').WINDOW
-local READ_OPTIONS = {chunk = true, size = true, delimiter = true}
-
--- A search begins with this many bytes and doubles, so that a delimiter which is absent costs no
--- more than the one that is found.
-local FIRST_SEARCH = 256
+local ENDED, WINDOW = plan.ENDED, plan.WINDOW
+local READ_OPTIONS = {chunk = true, delimiter = true}
 
 ---It has the fields of a response, but for `body`, from when the headers have arrived.
 ---@class fiber.http.Stream: fiber.http.Response
@@ -24,8 +22,6 @@ local FIRST_SEARCH = 256
 ---@field package _can_write boolean
 ---@field package _owed? integer What the Content-Length still wants.
 ---@field package _ends_at_read boolean It was given a body, and nothing has been written since.
----@field package _taken integer
----@field package _ending? true|fiber.http.Error What a read past the last byte meets.
 local Stream = {}
 
 local metatable = shared('http_stream_metatable', {__index = Stream, __name = 'fiber.http.stream'})
@@ -34,51 +30,18 @@ local metatable = shared('http_stream_metatable', {__index = Stream, __name = 'f
 ---@field least number
 ---@field most number
 ---@field delimiters string[]
----@field searched? integer How many bytes are known to end no delimiter, while `taken` stays.
----@field taken? integer
+---@field searched integer The offset in the whole body up to which no delimiter ends.
 
 ---@param self fiber.http.Stream
 local function find_head(self)
-    if self.status or self._ending then
-        return self.status, not self.status and self._ending or nil
-    end
-    local found, err = self._exchange:find_response()
-    for name, value in pairs(found or {}) do
-        self[name] = value
-    end
-    return self.status, err
-end
-
----Where the first delimiter ends, within `limit` bytes.
----@param read fiber.http.Read
-local function find_delimiter(transfer, read, limit)
-    while read.delimiters[1] and read.searched < limit do
-        local stop = math.min(limit, math.max(2 * read.searched, FIRST_SEARCH))
-        local found
-        for _, delimiter in ipairs(read.delimiters) do
-            found = transfer:find(delimiter, read.searched - #delimiter + 1, found or stop) or found
+    if not self.status then
+        local found, err = self._exchange:find_response()
+        for name, value in pairs(found or {}) do
+            self[name] = value
         end
-        if found then
-            return found
-        end
-        read.searched = stop
+        return self.status, err
     end
-end
-
----@param self fiber.http.Stream
-local function end_with(self, ending)
-    self._ending = self._ending or ending
-    self._exchange:close()
-end
-
----Frees the transfer once all that it will ever hold has been read.
----@param self fiber.http.Stream
-local function notice_end(self, transfer)
-    local stage, buffered = transfer:progress()
-    if stage == exchange.ENDED and buffered == 0 then
-        self.trailers = response.of_trailers(transfer:trailers())
-        end_with(self, self._exchange:failure() or true)
-    end
+    return self.status
 end
 
 ---@param self fiber.http.Stream
@@ -87,49 +50,44 @@ local function try_read(self, read)
     local status, err = find_head(self)
     if not status then
         return nil, err
-    elseif self._ending then
-        return self._ending == true and '' or nil, self._ending
-    elseif read.taken ~= self._taken then
-        read.taken, read.searched = self._taken, 0
     end
-    local transfer, largest = assert(self._exchange.transfer), self._exchange.options.max_body_size
-    local stage, buffered = transfer:progress()
-    local count = find_delimiter(transfer, read, math.min(buffered, read.most))
+    local transfer, largest = self._exchange.transfer, self._exchange.options.max_body_size
+    local stage, buffered, taken = transfer:progress()
+    local count = transfer:find(read.searched - taken, read.most, vm.unpack(read.delimiters))
         or buffered >= read.least and math.min(buffered, read.most)
-    if not count and stage == exchange.ENDED then
+    read.searched = taken + buffered
+    if not count and stage == ENDED then
         -- After a failure the rest is no whole piece. A smaller read can still have it.
         err = self._exchange:failure()
         count = not err and buffered
     end
     if (count or buffered) > largest and read.least > 1 then
-        return nil, failure.too_large('the piece to read', largest)
-    elseif count then
-        local text = transfer:take(count)
-        self._taken = self._taken + count
-        transfer:set_window(WINDOW)
-        notice_end(self, transfer)
-        return text
-    elseif err then
-        notice_end(self, transfer)
-        return nil, err
+        return nil, failure.new(failure.TOO_LARGE,
+            ('the piece to read is larger than max_body_size, %d bytes'):format(largest))
     end
-    transfer:set_window(math.max(WINDOW, 2 * buffered))
+    local text = count and transfer:take(count)
+    transfer:set_window(count and WINDOW or math.max(WINDOW, 2 * buffered))
+    -- Room in the window may bring more at once, and then no news would follow.
     local later_stage, more = transfer:progress()
-    if later_stage ~= stage or more ~= buffered then
+    if not text and (later_stage ~= stage or more ~= buffered) then
         return try_read(self, read)
+    elseif later_stage == ENDED and more == 0 then
+        self.trailers = self.trailers or response.of_trailers(transfer:head())
+        transfer:close()
     end
+    return text, err
 end
 
 ---@return fiber.http.Read
 local function check_read(what)
     local call, size, delimiters = 'response:read', what, nil
     if what == nil then
-        return {least = 1, most = math.huge, delimiters = {}}
+        return {least = 1, most = math.huge, delimiters = {}, searched = 0}
     elseif type(what) == 'string' then
         size, delimiters = nil, what
     elseif type(what) == 'table' then
         check.options(call, what, READ_OPTIONS)
-        size, delimiters = what.chunk or what.size, what.delimiter
+        size, delimiters = what.chunk, what.delimiter
     elseif type(what) ~= 'number' then
         check.fail(call, 'its first argument', 'a size, a delimiter or a table', what)
     end
@@ -139,16 +97,17 @@ local function check_read(what)
             or check.fail(call, 'a delimiter', 'a string that is not empty', delimiter)
     end
     size = size == nil and math.huge or check.count(call, 'the size', size, 0)
-    return {least = size, most = size, delimiters = checked}
+    return {least = size, most = size, delimiters = checked, searched = 0}
 end
 
+---Returns the deadline.
 ---@param self fiber.http.Stream
 local function begin(self, call, timeout)
     check.self(call, self, metatable, 'response')
     timeout = check.timeout(call, 'timeout', timeout) or self._exchange.options.timeout
     -- A call that always finds its data ready would never let the others run.
     lowlevel.share_thread()
-    return timeout
+    return timeout and fiber.now() + timeout
 end
 
 ---The transfer, for as long as it is the one that takes the request's body.
@@ -160,7 +119,7 @@ end
 ---@param self fiber.http.Stream
 local function end_upload(self, call)
     local transfer = self._can_write and uploading(self)
-    if transfer and self._owed and self._owed > 0 and transfer:progress() ~= exchange.ENDED then
+    if transfer and self._owed and self._owed > 0 and transfer:progress() ~= ENDED then
         errors.misuse('%s: the body is %d bytes short of its Content-Length', call, self._owed)
     end
     self._can_write, self._ends_at_read = false, false
@@ -173,16 +132,12 @@ end
 ---@param data string
 local function try_write(self, data)
     local status, err = find_head(self)
-    local transfer = uploading(self)
-    local stage, _, unsent = exchange.ENDED, nil, 0
-    if transfer then
-        stage, _, unsent = transfer:progress()
-    end
+    local transfer = self._exchange.transfer
+    local stage, _, _, unsent = transfer:progress()
     -- libcurl stops sending when the status is one of refusal.
-    if not transfer or stage == exchange.ENDED or (status or 0) >= 300 then
-        return nil, err or transfer and self._exchange:failure() or self._ending ~= true
-            and self._ending or failure.new(failure.NOT_SENT,
-                'the server has answered without reading the rest of the body')
+    if not uploading(self) or stage == ENDED or (status or 0) >= 300 then
+        return nil, err or self._exchange:failure() or failure.new(failure.NOT_SENT,
+            'the server has answered without reading the rest of the body')
     elseif not self._can_write then
         errors.misuse('response:write: the request has no body to write, or it is finished')
     elseif self._owed and #data > self._owed then
@@ -200,12 +155,12 @@ end
 ---@return string? data Less than was asked for only at the end, and then ''.
 ---@return fiber.http.Error? err
 function Stream:read(what, timeout)
-    timeout = begin(self, 'response:read', timeout)
+    local deadline = begin(self, 'response:read', timeout)
     local read = check_read(what)
     if self._ends_at_read then
         end_upload(self, 'response:read')
     end
-    return self._exchange:await(timeout, try_read, self, read)
+    return ownership.await(self._exchange, deadline, try_read, self, read)
 end
 
 ---Adds to the request's body, all of `data` or none. An empty string ends the body.
@@ -214,7 +169,7 @@ end
 ---@return integer? size
 ---@return fiber.http.Error? err
 function Stream:write(data, timeout)
-    timeout = begin(self, 'response:write', timeout)
+    local deadline = begin(self, 'response:write', timeout)
     check.type('response:write', 'data', data, 'string')
     if data == '' then
         end_upload(self, 'response:write')
@@ -223,12 +178,13 @@ function Stream:write(data, timeout)
         errors.misuse('response:write: the request has no body to write, or it is finished')
     end
     self._ends_at_read = false
-    return self._exchange:await(timeout, try_write, self, data)
+    return ownership.await(self._exchange, deadline, try_write, self, data)
 end
 
-local function is_all_in(transfer)
-    local stage, buffered = transfer:progress()
-    return stage == exchange.ENDED or buffered >= WINDOW
+---@param exchange fiber.http.Exchange
+local function is_all_in(exchange)
+    local stage, buffered = exchange.transfer:progress()
+    return stage == ENDED or buffered >= WINDOW
 end
 
 ---A server may send its headers before it has the body, which a `close` would then cut short. This
@@ -240,10 +196,10 @@ local function find_head_after_body(self)
     if not status or status >= 300 or not transfer then
         return status, err
     end
-    local _, buffered, unsent, _, is_end_taken = transfer:progress()
+    local _, buffered, taken, unsent, is_end_taken = transfer:progress()
     local length = status == 204 and 0 or tonumber(self.headers['content-length'] or '')
-    return is_end_taken or self._owed and unsent == 0 or is_all_in(transfer)
-        or length and self._taken + buffered >= length
+    return is_end_taken or self._owed and unsent == 0 or is_all_in(self._exchange)
+        or length and taken + buffered >= length
 end
 
 ---Ends the request's body, and waits for it to go out and for the response's headers. For a request
@@ -252,19 +208,14 @@ end
 ---@return true? ok
 ---@return fiber.http.Error? err
 function Stream:finish(timeout)
-    local seconds, current = begin(self, 'response:finish', timeout), self._exchange
+    local deadline, exchange = begin(self, 'response:finish', timeout), self._exchange
     if self._is_upload then
         end_upload(self, 'response:finish')
-        local status, err = current:await(seconds, find_head_after_body, self)
+        local status, err = ownership.await(exchange, deadline, find_head_after_body, self)
         return status and true, err
     end
-    current:repeat_step(timeout and seconds or 0, function()
-        return not current.transfer or is_all_in(current.transfer)
-    end)
-    if current.transfer then
-        current.transfer:stop()
-        notice_end(self, current.transfer)
-    end
+    exchange:await(timeout and deadline or 0, is_all_in, exchange)
+    exchange.transfer:stop('the response was finished before its end')
     return true
 end
 
@@ -284,36 +235,36 @@ end
 ---Stops the request, and drops what is unread. Never waits.
 function Stream:close()
     check.self('response:close', self, metatable, 'response')
-    end_with(self, failure.new(failure.ABORTED, 'the response is closed'))
+    self._exchange.transfer:close()
 end
 
 metatable.__close = Stream.close
 
----@param current fiber.http.Exchange
-local function find_connection(current)
-    local found, err = current:find_response()
-    return found or not err and current.transfer:progress() ~= exchange.CONNECTING, err
+---@param exchange fiber.http.Exchange
+local function find_connection(exchange)
+    local found, err = exchange:find_response()
+    return found or not err and exchange.transfer:progress() ~= plan.CONNECTING, err
 end
 
 ---Waits for the connection if there is a body to write, and otherwise for the response's headers.
----@param current fiber.http.Exchange
+---@param exchange fiber.http.Exchange
 ---@return fiber.http.Stream?
 ---@return fiber.http.Error?
-return function(current)
-    local request = current.request
+return function(exchange)
+    local request = exchange.request
     local is_upload, first_piece = request.is_upload == true, request.body or ''
-    local ok, err = current:await_or_close(is_upload and find_connection or current.find_response)
+    local ok, err = exchange:open(is_upload and find_connection or exchange.find_response)
     if not ok then
         return nil, err
     end
     local self = setmetatable({
-        _exchange = current, _is_upload = is_upload, _can_write = is_upload, _taken = 0,
+        _exchange = exchange, _is_upload = is_upload, _can_write = is_upload,
         _owed = request.length and request.length - #first_piece,
         _ends_at_read = is_upload and first_piece ~= '',
     }, metatable)
-    current.usage = ownership.new_usage(current)
+    ownership.begin(exchange)
     if uploading(self) then
-        current.transfer:send(first_piece)
+        exchange.transfer:send(first_piece)
     end
     find_head(self)
     return self
