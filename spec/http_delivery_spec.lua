@@ -338,6 +338,30 @@ describe('fiber.http', function()
         other:close()
     end)
 
+    it('lets nothing of one request reach the next', function()
+        local peer = peers.answering(peers.response('200 OK', 'Set-Cookie: id=7\r\n', ''))
+        for _, options in ipairs({
+            {headers = {host = 'other.test'}}, {headers = {a = 1}, accept_encoding = 'gzip'},
+        }) do
+            local browser = http.new({proxy = '', cookies = true})
+            assert(browser:post((by_name(peer.url):gsub('//', '//a:b@')), 'text', options))
+            assert(browser:get(peer.url))
+            peer.events:get()
+            assert.same({
+                line = 'GET / HTTP/1.1', body = '',
+                headers = {host = '127.0.0.1:' .. peer.port, accept = '*/*'},
+            }, peer.events:get())
+            browser:close()
+        end
+    end)
+
+    it('survives a folded first header after another response', function()
+        assert(client:get(peers.answering(OK).url))
+        local response, err =
+            client:get(peers.answering(peers.response('200 OK', ' a\r\n', '')).url)
+        assert.is_true(response and response.status == 200 or err.type == 'HttpError')
+    end)
+
     describe('with a compressed body', function()
         local lines = {}
         for number = 1, 30000 do

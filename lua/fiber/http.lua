@@ -81,7 +81,7 @@ local function send(call, client, method, url, body, request_options, surplus)
     if checked.chunked then
         return open_stream(exchange)
     end
-    return exchange:open(exchange.find_whole_response)
+    return exchange:fetch()
 end
 
 ---Sends a request and waits for the whole response, unless it is `chunked`. A cancellation point.
@@ -123,20 +123,22 @@ end
 metatable.__close = Client.close
 
 for _, name in ipairs({'get', 'head', 'delete', 'options', 'trace'}) do
+    local in_module, on_client = 'http.' .. name, 'client:' .. name
     http[name] = function(url, request_options, ...)
-        return send('http.' .. name, default_client, name, url, nil, request_options, ...)
+        return send(in_module, default_client, name, url, nil, request_options, ...)
     end
     Client[name] = function(self, url, request_options, ...)
-        return send('client:' .. name, self, name, url, nil, request_options, ...)
+        return send(on_client, self, name, url, nil, request_options, ...)
     end
 end
 
 for _, name in ipairs({'post', 'put', 'patch'}) do
+    local in_module, on_client = 'http.' .. name, 'client:' .. name
     http[name] = function(url, body, request_options, ...)
-        return send('http.' .. name, default_client, name, url, body, request_options, ...)
+        return send(in_module, default_client, name, url, body, request_options, ...)
     end
     Client[name] = function(self, url, body, request_options, ...)
-        return send('client:' .. name, self, name, url, body, request_options, ...)
+        return send(on_client, self, name, url, body, request_options, ...)
     end
 end
 

@@ -85,8 +85,9 @@ static int before_sending(void *context, char *peer, char *source, int peer_port
     attempt->is_stale = is_reused && is_stale(attempt, source_port);
     if (attempt->is_stale)
         return CURL_PREREQFUNC_ABORT;
-    snprintf(attempt->connection, sizeof(attempt->connection), "%d %d %s", source_port, peer_port,
-             peer);
+    attempt->source_port = source_port;
+    attempt->peer_port = peer_port;
+    strncpy(attempt->peer, peer, sizeof(attempt->peer) - 1);
     attempt->stream = 0;
     dialer->current = attempt;
     dialer->is_chosen = true;

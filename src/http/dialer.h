@@ -23,7 +23,9 @@ struct attempt {
     /* It was given a kept connection that had ended or had input, and has sent nothing on it. */
     bool is_stale;
     /* For log.c, these name its HTTP/2 stream: the ports and the peer, and the stream's number. */
-    char connection[64];
+    int source_port;
+    int peer_port;
+    char peer[48];
     long stream;
     char message[CURL_ERROR_SIZE];
 };

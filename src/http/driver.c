@@ -47,11 +47,11 @@ static void on_ready(void *context, int fd, int events)
                              (events & FIBER_READABLE ? CURL_CSELECT_IN : 0) |
                                  (events & FIBER_WRITABLE ? CURL_CSELECT_OUT : 0));
     /* As HTTP/2 streams end, libcurl 8.23 may read the replies of others and not wake those. */
-    while (has_ended_any && driver->sockets[fd].watch != NULL)
+    while (has_ended_any && driver->sockets[fd].is_awaited)
         has_ended_any = act(driver, fd, CURL_CSELECT_IN);
 }
 
-static void on_due(void *driver)
+void driver_run_due(void *driver)
 {
     act(driver, CURL_SOCKET_TIMEOUT, 0);
 }
@@ -75,6 +75,7 @@ static void unwatch(struct driver *driver, struct socket_state *state)
     if (state->watch != NULL)
         driver->api->watch_free(state->watch);
     state->watch = NULL;
+    state->is_awaited = false;
 }
 
 static int on_socket(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
@@ -84,7 +85,8 @@ static int on_socket(CURL *easy, curl_socket_t fd, int what, void *context, void
     struct socket_state *state = find_socket(driver, (size_t)fd);
     if (state == NULL)
         return -1;
-    if (what == CURL_POLL_REMOVE) {
+    state->is_awaited = what != CURL_POLL_REMOVE;
+    if (!state->is_awaited && (!state->is_connection || state->watch == NULL)) {
         unwatch(driver, state);
         return 0;
     }
@@ -146,7 +148,7 @@ bool driver_has_idle_input(struct driver *driver, int port)
 {
     for (int fd = 0; fd < (int)driver->socket_count; fd++) {
         struct socket_state *state = &driver->sockets[fd];
-        if (!state->is_connection || state->watch != NULL)
+        if (!state->is_connection || state->is_awaited)
             continue;
         if (state->port < 0)
             state->port = find_port(fd);
@@ -187,7 +189,7 @@ bool driver_open(struct driver *driver, struct fiber_loop *loop)
     if ((driver->loop = loop) == NULL)
         return false;
     if (driver->timer == NULL)
-        driver->timer = driver->api->timer_new(loop, on_due, driver);
+        driver->timer = driver->api->timer_new(loop, driver_run_due, driver);
     if (driver->jar == NULL && driver->keeps_cookies && (driver->jar = driver_new_jar()) == NULL)
         return false;
     if (driver->timer == NULL || (driver->multi = curl_multi_init()) == NULL)

@@ -20,8 +20,10 @@ struct job {
 };
 
 struct socket_state {
-    /* NULL unless libcurl is waiting for it. */
+    /* A connection keeps it while it is idle, since a new one costs several system calls. */
     struct fiber_watch *watch;
+    /* Whether libcurl is waiting for it. */
+    bool is_awaited;
     /* Whether driver_open_socket made it. libcurl has other descriptors too. */
     bool is_connection;
     /* Its own port, which is 0 for a Unix socket; or -1 until that is needed. */
@@ -54,6 +56,9 @@ bool driver_open(struct driver *driver, struct fiber_loop *loop);
 
 /* Ends the jobs with CURLE_ABORTED_BY_CALLBACK, and closes the connections. May be repeated. */
 void driver_close(struct driver *driver);
+
+/* Gives new jobs their first turn now, and not at the next poll. Not for libcurl's callbacks. */
+void driver_run_due(void *driver);
 
 /* The job uses the cookies of `jar` while it runs. */
 CURLcode driver_start(struct driver *driver, struct job *job, CURLSH *jar);

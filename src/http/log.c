@@ -20,12 +20,12 @@ static void read_line(struct attempt *attempt, const char *line)
         attempt->dialer->may_repeat = true;
     long last_served = number_after(line, " GOAWAY, error=0, last_stream=");
     /* A Unix socket has no port to tell it from the others. */
-    if (last_served < 0 || attempt->job.driver == NULL ||
-        number_after(attempt->connection, "") <= 0)
+    if (last_served < 0 || attempt->job.driver == NULL || attempt->source_port <= 0)
         return;
     for (struct job *job = attempt->job.driver->jobs; job != NULL; job = job->next) {
         struct attempt *other = (struct attempt *)job;
-        if (strcmp(other->connection, attempt->connection) == 0 && other->stream > last_served)
+        if (other->source_port == attempt->source_port && other->peer_port == attempt->peer_port &&
+            strcmp(other->peer, attempt->peer) == 0 && other->stream > last_served)
             other->dialer->may_repeat = true;
     }
 }

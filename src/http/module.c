@@ -5,6 +5,7 @@
 #include <lua.h>
 #include <string.h>
 
+#include "http/fields.h"
 #include "http/tls.h"
 #include "http/transfer.h"
 
@@ -14,13 +15,16 @@
 
 #if LUA_VERSION_NUM == 501
 #define lua_setuservalue lua_setfenv
+#define lua_getuservalue lua_getfenv
 #endif
 
 #define DRIVER_CLASS "fiber.curl.driver"
 #define TRANSFER_CLASS "fiber.curl.transfer"
-/* The upvalues of the module's functions: struct curl_easyoption pointers by name, and the API. */
-#define OPTIONS lua_upvalueindex(1)
-#define API lua_upvalueindex(2)
+/* The upvalue of the module's functions. */
+#define API lua_upvalueindex(1)
+/* Those of a method: the metatable of its class, and struct curl_easyoption pointers by name. */
+#define CLASS lua_upvalueindex(1)
+#define OPTIONS lua_upvalueindex(2)
 
 struct lua_transfer {
     struct transfer core;
@@ -35,6 +39,16 @@ static void *new_object(lua_State *L, const char *class, size_t size)
     return object;
 }
 
+/* As luaL_checkudata, which would look the class up by its name at each of a request's calls. */
+static void *check_self(lua_State *L)
+{
+    void *self = lua_touserdata(L, 1);
+    luaL_argcheck(L, self != NULL && lua_getmetatable(L, 1) && lua_rawequal(L, -1, CLASS), 1,
+                  "it is of another class");
+    lua_pop(L, 1);
+    return self;
+}
+
 static int new_driver(lua_State *L)
 {
     struct driver *driver = new_object(L, DRIVER_CLASS, sizeof(*driver));
@@ -47,7 +61,7 @@ static int new_driver(lua_State *L)
 
 static int close_driver(lua_State *L)
 {
-    driver_close(luaL_checkudata(L, 1, DRIVER_CLASS));
+    driver_close(check_self(L));
     return 0;
 }
 
@@ -77,13 +91,42 @@ static CURLcode set_option(lua_State *L, CURL *easy)
     }
 }
 
-/* The arguments of new_transfer. */
+static CURLcode set_options(lua_State *L, CURL *easy, int table)
+{
+    CURLcode code = CURLE_OK;
+    for (lua_pushnil(L); code == CURLE_OK && lua_next(L, table); lua_pop(L, 1))
+        code = lua_type(L, -2) == LUA_TSTRING ? set_option(L, easy) : CURLE_OK;
+    return code;
+}
+
+static int new_transfer(lua_State *L)
+{
+    const struct fiber_api *api = lua_touserdata(L, API);
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_rawgeti(L, 1, 1);
+    struct fiber_cond *cond = api->to_cond(L, lua_gettop(L));
+    luaL_argcheck(L, cond != NULL, 1, "it has no cond");
+    struct transfer *transfer = new_object(L, TRANSFER_CLASS, sizeof(struct lua_transfer));
+    *transfer = (struct transfer){.api = api, .cond = cond, .stage = STAGE_ENDED};
+    lua_pushvalue(L, 1);
+    lua_setuservalue(L, -2);
+    return 1;
+}
+
+static struct transfer *check_transfer(lua_State *L)
+{
+    struct lua_transfer *transfer = check_self(L);
+    if (transfer->is_lent)
+        luaL_error(L, "fiber.http: a finalizer cannot use a response that is in use");
+    return &transfer->core;
+}
+
+/* The arguments of transfer:start. */
 enum {
-    DRIVER = 1,
+    DRIVER = 2,
     SETTINGS,
     HEADER_LINES,
-    COND,
-    PREVIOUS,
+    IS_CONTINUED,
     BODY_LIMIT,
     WINDOW,
     IS_STREAMED,
@@ -91,13 +134,14 @@ enum {
     SENDS_ONCE,
     VERIFIES_HOST,
     IS_VERBOSE,
-    ANCHORS,
-    TRANSFER
+    OWN_SETTINGS
 };
 
 /* Allocates nothing from Lua, so it neither raises nor runs a finalizer. */
 static void start(lua_State *L, struct transfer *transfer, struct driver *driver)
 {
+    /* No handle serves twice. After a reset, libcurl 7.88 still chooses cookies by an earlier Host
+     * header, and writes to freed memory if a response's first header is folded. */
     CURL *easy = curl_easy_init();
     CURLcode code = easy != NULL ? CURLE_OK : CURLE_OUT_OF_MEMORY;
     for (lua_pushnil(L); code == CURLE_OK && lua_next(L, HEADER_LINES); lua_pop(L, 1)) {
@@ -106,8 +150,8 @@ static void start(lua_State *L, struct transfer *transfer, struct driver *driver
         transfer->request_headers = lines != NULL ? lines : transfer->request_headers;
         code = lines != NULL ? CURLE_OK : CURLE_OUT_OF_MEMORY;
     }
-    for (lua_pushnil(L); code == CURLE_OK && lua_next(L, SETTINGS); lua_pop(L, 1))
-        code = set_option(L, easy);
+    code = code == CURLE_OK ? set_options(L, easy, SETTINGS) : code;
+    code = code == CURLE_OK ? set_options(L, easy, OWN_SETTINGS) : code;
     if (code != CURLE_OK) {
         curl_easy_cleanup(easy);
         transfer_abort(transfer, code, NULL);
@@ -118,39 +162,21 @@ static void start(lua_State *L, struct transfer *transfer, struct driver *driver
     transfer_start(transfer, driver, easy);
 }
 
-static int new_transfer(lua_State *L)
+static int method_start(lua_State *L)
 {
+    struct transfer *transfer = check_transfer(L);
     struct driver *driver = luaL_checkudata(L, DRIVER, DRIVER_CLASS);
     luaL_checktype(L, SETTINGS, LUA_TTABLE);
     luaL_checktype(L, HEADER_LINES, LUA_TTABLE);
-    struct transfer *previous = luaL_testudata(L, PREVIOUS, TRANSFER_CLASS);
-    struct fiber_cond *cond = driver->api->to_cond(L, COND);
-    luaL_argcheck(L, cond != NULL, COND, "it is no cond");
-    lua_settop(L, ANCHORS - 1);
-    /* What the transfer points into must live as long as it does. */
-    lua_createtable(L, 2, 0);
-    lua_pushvalue(L, SETTINGS);
-    lua_rawseti(L, ANCHORS, 1);
-    lua_pushvalue(L, COND);
-    lua_rawseti(L, ANCHORS, 2);
-
-    struct transfer *transfer = new_object(L, TRANSFER_CLASS, sizeof(struct lua_transfer));
-    lua_pushvalue(L, ANCHORS);
-    lua_setuservalue(L, TRANSFER);
-    transfer->api = driver->api;
-    transfer->cond = cond;
+    lua_settop(L, OWN_SETTINGS - 1);
+    lua_getuservalue(L, 1);
+    transfer_renew(transfer, lua_toboolean(L, IS_CONTINUED));
     transfer->body_limit = (uint64_t)lua_tonumber(L, BODY_LIMIT);
     transfer->window = (size_t)lua_tonumber(L, WINDOW);
     transfer->is_streamed = lua_toboolean(L, IS_STREAMED);
     transfer->decodes = lua_toboolean(L, DECODES);
     transfer->dialer.sends_once = lua_toboolean(L, SENDS_ONCE);
     transfer->dialer.is_verbose = lua_toboolean(L, IS_VERBOSE);
-    if (previous != NULL) {
-        transfer->has_sent = previous->has_sent;
-        transfer->own_jar = previous->own_jar;
-        previous->own_jar = NULL;
-        transfer_close(previous);
-    }
     if (driver->is_closed) {
         transfer_abort(transfer, CURLE_ABORTED_BY_CALLBACK, "the HTTP client is closed");
     } else if (driver->multi == NULL && !driver_open(driver, driver->api->loop(L))) {
@@ -159,23 +185,21 @@ static int new_transfer(lua_State *L)
     } else {
         start(L, transfer, driver);
     }
-    lua_settop(L, TRANSFER);
+    return 0;
+}
+
+static void lend(struct transfer *transfer, bool is_lent)
+{
+    ((struct lua_transfer *)transfer)->is_lent = is_lent;
+}
+
+static int method_run(lua_State *L)
+{
+    const struct transfer *transfer = check_transfer(L);
+    if (transfer->dialer.driver != NULL)
+        driver_run_due(transfer->dialer.driver);
+    lua_pushboolean(L, transfer->stage == STAGE_ENDED);
     return 1;
-}
-
-static struct transfer *check_transfer(lua_State *L)
-{
-    struct lua_transfer *transfer = luaL_checkudata(L, 1, TRANSFER_CLASS);
-    if (transfer->is_lent)
-        luaL_error(L, "fiber.http: a finalizer cannot use a response that is in use");
-    return &transfer->core;
-}
-
-static void push_bytes(lua_State *L, struct transfer *transfer, const char *bytes, size_t size)
-{
-    ((struct lua_transfer *)transfer)->is_lent = true;
-    lua_pushlstring(L, bytes, size);
-    ((struct lua_transfer *)transfer)->is_lent = false;
 }
 
 static int method_progress(lua_State *L)
@@ -195,13 +219,25 @@ static int method_head(lua_State *L)
     struct transfer *transfer = check_transfer(L);
     if (transfer->url == NULL)
         return 0;
-    const char *bytes = buffer_bytes(&transfer->head);
-    size_t size = transfer->head_size;
-    push_bytes(L, transfer, bytes, size);
-    push_bytes(L, transfer, transfer->url, strlen(transfer->url));
+    lend(transfer, true);
     lua_pushinteger(L, transfer->status);
-    push_bytes(L, transfer, bytes + size, buffer_size(&transfer->head) - size);
-    return 4;
+    lua_pushstring(L, transfer->url);
+    fields_push_status_line(L, buffer_bytes(&transfer->head), transfer->head_size);
+    fields_push(L, transfer->head.memory + transfer->head.start, transfer->head_size);
+    lend(transfer, false);
+    return 7;
+}
+
+static int method_trailers(lua_State *L)
+{
+    struct transfer *transfer = check_transfer(L);
+    size_t size = buffer_size(&transfer->head) - transfer->head_size;
+    if (transfer->url == NULL || size == 0)
+        return 0;
+    lend(transfer, true);
+    fields_push(L, transfer->head.memory + transfer->head.end - size, size);
+    lend(transfer, false);
+    return 2;
 }
 
 static int method_failure(lua_State *L)
@@ -251,7 +287,9 @@ static int method_take(lua_State *L)
 {
     struct transfer *transfer = check_transfer(L);
     size_t count = check_position(L, transfer, 2);
-    push_bytes(L, transfer, buffer_bytes(&transfer->body), count);
+    lend(transfer, true);
+    lua_pushlstring(L, buffer_bytes(&transfer->body), count);
+    lend(transfer, false);
     buffer_take(&transfer->body, count);
     return 1;
 }
@@ -286,7 +324,7 @@ static int method_stop(lua_State *L)
 
 static int method_close(lua_State *L)
 {
-    struct lua_transfer *transfer = luaL_checkudata(L, 1, TRANSFER_CLASS);
+    struct lua_transfer *transfer = check_self(L);
     if (!transfer->is_lent)
         transfer_close(&transfer->core);
     return 0;
@@ -295,7 +333,7 @@ static int method_close(lua_State *L)
 /* `is_lent` stays set if the copy ran out of memory. */
 static int collect_transfer(lua_State *L)
 {
-    transfer_close(luaL_checkudata(L, 1, TRANSFER_CLASS));
+    transfer_destroy(check_self(L));
     return 0;
 }
 
@@ -319,15 +357,6 @@ static int resolve_url(lua_State *L)
     return is_sound ? (int)length_of(wanted) : 0;
 }
 
-static void define_class(lua_State *L, const char *class, const luaL_Reg *methods)
-{
-    luaL_newmetatable(L, class);
-    luaL_setfuncs(L, methods, 0);
-    lua_pushvalue(L, -1);
-    lua_setfield(L, -2, "__index");
-    lua_pop(L, 1);
-}
-
 static void push_options(lua_State *L)
 {
     lua_newtable(L);
@@ -338,6 +367,19 @@ static void push_options(lua_State *L)
     }
 }
 
+/* The table of options is on top of the stack. */
+static void define_class(lua_State *L, const char *class, const luaL_Reg *methods)
+{
+    int options = lua_gettop(L);
+    luaL_newmetatable(L, class);
+    lua_pushvalue(L, -1);
+    lua_pushvalue(L, options);
+    luaL_setfuncs(L, methods, 2);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -2, "__index");
+    lua_pop(L, 1);
+}
+
 __attribute__((visibility("default"))) int luaopen_fiber_curl(lua_State *L)
 {
     static const luaL_Reg driver_methods[] = {
@@ -346,10 +388,20 @@ __attribute__((visibility("default"))) int luaopen_fiber_curl(lua_State *L)
         {NULL, NULL},
     };
     static const luaL_Reg transfer_methods[] = {
-        {"progress", method_progress}, {"head", method_head}, {"failure", method_failure},
-        {"find", method_find},         {"take", method_take}, {"set_window", method_set_window},
-        {"send", method_send},         {"stop", method_stop}, {"close", method_close},
-        {"__gc", collect_transfer},    {NULL, NULL},
+        {"start", method_start},
+        {"run", method_run},
+        {"progress", method_progress},
+        {"head", method_head},
+        {"trailers", method_trailers},
+        {"failure", method_failure},
+        {"find", method_find},
+        {"take", method_take},
+        {"set_window", method_set_window},
+        {"send", method_send},
+        {"stop", method_stop},
+        {"close", method_close},
+        {"__gc", collect_transfer},
+        {NULL, NULL},
     };
     static const luaL_Reg functions[] = {
         {"new_driver", new_driver},
@@ -365,12 +417,12 @@ __attribute__((visibility("default"))) int luaopen_fiber_curl(lua_State *L)
     CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (code != CURLE_OK)
         return luaL_error(L, "cannot start libcurl: %s", curl_easy_strerror(code));
+    push_options(L);
     define_class(L, DRIVER_CLASS, driver_methods);
     define_class(L, TRANSFER_CLASS, transfer_methods);
     lua_newtable(L);
-    push_options(L);
     lua_pushlightuserdata(L, (void *)api);
-    luaL_setfuncs(L, functions, 2);
+    luaL_setfuncs(L, functions, 1);
     lua_pushinteger(L, curl_version_info(CURLVERSION_NOW)->version_num);
     lua_setfield(L, -2, "version");
     lua_pushstring(L, decoder_codings());

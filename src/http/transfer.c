@@ -103,9 +103,21 @@ static bool end_head(struct transfer *transfer)
 
 static bool add_head_line(struct transfer *transfer, const char *line, size_t size)
 {
-    if (transfer->head.taken + buffer_size(&transfer->head) + size > HEAD_LIMIT)
+    struct buffer *head = &transfer->head;
+    transfer->head_total += size;
+    if (transfer->head_total > HEAD_LIMIT)
         return fail(transfer, CURLE_FILESIZE_EXCEEDED, "the response headers are over 256 KiB");
-    if (!buffer_append(&transfer->head, line, size))
+    if (size > 0 && (line[0] == ' ' || line[0] == '\t') &&
+        buffer_size(head) > transfer->head_size) {
+        /* It continues the line before, to which one space joins it. */
+        for (; size > 1 && (line[1] == ' ' || line[1] == '\t'); size--)
+            line++;
+        head->end -= buffer_size(head) > 1 && head->memory[head->end - 2] == '\r' ? 2 : 1;
+        return (buffer_append(head, " ", 1) && buffer_append(head, line + 1, size - 1)) ||
+               fail(transfer, CURLE_OUT_OF_MEMORY, NULL);
+    }
+    transfer->has_cookies |= size > 10 && strncasecmp(line, "Set-Cookie", 10) == 0;
+    if (!buffer_append(head, line, size))
         return fail(transfer, CURLE_OUT_OF_MEMORY, NULL);
     bool is_blank = size > 0 && size <= 2 && line[size - 1] == '\n' && line[0] <= '\r';
     return !is_blank || transfer->stage != STAGE_SENDING || end_head(transfer);
@@ -310,10 +322,32 @@ void transfer_close(struct transfer *transfer)
     if (transfer->stage != STAGE_ENDED || buffer_size(&transfer->body) > 0)
         fail(transfer, CURLE_ABORTED_BY_CALLBACK, "the response is closed");
     leave_libcurl(transfer);
-    curl_share_cleanup(transfer->own_jar);
     free(transfer->url);
-    transfer->own_jar = NULL;
     transfer->url = NULL;
     buffer_clear(&transfer->head);
     buffer_clear(&transfer->body);
+}
+
+void transfer_renew(struct transfer *transfer, bool is_continued)
+{
+    transfer_close(transfer);
+    /* After a failure, libcurl may have stored a cookie whose line never came here. */
+    if (!is_continued && (transfer->has_cookies || transfer->result != CURLE_OK)) {
+        curl_share_cleanup(transfer->own_jar);
+        transfer->own_jar = NULL;
+    }
+    *transfer = (struct transfer){
+        .api = transfer->api,
+        .cond = transfer->cond,
+        .own_jar = transfer->own_jar,
+        .has_cookies = is_continued && transfer->has_cookies,
+        .has_sent = is_continued && transfer->has_sent,
+    };
+}
+
+void transfer_destroy(struct transfer *transfer)
+{
+    transfer_close(transfer);
+    curl_share_cleanup(transfer->own_jar);
+    transfer->own_jar = NULL;
 }

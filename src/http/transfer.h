@@ -9,23 +9,26 @@
 /* As lua/fiber/types/curl.lua has them. */
 enum stage { STAGE_CONNECTING, STAGE_SENDING, STAGE_RECEIVING, STAGE_ENDED };
 
-/* Lives in memory that does not move, and starts as zeros. */
+/* Lives in memory that does not move. It starts as zeros, but for `api`, `cond` and STAGE_ENDED. */
 struct transfer {
     /* First, so that a pointer to it is one to the transfer. */
     struct dialer dialer;
 
-    /* The owner sets these before transfer_start. */
     const struct fiber_api *api;
     /* Broadcast at the end; if `is_streamed`, at all progress. */
     struct fiber_cond *cond;
+    /* The owner sets these between transfer_renew and transfer_start. */
     bool is_streamed;
     bool decodes;
     uint64_t body_limit;
     /* How much `body` is to hold before libcurl is paused. */
     size_t window;
     struct curl_slist *request_headers;
-    /* Cookies that were set on the way here, or NULL. The transfer frees it. */
+
+    /* For the cookies that are set on the way, if the client keeps none; or NULL. While it is
+     * empty it serves one request after another. */
     CURLSH *own_jar;
+    bool has_cookies;
     /* Whether any byte of this request, or of one that was redirected here, may have left. */
     bool has_sent;
 
@@ -33,6 +36,8 @@ struct transfer {
     /* The last response's status line and headers; from `head_size` on, its trailers. */
     struct buffer head;
     size_t head_size;
+    /* How many bytes have come for it, those of interim responses included. */
+    size_t head_total;
     /* These are set with `head_size`. */
     char *url;
     long status;
@@ -56,6 +61,10 @@ struct transfer {
     int error_number;
 };
 
+/* Closes it, and makes it ready for another request. One that continues the last, as after a
+ * redirect, keeps its cookies and `has_sent`. */
+void transfer_renew(struct transfer *transfer, bool is_continued);
+
 /* Takes over `easy`, which has the request's options. A transfer that cannot start ends. */
 void transfer_start(struct transfer *transfer, struct driver *driver, CURL *easy);
 
@@ -65,5 +74,7 @@ void transfer_resume(struct transfer *transfer);
 /* Ends it with that failure, unless it has ended. What has arrived stays. */
 void transfer_abort(struct transfer *transfer, CURLcode code, const char *problem);
 
-/* Ends it and frees all that it holds. It fails if any of its body is lost. May be repeated. */
+/* Ends it and frees its bytes. It fails if any of its body is lost. May be repeated. */
 void transfer_close(struct transfer *transfer);
+
+void transfer_destroy(struct transfer *transfer);

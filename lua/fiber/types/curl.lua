@@ -11,6 +11,26 @@ function Driver:close() end
 ---@class fiber.curl.Transfer
 local Transfer = {}
 
+---Closes it, and starts it on a new request. One that cannot start has ended, in failure.
+---@param driver fiber.curl.Driver
+---@param settings table<string, string|integer|false> libcurl's options, without 'CURLOPT_'.
+---Its own are set after these, and must not change while it runs.
+---@param header_lines string[]
+---@param is_continued boolean Whether it keeps the cookies and `has_sent` of the last request.
+---@param body_limit number
+---@param window number How much of the body it holds before it stops reading.
+---@param is_streamed? boolean
+---@param decodes boolean Whether to undo the Content-Encoding.
+---@param sends_once boolean
+---@param verifies_host boolean If so, a certificate with only a common name is refused.
+---@param is_verbose? boolean Whether to print the log that the setting VERBOSE turns on.
+function Transfer:start(driver, settings, header_lines, is_continued, body_limit, window,
+    is_streamed, decodes, sends_once, verifies_host, is_verbose) end
+
+---Gives it its first turn now, and not at the next poll. Not for a finalizer.
+---@return boolean has_ended
+function Transfer:run() end
+
 ---@return integer stage 0 connecting, 1 sending, 2 receiving the body, 3 ended.
 ---@return integer buffered Bytes of the response's body.
 ---@return integer taken Bytes of it before those.
@@ -19,11 +39,19 @@ local Transfer = {}
 ---@return boolean has_sent Whether any of this request, or of one before a redirect, may have left.
 function Transfer:progress() end
 
----@return string? head The status line and header lines, once all have come, until `close`.
+---Gives nothing until all the headers have come, and after `close`.
+---@return integer? status
 ---@return string url
----@return integer status
----@return string trailers
+---@return integer major
+---@return integer minor
+---@return string reason
+---@return table<string, string> fields The first value of each lower-case name.
+---@return string[]? repeats The names and values of the rest, in turn.
 function Transfer:head() end
+
+---@return table<string, string>? fields
+---@return string[]? repeats
+function Transfer:trailers() end
 
 ---@return integer? code A CURLcode, if it has ended in failure.
 ---@return string message
@@ -67,22 +95,10 @@ local curl = {}
 ---@return fiber.curl.Driver
 function curl.new_driver(kept_connections, connection_limit, keeps_cookies) end
 
----Starts a transfer. One that cannot start has ended, in failure.
----@param driver fiber.curl.Driver
----@param settings table<string, string|integer|false> libcurl's options, without 'CURLOPT_'.
----@param header_lines string[]
----@param cond fiber.Cond Broadcast at the end; if `is_streamed`, at all progress.
----@param previous? fiber.curl.Transfer It is closed, and its cookies are taken over.
----@param body_limit number
----@param window number How much of the body it holds before it stops reading.
----@param is_streamed? boolean
----@param decodes boolean Whether to undo the Content-Encoding.
----@param sends_once boolean
----@param verifies_host boolean If so, a certificate with only a common name is refused.
----@param is_verbose? boolean Whether to print the log that the setting VERBOSE turns on.
+---@param own_settings table For options that differ between requests. Its item 1 is a cond, which
+---is broadcast at the end of each; if `is_streamed`, at all progress.
 ---@return fiber.curl.Transfer
-function curl.new_transfer(driver, settings, header_lines, cond, previous, body_limit, window,
-    is_streamed, decodes, sends_once, verifies_host, is_verbose) end
+function curl.new_transfer(own_settings) end
 
 ---@param base string
 ---@param reference? string Such as a Location.

@@ -1,7 +1,8 @@
--- A request from its first transfer to its last redirect.
+-- A request from its start to its last redirect.
 --
 -- Its steps never wait, and keep all their state here. So a wait between them can be cancelled or
 -- time out with nothing lost, and one fiber can write while another reads.
+local curl = require('fiber.curl')
 local dump = require('fiber.internal.dump')
 local errors = require('fiber.internal.errors')
 local failure = require('fiber.internal.http.failure')
@@ -15,8 +16,10 @@ local with_descriptors = require('fiber.internal.with_descriptors')
 ---@class fiber.http.Exchange
 ---@field driver fiber.curl.Driver
 ---@field options table
----@field request fiber.http.Request That of the present transfer.
+---@field request fiber.http.Request The present one, after any redirects.
 ---@field transfer fiber.curl.Transfer
+---@field settings table The transfer's own.
+---@field has_started boolean
 ---@field response? fiber.http.Response The last one, without its body, once its headers are in.
 ---@field is_unsafe_to_repeat boolean That of the first request, whatever redirects make of it.
 ---@field private _cond fiber.Cond Broadcast when the transfer has got further.
@@ -28,10 +31,10 @@ local metatable = {__index = Exchange}
 
 ---@alias fiber.http.Step fun(subject: any, argument: any): any, fiber.http.Error?
 
----@package
-function Exchange:_start()
-    self.transfer = plan.start(self.driver, self.request, self.options, self._cond, self.transfer)
-end
+-- Exchanges whose responses were given whole, for later requests. Making and collecting one is a
+-- tenth of the cost of a small request.
+local spares = {}
+local MOST_SPARES = 64
 
 ---Why the transfer has failed, if it has.
 ---@return fiber.http.Error?
@@ -44,7 +47,7 @@ end
 ---@return fiber.http.Error?
 function Exchange:find_response()
     while not self.response do
-        local head = response.of_head(self.transfer:head())
+        local head = response.of_head(self.transfer)
         if not head then
             return nil, self:failure()
         elseif not self.options.follow_location or not redirect.is_followed(self.request, head) then
@@ -63,25 +66,32 @@ function Exchange:find_response()
             end
             self.request, self._redirects = request, self._redirects + 1
             self._cookies = response.merge_cookies(self._cookies, head.cookies)
-            self:_start()
+            plan.start(self)
         end
     end
     return self.response
 end
 
 ---A step: the response with all of its body.
+---@param self fiber.http.Exchange
 ---@return fiber.http.Response?
 ---@return fiber.http.Error?
-function Exchange:find_whole_response()
+local function find_whole_response(self)
+    if self.transfer:progress() ~= plan.ENDED then
+        return nil
+    end
     local found, err = self:find_response()
     local transfer = self.transfer
     err = err or self:failure()
-    if err or not found or transfer:progress() ~= plan.ENDED then
+    -- A redirect has started another request, whose response is yet to come.
+    if err or not found then
         return nil, err
     end
-    found.body, found.trailers = transfer:take(math.huge), response.of_trailers(transfer:head())
+    found.body, found.trailers = transfer:take(math.huge), response.of_trailers(transfer)
     transfer:close()
-    response.unsafe_to_repeat[found] = self.is_unsafe_to_repeat or nil
+    if self.is_unsafe_to_repeat then
+        response.unsafe_to_repeat[found] = true
+    end
     return found
 end
 
@@ -125,7 +135,7 @@ function Exchange:conclude(ok, result, detail)
         return result
     end
     local err = ok and detail or result
-    if self.transfer and select(6, self.transfer:progress()) then
+    if self.has_started and select(6, self.transfer:progress()) then
         failure.note_cut_short(err, self.is_unsafe_to_repeat)
     elseif ok then
         err.may_have_arrived = false
@@ -144,7 +154,13 @@ local function start_and_await(self, deadline, step)
         fiber.yield()
         return nil, errors.timed_out()
     end
-    self:_start()
+    fiber.testcancel()
+    plan.start(self)
+    -- If its connection is watched again before the next poll, the kernel need not be told at all.
+    if self.transfer:run() then
+        -- A loop of requests that end at once would never let the others run.
+        fiber.yield()
+    end
     return self:await(deadline, step, self)
 end
 
@@ -153,14 +169,34 @@ end
 ---@return any
 ---@return fiber.http.Error?
 function Exchange:open(step)
-    lowlevel.check_can_wait()
     local timeout = self.options.timeout
     local deadline = timeout and fiber.now() + timeout
     local ok, result, detail = lowlevel.try(with_descriptors, start_and_await, self, deadline, step)
-    if not (ok and result) and self.transfer then
+    if not (ok and result) then
         self.transfer:close()
     end
     return self:conclude(ok, result, detail)
+end
+
+---Sends the request, and waits for all of the response. The exchange must not be used afterwards.
+---@return fiber.http.Response?
+---@return fiber.http.Error?
+function Exchange:fetch()
+    local found, err = self:open(find_whole_response)
+    if #spares < MOST_SPARES then
+        plan.clear(self.settings)
+        self.driver, self.request, self.options = nil, nil, nil
+        self.response, self._cookies = nil, nil
+        spares[#spares + 1] = self
+    end
+    return found, err
+end
+
+local function new()
+    local cond = fiber.cond()
+    local settings = {cond}
+    return setmetatable(
+        {_cond = cond, settings = settings, transfer = curl.new_transfer(settings)}, metatable)
 end
 
 ---@param driver fiber.curl.Driver
@@ -168,8 +204,11 @@ end
 ---@param options table Checked already.
 ---@return fiber.http.Exchange
 return function(driver, request, options)
-    return setmetatable({
-        driver = driver, request = request, options = options, _cond = fiber.cond(), _redirects = 0,
-        is_unsafe_to_repeat = request.is_unsafe_to_repeat,
-    }, metatable)
+    -- This also keeps finalizers away from the spares.
+    lowlevel.check_can_wait()
+    local self = table.remove(spares) or new()
+    self.driver, self.request, self.options = driver, request, options
+    self.has_started, self._redirects = false, 0
+    self.is_unsafe_to_repeat = request.is_unsafe_to_repeat
+    return self
 end

@@ -3,6 +3,8 @@ local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
 local vm = require('fiber.internal.vm')
 
+local find = string.find
+
 local headers = {}
 
 ---A header, and the list of its values.
@@ -19,8 +21,10 @@ local headers = {}
 ---@param value any
 ---@return string
 function headers.check_line(call, name, value)
-    check.type(call, name, value, 'string')
-    if value:find('[\r\n]') or value:find('\0', 1, true) then
+    if type(value) ~= 'string' then
+        check.fail(call, name, 'a string', value)
+    elseif find(value, '\r', 1, true) or find(value, '\n', 1, true)
+        or find(value, '\0', 1, true) then
         errors.misuse('%s: %s must not contain CR, LF or NUL', call, name)
     end
     return value
@@ -99,10 +103,11 @@ function headers.with(checked, name, field)
 end
 
 ---@param checked fiber.http.Fields
+---@param has_body? boolean
 ---@return string[]
-function headers.to_curl(checked)
+function headers.to_curl(checked, has_body)
     -- Before a large body libcurl would wait a second for a go-ahead that many servers never give.
-    local lines = {not checked.expect and 'Expect:' or nil}
+    local lines = {has_body and not checked.expect and 'Expect:' or nil}
     for _, field in pairs(checked) do
         -- To libcurl, 'Name:' means no such header and 'Name;' an empty one.
         lines[#lines + 1] = field.is_left_out and field.name .. ':' or nil

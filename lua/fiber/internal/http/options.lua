@@ -124,6 +124,9 @@ local RULES = {
     low_speed_time = {count(0, LARGEST_COUNT), 'LOW_SPEED_TIME'},
 }
 
+-- A request that has only these options shares the libcurl options of its client.
+local NO_SETTING = {timeout = true, headers = true, params = true, follow_location = true}
+
 local CLIENT_RULES = {
     cookies = {flag},
     max_connections = {count(1, LARGEST_COUNT)},
@@ -142,56 +145,9 @@ local DEFAULTS = {
     max_connections = 128,
     max_total_connections = 0,
 }
+DEFAULTS.as_base = {__index = DEFAULTS}
 
-local function overlay(call, given, rules, base)
-    local checked = setmetatable({}, {__index = base})
-    for name, value in pairs(check.options(call, given, rules)) do
-        checked[name] = rules[name][1](call, name, value)
-    end
-    -- The default limit is for bodies that are held in memory, which a stream is not.
-    if rawget(checked, 'max_body_size') then
-        checked.limits_streams = checked.max_body_size < LARGEST_BODY
-    end
-    if checked.headers ~= base.headers then
-        for name, field in pairs(base.headers) do
-            checked.headers[name] = checked.headers[name] or field
-        end
-    end
-    if base.params and checked.params ~= base.params then
-        local params = {}
-        for _, source in ipairs({base.params, checked.params}) do
-            for name, value in pairs(source) do
-                params[name] = value
-            end
-        end
-        checked.params = params
-    end
-    return checked
-end
-
----The checked options of a client, which are the defaults of its requests.
----@param call string
----@param given any
----@return table
-function options.of_client(call, given)
-    return overlay(call, given, CLIENT_RULES, DEFAULTS)
-end
-
----@param call string
----@param given any
----@param of_client table
----@return table
-function options.of_request(call, given, of_client)
-    local checked = given == nil and of_client or overlay(call, given, RULES, of_client)
-    if checked.ssl_key and not checked.ssl_cert then
-        errors.misuse('%s: ssl_key needs ssl_cert', call)
-    end
-    return checked
-end
-
----@param checked table
----@return table<string, any>
-function options.to_curl(checked)
+local function to_curl(checked)
     local verify_host = checked.verify_host or checked.verify_host == nil and checked.verify_peer
     local settings = {
         DEFAULT_PROTOCOL = 'http',
@@ -227,6 +183,67 @@ function options.to_curl(checked)
         settings.FRESH_CONNECT, settings.FORBID_REUSE = 1, 1
     end
     return settings
+end
+
+local function overlay(call, given, rules, base)
+    local checked, has_own_settings = setmetatable({}, base.as_base), not base.settings
+    for name, value in pairs(check.options(call, given, rules)) do
+        checked[name] = rules[name][1](call, name, value)
+        has_own_settings = has_own_settings or not NO_SETTING[name]
+    end
+    if has_own_settings then
+        checked.settings = to_curl(checked)
+    end
+    -- The default limit is for bodies that are held in memory, which a stream is not.
+    if rawget(checked, 'max_body_size') then
+        checked.limits_streams = checked.max_body_size < LARGEST_BODY
+    end
+    if checked.headers ~= base.headers then
+        for name, field in pairs(base.headers) do
+            checked.headers[name] = checked.headers[name] or field
+        end
+    end
+    if checked.headers ~= base.headers or not base.header_lines then
+        checked.header_lines = headers.to_curl(checked.headers)
+    end
+    if base.params and checked.params ~= base.params then
+        local params = {}
+        for _, source in ipairs({base.params, checked.params}) do
+            for name, value in pairs(source) do
+                params[name] = value
+            end
+        end
+        checked.params = params
+    end
+    return checked
+end
+
+---The checked options of a client, which are the defaults of its requests.
+---@param call string
+---@param given any
+---@return table
+function options.of_client(call, given)
+    local checked = overlay(call, given, CLIENT_RULES, DEFAULTS)
+    -- Each request looks up many options that nobody has set, which is faster in a plain table.
+    for name, value in pairs(DEFAULTS) do
+        if rawget(checked, name) == nil then
+            checked[name] = value
+        end
+    end
+    checked.as_base = {__index = checked}
+    return setmetatable(checked, nil)
+end
+
+---@param call string
+---@param given any
+---@param of_client table
+---@return table
+function options.of_request(call, given, of_client)
+    local checked = given == nil and of_client or overlay(call, given, RULES, of_client)
+    if checked.ssl_key and not checked.ssl_cert then
+        errors.misuse('%s: ssl_key needs ssl_cert', call)
+    end
+    return checked
 end
 
 return options

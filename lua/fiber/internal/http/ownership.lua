@@ -104,10 +104,17 @@ end
 ---@param exchange fiber.http.Exchange
 ---@return any
 ---@return fiber.http.Error?
-function ownership.await(exchange, ...)
+function ownership.await(exchange, deadline, step, subject, argument)
     note_use(exchange)
+    -- Most calls need not wait. A step that fails gives the same error when it is asked again.
+    local at_hand = step(subject, argument)
+    if at_hand then
+        exchange.was_cut_short = false
+        return at_hand
+    end
     exchange.calls = exchange.calls + 1
-    local ok, result, detail = lowlevel.try(exchange.await, exchange, ...)
+    local ok, result, detail =
+        lowlevel.try(exchange.await, exchange, deadline, step, subject, argument)
     exchange.calls = exchange.calls - 1
     exchange.was_cut_short = not ok and lowlevel.is_cancellation(result)
     if exchange.was_cut_short then

@@ -1,7 +1,6 @@
 -- Turns a request and its options into what libcurl is told.
 local curl = require('fiber.curl')
 local headers = require('fiber.internal.http.headers')
-local to_curl = require('fiber.internal.http.options').to_curl
 
 local plan = {
     -- The first and the last stage of a transfer.
@@ -24,16 +23,25 @@ local function add_body(settings, request)
     end
 end
 
----Starts a transfer.
----@param driver fiber.curl.Driver
----@param request fiber.http.Request
----@param options table
----@param cond fiber.Cond
----@param previous? fiber.curl.Transfer The one that was redirected here.
----@return fiber.curl.Transfer
-function plan.start(driver, request, options, cond, previous)
-    local settings, fields = to_curl(options), request.headers
+---Takes out what a request has set, and leaves the cond.
+---@param settings table
+function plan.clear(settings)
+    for name, value in pairs(settings) do
+        settings[name] = name == 1 and value or nil
+    end
+end
+
+---Starts the exchange's transfer on its present request.
+---@param exchange fiber.http.Exchange
+function plan.start(exchange)
+    local request, options, is_continued = exchange.request, exchange.options, exchange.has_started
+    local fields, settings = request.headers, exchange.settings
     local limit = (not options.chunked or options.limits_streams) and options.max_body_size or nil
+    -- A transfer that is running may point into the body that this drops.
+    if is_continued then
+        exchange.transfer:stop('it was redirected')
+        plan.clear(settings)
+    end
     settings.URL = request.url
     if request.method == 'HEAD' then
         settings.NOBODY = 1
@@ -43,7 +51,7 @@ function plan.start(driver, request, options, cond, previous)
     end
     add_body(settings, request)
     -- Under HTTP/2 the log is read, by log.c.
-    if options.verbose or options.http_version or request.url:find('^%a%a%a%a%a:') then
+    if options.verbose or options.http_version or request.url:sub(#'https:', #'https:') == ':' then
         settings.VERBOSE = 1
     end
     -- libcurl 8.22 would reuse a connection from another source address.
@@ -51,10 +59,10 @@ function plan.start(driver, request, options, cond, previous)
         settings.FRESH_CONNECT = 1
     end
     if request.has_left_origin then
-        settings.SSLCERT, settings.SSLKEY = nil, nil
+        settings.SSLCERT, settings.SSLKEY = false, false
     end
     -- There must be one Cookie header, and libcurl joins only this option with the cookies it has.
-    if fields.cookie and (previous or options.cookies) then
+    if fields.cookie and (is_continued or options.cookies) then
         local cookies = table.concat(fields.cookie, '; ')
         settings.COOKIE = cookies:find('%S') and cookies
         fields = headers.with(fields, 'cookie', nil)
@@ -64,10 +72,14 @@ function plan.start(driver, request, options, cond, previous)
         fields = headers.with(fields, 'accept-encoding',
             {name = 'Accept-Encoding', codings == '' and curl.codings or codings})
     end
-    return curl.new_transfer(driver, settings, headers.to_curl(fields), cond, previous,
+    local has_body = request.body ~= nil
+    local lines = fields == options.headers and not has_body and options.header_lines
+        or headers.to_curl(fields, has_body)
+    exchange.has_started = true
+    exchange.transfer:start(exchange.driver, options.settings, lines, is_continued,
         limit or UNLIMITED, options.chunked and plan.WINDOW or limit + 1, options.chunked,
         codings ~= nil, request.is_upload or not IDEMPOTENT[request.method],
-        settings.SSL_VERIFYHOST ~= 0, options.verbose)
+        options.settings.SSL_VERIFYHOST ~= 0, options.verbose)
 end
 
 return plan

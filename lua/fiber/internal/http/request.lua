@@ -23,6 +23,11 @@ local request = {}
 local HAS_BODY = {POST = true, PUT = true, PATCH = true}
 local NO_FIELD = {}
 
+local USUAL_METHODS = {}
+for name in ('GET HEAD POST PUT PATCH DELETE'):gmatch('%u+') do
+    USUAL_METHODS[name], USUAL_METHODS[name:lower()] = name, name
+end
+
 ---@param character string
 ---@return string
 function request.encode_byte(character)
@@ -101,7 +106,7 @@ end
 ---@param options table Checked already.
 ---@return fiber.http.Request
 function request.new(call, method, url, body, options)
-    method = headers.check_token(call, 'method', method):upper()
+    method = USUAL_METHODS[method] or headers.check_token(call, 'method', method):upper()
     headers.check_line(call, 'url', url)
     local fields, is_whole = options.headers, type(body) == 'table'
     if is_whole then

@@ -55,47 +55,49 @@ local function add_cookie(cookies, line)
     return cookies
 end
 
----The fields by name, and the cookies if there are any. Each line must come after a line feed.
-local function parse_fields(text)
-    local fields, repeats, cookies = {}, {}, nil
-    for spelling, rest in text:gsub('\r?\n[ \t]+', ' '):gmatch('\n([^:%s]+)[ \t]*:([^\n]*)') do
-        local name, value = spelling:lower(), trim(rest)
-        if not fields[name] then
-            fields[name] = value
-        elseif not SINGLE[name] then
-            repeats[name] = repeats[name] or {fields[name]}
-            table.insert(repeats[name], value)
+local function read_cookies(first, repeats)
+    local cookies = add_cookie({}, first)
+    for position = 1, repeats and #repeats or 0, 2 do
+        if repeats[position] == 'set-cookie' then
+            add_cookie(cookies, repeats[position + 1])
         end
-        cookies = name == 'set-cookie' and add_cookie(cookies or {}, value) or cookies
     end
-    for name, values in pairs(repeats) do
-        fields[name] = table.concat(values, ',')
-    end
-    return fields, cookies
+    return cookies
 end
 
----A response without its body, from what `transfer:head` gives; nil for nothing.
----@param head? string
----@param url string
----@param status integer
+local function join(fields, repeats)
+    local lists = {}
+    for position = 1, #repeats, 2 do
+        local name = repeats[position]
+        lists[name] = lists[name] or {fields[name]}
+        table.insert(lists[name], repeats[position + 1])
+    end
+    for name, values in pairs(lists) do
+        fields[name] = SINGLE[name] and values[1] or table.concat(values, ',')
+    end
+    return fields
+end
+
+---The transfer's response without its body; nil until that has come.
+---@param transfer fiber.curl.Transfer
 ---@return fiber.http.Response?
-function response.of_head(head, url, status)
-    if not head then
+function response.of_head(transfer)
+    local status, url, major, minor, reason, fields, repeats = transfer:head()
+    if not status then
         return nil
     end
-    local major, minor, reason = head:match('^HTTP/(%d)%.?(%d?) +%d+([^\n]*)')
-    local fields, cookies = parse_fields(head)
+    local cookies = fields['set-cookie'] and read_cookies(fields['set-cookie'], repeats)
     return setmetatable({
-        status = status, reason = trim(reason or ''), headers = fields, url = url,
-        proto = {tonumber(major or 1), tonumber(minor or 1) or 0}, cookies = cookies,
+        status = status, reason = reason, headers = repeats and join(fields, repeats) or fields,
+        url = url, proto = {major, minor}, cookies = cookies,
     }, metatable)
 end
 
----From the same.
----@param trailers? string
+---@param transfer fiber.curl.Transfer
 ---@return table<string, string>?
-function response.of_trailers(_, _, _, trailers)
-    return trailers and trailers:find(':', 1, true) and (parse_fields('\n' .. trailers))
+function response.of_trailers(transfer)
+    local fields, repeats = transfer:trailers()
+    return fields and next(fields) and join(fields, repeats or {})
 end
 
 ---Adds `later` to `earlier`. Either may be nil.
@@ -103,8 +105,10 @@ end
 ---@param later table?
 ---@return table?
 function response.merge_cookies(earlier, later)
-    for name, cookie in pairs(later or {}) do
-        earlier = earlier or {}
+    if not earlier or not later then
+        return earlier or later
+    end
+    for name, cookie in pairs(later) do
         earlier[name] = cookie
     end
     return earlier

@@ -72,7 +72,7 @@ local function try_read(self, read)
     if not text and (later_stage ~= stage or more ~= buffered) then
         return try_read(self, read)
     elseif later_stage == ENDED and more == 0 then
-        self.trailers = self.trailers or response.of_trailers(transfer:head())
+        self.trailers = self.trailers or response.of_trailers(transfer)
         transfer:close()
     end
     return text, err
