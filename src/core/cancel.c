@@ -44,7 +44,7 @@ static bool refresh(struct cancel_node *node)
         has_changed = true;
         node->is_daemon = !node->is_daemon;
         if (node->kind == CANCEL_NODE_ROOT)
-            fiber_recount(cancel_node_owner(node));
+            scheduler_count_awaited(cancel_node_owner(node)->scheduler, node->is_daemon ? -1 : 1);
     }
     if (pending == node->pending)
         return has_changed;

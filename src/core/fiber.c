@@ -24,7 +24,6 @@ static void take_identity(struct fiber *fiber)
     fiber->daemon_choice = DAEMON_AS_PARENT;
     fiber->knows_dismissal = false;
     fiber->is_abandoned = false;
-    fiber->cpu = (struct cpu_usage){0};
     cancel_node_create(&fiber->root, CANCEL_NODE_ROOT);
     fiber->root.fiber = fiber;
     fiber->innermost = &fiber->root;
@@ -46,22 +45,7 @@ void fiber_begin(struct fiber *fiber, bool borrows_stack)
     fiber->stack = borrows_stack ? NULL : call_stack_take(&scheduler->stacks);
     scheduler->borrower_count += borrows_stack;
     scheduler->fiber_count++;
-    scheduler->awaited_count++;
-}
-
-static void stop_awaiting(struct scheduler *scheduler)
-{
-    ASSERT(scheduler->awaited_count > 0);
-    if (--scheduler->awaited_count == 0)
-        waitq_wake_all(&scheduler->none_awaited, WAIT_DONE);
-}
-
-void fiber_recount(struct fiber *fiber)
-{
-    if (fiber_is_daemon(fiber))
-        stop_awaiting(fiber->scheduler);
-    else
-        fiber->scheduler->awaited_count++;
+    scheduler_count_awaited(scheduler, 1);
 }
 
 void fiber_set_daemon(struct fiber *fiber, bool is_daemon)
@@ -77,8 +61,6 @@ void fiber_finish(struct fiber *self)
     struct scheduler *scheduler = self->scheduler;
     ASSERT(self == scheduler->current && self != scheduler->main);
     ASSERT(self->innermost == &self->root && self->wait.waiters == NULL);
-    if (unlikely(scheduler->top.observer.is_active))
-        top_forget(&self->cpu);
     self->id = 0;
     list_remove(&self->in_scheduler);
     if (self->root.parent != NULL)
@@ -87,7 +69,7 @@ void fiber_finish(struct fiber *self)
     scheduler->borrower_count -= self->borrows_stack;
     scheduler->fiber_count--;
     if (!fiber_is_daemon(self))
-        stop_awaiting(scheduler);
+        scheduler_count_awaited(scheduler, -1);
 }
 
 bool fiber_dismiss(struct fiber *fiber)
@@ -96,12 +78,4 @@ bool fiber_dismiss(struct fiber *fiber)
         return false;
     cancel_node_cancel(&fiber->root, CANCEL_DISMISSAL);
     return true;
-}
-
-void fiber_abandon(struct fiber *fiber, const struct wait_kind *kind)
-{
-    ASSERT(!fiber->is_abandoned && fiber != fiber->scheduler->main);
-    fiber->is_abandoned = true;
-    wait_end(fiber, WAIT_CANCELLED);
-    fiber->scheduler->host->on_abandoned(fiber, kind);
 }

@@ -4,7 +4,6 @@
 
 #include "core/call_stack.h"
 #include "core/cancel.h"
-#include "core/top.h"
 #include "core/wait.h"
 
 struct scheduler;
@@ -28,9 +27,6 @@ struct fiber {
     /* If so, no wait of it succeeds, shielded or not. */
     bool is_abandoned;
     enum daemon_choice daemon_choice : 8;
-    /* For a test: whether scheduler_enqueue_first has queued it, and its rank in the order. */
-    bool goes_first;
-    uint16_t rank;
     struct fiber_wait wait;
     struct cancel_node root;
     /* 0 while the struct stands for no fiber. */
@@ -40,7 +36,6 @@ struct fiber {
     const char *name;
     struct list in_scheduler;
     struct waitq joiners;
-    struct cpu_usage cpu;
 };
 
 /* The `enum cancel_cause` bits that reach the fiber where it is now. */
@@ -80,12 +75,6 @@ void fiber_finish(struct fiber *self);
 /* The fibers under it in the cancellation tree follow, unless they have made their own choice. */
 void fiber_set_daemon(struct fiber *fiber, bool is_daemon);
 
-/* For the cancellation tree: `fiber_is_daemon` has changed. */
-void fiber_recount(struct fiber *fiber);
-
 /* Cancels a fiber at shutdown; from then on it is waited for, daemon or not. Returns false, having
  * done nothing, for one that is dismissed already, or is a child of a scope inside a shield. */
 bool fiber_dismiss(struct fiber *fiber);
-
-/* Gives up on a fiber that is parked, or is about to wait in `kind`. Its waits fail from now on. */
-void fiber_abandon(struct fiber *fiber, const struct wait_kind *kind);

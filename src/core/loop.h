@@ -49,13 +49,6 @@ struct loop {
     bool is_renewed;
     bool needs_another_run;
 
-    /* The calls of I/O that have not had to wait in one long turn: see io/call.c. */
-    struct overtime {
-        uint64_t turn;
-        nanos started_at;
-        unsigned calls;
-    } overtime;
-
     /* Both are made on first use. */
     struct inbox *inbox;
     struct fd_table *descriptors;

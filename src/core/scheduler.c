@@ -1,11 +1,9 @@
 #include "core/scheduler.h"
 
-#include "core/simulation.h"
-
-enum { SWITCHES_PER_POLL = 256 };
+enum { SWITCHES_PER_POLL = 256, OVERTIME_CALLS = 16 };
 
 #define LONGEST_BETWEEN_POLLS (10 * MILLISECOND)
-#define LONG_TURN (5 * MILLISECOND)
+#define OVERTIME (25 * MILLISECOND)
 #define SWEEP_INTERVAL SECOND
 
 void scheduler_create(struct scheduler *scheduler, const struct scheduler_host *host,
@@ -32,7 +30,6 @@ void scheduler_create(struct scheduler *scheduler, const struct scheduler_host *
     timers_create(&scheduler->timers);
     loop_create(&scheduler->loop);
     call_stacks_create(&scheduler->stacks, stack_size);
-    top_create(scheduler);
     *main = (struct fiber){0};
     fiber_create(main, scheduler);
     fiber_begin_main(main, &scheduler->main_stack);
@@ -130,8 +127,6 @@ static void end_poll(struct scheduler *scheduler)
 
 OUT_OF_LINE bool scheduler_poll(struct scheduler *scheduler, nanos patience)
 {
-    if (unlikely(scheduler->top.observer.is_active))
-        top_charge(&scheduler->top, scheduler->current);
     bool is_undisturbed;
     do {
         list_append_all(&scheduler->ready, &scheduler->yielders);
@@ -140,8 +135,6 @@ OUT_OF_LINE bool scheduler_poll(struct scheduler *scheduler, nanos patience)
     } while (patience == FOREVER && !is_anyone_ready(scheduler));
     scheduler->switches_to_poll = SWITCHES_PER_POLL;
     end_poll(scheduler);
-    if (unlikely(scheduler->top.observer.is_active))
-        top_end_iteration(&scheduler->top);
     return is_undisturbed;
 }
 
@@ -198,9 +191,9 @@ static ALWAYS_INLINE struct fiber *end_turn(struct scheduler *scheduler, struct 
     } else if (unlikely(now >= scheduler->poll_due_at)) {
         poll_overdue(scheduler);
     }
-    struct fiber *next = likely(scheduler->choose_next == NULL)
+    struct fiber *next = likely(scheduler->policy == NULL)
                              ? fiber_in_line(scheduler->ready.next)
-                             : scheduler->choose_next(scheduler);
+                             : scheduler->policy->choose_next(scheduler->policy);
     list_remove(&next->in_line);
     if (is_anyone_ready(scheduler))
         prefetch(fiber_in_line(scheduler->ready.next));
@@ -236,12 +229,19 @@ static FLATTENED void run_fibers(struct context *context)
     }
 }
 
-void scheduler_suspend(struct fiber *self)
+enum wait_status scheduler_park(struct fiber *self, const struct wait_kind *kind, nanos timeout)
 {
     struct scheduler *scheduler = self->scheduler;
-    struct fiber *next = end_turn(scheduler, self);
-    if (likely(next != self))
-        switch_to(scheduler, self->stack, next);
+    if (unlikely(!scheduler_can_keep_stack(scheduler))) {
+        wait_withdraw(self);
+        return WAIT_NO_STACK;
+    }
+    if (likely(wait_begin(self, kind, timeout))) {
+        struct fiber *next = end_turn(scheduler, self);
+        if (likely(next != self))
+            switch_to(scheduler, self->stack, next);
+    }
+    return wait_conclude(self);
 }
 
 void scheduler_call(struct fiber *self, struct fiber *child)
@@ -293,11 +293,17 @@ bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool borrows_stack
     return true;
 }
 
-bool scheduler_turn_is_long(const struct scheduler *scheduler)
+/* A turn may be long for other reasons, such as loading modules or a busy machine. So that the
+ * order of a short exchange does not hang on that, a few calls are let through. */
+OUT_OF_LINE bool scheduler_is_overtime_used_up(struct scheduler *scheduler)
 {
-    if (unlikely(scheduler->simulation != NULL))
-        return simulation_turn_is_long(scheduler->simulation);
-    return clock_coarse() - scheduler->turn_started_at >= LONG_TURN;
+    if (scheduler->policy != NULL)
+        return scheduler->policy->should_yield(scheduler->policy);
+    struct overtime *overtime = &scheduler->overtime;
+    uint64_t turn = scheduler->current->id << 32 ^ scheduler->current->switches;
+    if (overtime->turn != turn)
+        *overtime = (struct overtime){.turn = turn, .started_at = clock_coarse()};
+    return ++overtime->calls > OVERTIME_CALLS || clock_coarse() - overtime->started_at > OVERTIME;
 }
 
 void scheduler_cache_clocks(struct scheduler *scheduler)

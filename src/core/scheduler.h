@@ -23,6 +23,13 @@ struct scheduler_host {
     bool (*sweep)(struct scheduler *);
 };
 
+/* Takes over the decisions that would otherwise go by order of arrival, and by the real clock. */
+struct scheduling_policy {
+    /* Picks one of `ready`. */
+    struct fiber *(*choose_next)(struct scheduling_policy *);
+    bool (*should_yield)(struct scheduling_policy *);
+};
+
 struct scheduler {
     struct fiber *current;
     struct list ready;
@@ -37,10 +44,14 @@ struct scheduler {
     nanos turn_started_at;
     nanos poll_due_at;
     uint64_t overdue_before_poll;
-    /* If set, picks one of `ready` in place of the first. */
-    struct fiber *(*choose_next)(struct scheduler *);
-    /* NULL outside a test. */
-    struct simulation *simulation;
+    /* The calls of scheduler_should_yield in one long turn. */
+    struct overtime {
+        uint64_t turn;
+        nanos started_at;
+        unsigned calls;
+    } overtime;
+    /* NULL for the usual one. */
+    struct scheduling_policy *policy;
     struct call_stacks stacks;
     struct timers timers;
     struct loop loop;
@@ -71,7 +82,6 @@ struct scheduler {
     bool has_surplus;
 
     struct list observers;
-    struct top top;
     const struct scheduler_host *host;
 };
 
@@ -104,7 +114,13 @@ static inline void scheduler_enqueue_first(struct fiber *fiber)
 {
     list_prepend(&fiber->scheduler->ready, &fiber->in_line);
     fiber->scheduler->switches_to_poll++;
-    fiber->goes_first = fiber->scheduler->simulation != NULL;
+}
+
+static inline void scheduler_count_awaited(struct scheduler *scheduler, int change)
+{
+    scheduler->awaited_count += (size_t)change;
+    if (scheduler->awaited_count == 0)
+        waitq_wake_all(&scheduler->none_awaited, WAIT_DONE);
 }
 
 /* These three return false, with `stacks.memory.failure` set, if no stack is to be had. */
@@ -112,15 +128,15 @@ bool scheduler_set_stack_size(struct scheduler *scheduler, size_t stack_size);
 bool scheduler_add_idle_stack(struct scheduler *scheduler);
 bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool borrows_stack);
 
-/* Whether the running fiber may call scheduler_suspend or scheduler_call. */
+/* Whether the running fiber may call scheduler_park or scheduler_call. */
 static inline bool scheduler_can_keep_stack(struct scheduler *scheduler)
 {
     return likely(scheduler->stacks.idle.count > 0) || scheduler->borrower_count == 0 ||
            scheduler_add_idle_stack(scheduler);
 }
 
-/* Runs other fibers until `self` has been queued and its turn has come. */
-void scheduler_suspend(struct fiber *self);
+/* A whole wait, for which the fiber keeps its stack. */
+enum wait_status scheduler_park(struct fiber *self, const struct wait_kind *kind, nanos timeout);
 
 /* Runs `child` at once, and `self` again as soon as the child suspends. */
 void scheduler_call(struct fiber *self, struct fiber *child);
@@ -129,8 +145,22 @@ void scheduler_call(struct fiber *self, struct fiber *child);
  * Returns false if an interruption cut that short. */
 bool scheduler_poll(struct scheduler *scheduler, nanos patience);
 
-/* Whether the running fiber has held the thread for so long that others are due a turn. */
-bool scheduler_turn_is_long(const struct scheduler *scheduler);
+#define LONG_TURN (5 * MILLISECOND)
+
+/* False if scheduler_should_yield surely would be. */
+static inline bool scheduler_turn_may_be_long(const struct scheduler *scheduler)
+{
+    return scheduler->policy != NULL || clock_coarse() - scheduler->turn_started_at >= LONG_TURN;
+}
+
+bool scheduler_is_overtime_used_up(struct scheduler *scheduler);
+
+/* For a call that need not wait: whether its fiber has held the thread for so long that others are
+ * due a turn. */
+static inline bool scheduler_should_yield(struct scheduler *scheduler)
+{
+    return unlikely(scheduler_turn_may_be_long(scheduler)) && scheduler_is_overtime_used_up(scheduler);
+}
 
 /* The time that timers go by. */
 static inline nanos scheduler_now(const struct scheduler *scheduler)

@@ -1,5 +1,7 @@
 #include "core/simulation.h"
 
+#include <string.h>
+
 /* A choice costs as much as there are candidates. The fibers behind them wait their turn. */
 enum { MOST_CANDIDATES = 256 };
 
@@ -9,8 +11,17 @@ enum { YIELD_COST = 64 };
 /* A fiber that spins must not starve the one that it waits for, so it is put last this often. */
 enum { TURNS_PER_DEMOTION = 64 };
 
-/* New fibers are ranked above this, and those that are put last below it. */
-enum { MIDDLE_RANK = 1 << 15 };
+/* In place of a look at the real clock, a turn is long after so many calls. */
+enum { CALLS_PER_TURN = 1024 };
+
+/* SplitMix64, so that numbers which are close give unrelated ones. */
+static uint64_t scramble(uint64_t seed)
+{
+    seed = (seed + 1) * UINT64_C(0x9E3779B97F4A7C15);
+    seed = (seed ^ seed >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
+    seed = (seed ^ seed >> 27) * UINT64_C(0x94D049BB133111EB);
+    return (seed ^ seed >> 31) | 1;
+}
 
 static uint32_t draw(const struct simulation *simulation, uint32_t bound)
 {
@@ -22,13 +33,13 @@ static struct fiber *fiber_at(struct list *link)
     return container_of(link, struct fiber, in_line);
 }
 
-static void rank_new_fibers(struct simulation *simulation)
+static uint64_t rank_of(const struct simulation *simulation, const struct fiber *fiber)
 {
-    struct scheduler *scheduler = simulation->scheduler;
-    for (struct list *link = scheduler->fibers.prev;
-         fiber_in_scheduler(link)->id > simulation->last_ranked_id; link = link->prev)
-        fiber_in_scheduler(link)->rank = (uint16_t)(MIDDLE_RANK + draw(simulation, MIDDLE_RANK));
-    simulation->last_ranked_id = scheduler->next_id - 1;
+    for (uint64_t position = 0; position < MOST_DEMOTED; position++) {
+        if (simulation->demoted[position] == fiber->id)
+            return position;
+    }
+    return scramble(simulation->rank_seed + fiber->id - simulation->first_id) | MOST_DEMOTED;
 }
 
 static bool is_change_point(const struct simulation *simulation)
@@ -48,16 +59,12 @@ static struct fiber *choose_among(struct simulation *simulation, struct fiber **
     simulation->choices++;
     if (simulation->order == ORDER_UNIFORM)
         return candidates[draw(simulation, count)];
-    rank_new_fibers(simulation);
     struct fiber *best = candidates[0];
     for (uint32_t i = 1; i < count; i++)
-        best = candidates[i]->rank > best->rank ? candidates[i] : best;
-    if (is_change_point(simulation) || (best->switches + 1) % TURNS_PER_DEMOTION == 0)
-        best->rank = --simulation->lowest_rank;
-    /* The ranks below are used up, so all are drawn anew. */
-    if (simulation->lowest_rank == 0) {
-        simulation->lowest_rank = MIDDLE_RANK;
-        simulation->last_ranked_id = simulation->first_id - 1;
+        best = rank_of(simulation, candidates[i]) > rank_of(simulation, best) ? candidates[i] : best;
+    if (is_change_point(simulation) || (best->switches + 1) % TURNS_PER_DEMOTION == 0) {
+        memmove(simulation->demoted + 1, simulation->demoted, (MOST_DEMOTED - 1) * sizeof(uint64_t));
+        simulation->demoted[0] = best->id;
     }
     return best;
 }
@@ -75,7 +82,7 @@ static struct fiber *choose_ready(struct simulation *simulation)
             simulation->choices++;
             return fiber;
         }
-        if (fiber->goes_first || fiber->id < simulation->first_id)
+        if (fiber->id < simulation->first_id)
             return fiber;
         candidates[count++] = fiber;
         if (count == MOST_CANDIDATES)
@@ -93,7 +100,7 @@ static bool is_watched(const struct simulation *simulation, struct fiber *fiber)
 
 static bool springs_trap(struct simulation *simulation, struct fiber *fiber)
 {
-    if (simulation->waits_left == 0 || fiber->id == 0 || fiber->goes_first ||
+    if (simulation->waits_left == 0 || fiber->id == 0 ||
         !is_watched(simulation, fiber) || --simulation->waits_left > 0)
         return false;
     simulation->trapped = fiber;
@@ -106,6 +113,10 @@ static struct fiber *choose_fiber(struct simulation *simulation)
     struct fiber *supervisor = simulation->supervisor;
     if (springs_trap(simulation, scheduler->current) || supervisor->wait.kind == NULL)
         return supervisor;
+    if (simulation->creator_count > 0) {
+        simulation->creator_count--;
+        return fiber_at(scheduler->ready.next);
+    }
     if (simulation->order != ORDER_USUAL && !list_is_empty(&scheduler->yielders))
         scheduler_poll(scheduler, 0);
     struct fiber *next = choose_ready(simulation);
@@ -113,36 +124,42 @@ static struct fiber *choose_fiber(struct simulation *simulation)
         scheduler_poll(scheduler, 0);
         next = choose_ready(simulation);
     }
-    if (next == NULL || (simulation->budget <= 0 && !next->goes_first))
+    if (next == NULL || simulation->budget <= 0)
         return supervisor;
     simulation->budget -= next->wait.kind != NULL ? YIELD_COST : 1;
     return next;
 }
 
-static struct fiber *choose_next(struct scheduler *scheduler)
+static struct fiber *choose_next(struct scheduling_policy *policy)
 {
-    struct simulation *simulation = scheduler->simulation;
+    struct simulation *simulation = container_of(policy, struct simulation, policy);
+    struct scheduler *scheduler = simulation->scheduler;
     scheduler->current->suspended_at = scheduler_now(scheduler);
     struct fiber *next = choose_fiber(simulation);
-    next->goes_first = false;
+    simulation->has_chosen = true;
     simulation->long_turn_queries = 0;
     /* When I/O is looked at must not hang on how long the turns took. */
     scheduler->poll_due_at = FOREVER;
     return next;
 }
 
-/* SplitMix64, so that seeds which are close give unrelated runs. */
-static uint64_t scramble(uint64_t seed)
+static bool should_yield(struct scheduling_policy *policy)
 {
-    seed = (seed + 1) * UINT64_C(0x9E3779B97F4A7C15);
-    seed = (seed ^ seed >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
-    seed = (seed ^ seed >> 27) * UINT64_C(0x94D049BB133111EB);
-    return (seed ^ seed >> 31) | 1;
+    return ++container_of(policy, struct simulation, policy)->long_turn_queries > CALLS_PER_TURN;
+}
+
+/* A switch that was not chosen is that of fiber.create. */
+static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
+{
+    (void)from, (void)to;
+    struct simulation *simulation = container_of(observer, struct simulation, observer);
+    simulation->creator_count += !simulation->has_chosen;
+    simulation->has_chosen = false;
 }
 
 static void plan_order(struct simulation *simulation, uint64_t seed)
 {
-    simulation->scheduler->random_state = scramble(seed);
+    simulation->rank_seed = simulation->scheduler->random_state = scramble(seed);
     if (seed == 0)
         return;
     /* Ranks find what needs few switches in the right places, and chance what needs many. */
@@ -155,22 +172,23 @@ static void plan_order(struct simulation *simulation, uint64_t seed)
 void simulation_begin(struct simulation *simulation, struct scheduler *scheduler, uint64_t seed,
                       nanos wall)
 {
-    ASSERT(scheduler->simulation == NULL);
+    ASSERT(scheduler->policy == NULL);
     *simulation = (struct simulation){
+        .policy = {choose_next, should_yield},
+        .observer.on_switch = on_switch,
         .scheduler = scheduler,
         .supervisor = scheduler->current,
         .first_id = scheduler->next_id,
         .outer_random_state = scheduler->random_state,
-        .last_ranked_id = scheduler->next_id - 1,
-        .lowest_rank = MIDDLE_RANK,
     };
     plan_order(simulation, seed);
     /* A poll starts the count of switches to the next one afresh. */
     scheduler_poll(scheduler, 0);
     timers_go_virtual(&scheduler->timers, wall);
     scheduler->cached_monotonic = 0;
-    scheduler->simulation = simulation;
-    scheduler->choose_next = choose_next;
+    scheduler->policy = &simulation->policy;
+    scheduler_add_observer(scheduler, &simulation->observer);
+    scheduler_set_observing(scheduler, &simulation->observer, true);
 }
 
 void simulation_end(struct simulation *simulation)
@@ -181,7 +199,6 @@ void simulation_end(struct simulation *simulation)
     list_each (link, &scheduler->fibers) {
         struct fiber *fiber = fiber_in_scheduler(link);
         fiber->suspended_at = nanos_min(fiber->suspended_at, now);
-        fiber->goes_first = false;
         /* Those that were worked out from the virtual clock are too late for the real one. */
         for (struct cancel_node *node = fiber->innermost; node != NULL; node = node->parent)
             node->due_from = node->due_from == FOREVER ? FOREVER : 0;
@@ -189,8 +206,9 @@ void simulation_end(struct simulation *simulation)
     scheduler->random_state = simulation->outer_random_state;
     scheduler->cached_monotonic = 0;
     scheduler->poll_due_at = now;
-    scheduler->simulation = NULL;
-    scheduler->choose_next = NULL;
+    scheduler->policy = NULL;
+    scheduler_set_observing(scheduler, &simulation->observer, false);
+    list_remove(&simulation->observer.in_scheduler);
 }
 
 void simulation_advance(struct simulation *simulation, nanos time)

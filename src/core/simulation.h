@@ -9,7 +9,12 @@
 
 enum { MOST_CHANGE_POINTS = 3 };
 
+/* Fibers that were put last, the newest first. Older ones get their first rank back. */
+enum { MOST_DEMOTED = 64 };
+
 struct simulation {
+    struct scheduling_policy policy;
+    struct observer observer;
     struct scheduler *scheduler;
     struct fiber *supervisor;
     /* The test's own fibers have this id or a later one. */
@@ -19,8 +24,11 @@ struct simulation {
     /* Seed 0 keeps the usual order. Most others run the ready fiber of the highest rank, and put
      * it last at a few random choices (PCT: Burckhardt and others, ASPLOS 2010). */
     enum { ORDER_USUAL, ORDER_RANKED, ORDER_UNIFORM } order;
-    uint64_t last_ranked_id;
-    uint16_t lowest_rank;
+    uint64_t rank_seed;
+    uint64_t demoted[MOST_DEMOTED];
+    /* Fibers at the head of the ready queue that are inside fiber.create, and must go first. */
+    unsigned creator_count;
+    bool has_chosen;
     /* How often there was more than one fiber to choose from. */
     uint64_t choices;
     uint64_t change_points[MOST_CHANGE_POINTS];
@@ -44,14 +52,14 @@ void simulation_begin(struct simulation *simulation, struct scheduler *scheduler
                       nanos wall);
 void simulation_end(struct simulation *simulation);
 
+/* The one that is running, or NULL. */
+static inline struct simulation *simulation_of_scheduler(const struct scheduler *scheduler)
+{
+    return (struct simulation *)scheduler->policy;
+}
+
 /* Moves the clock, and queues the fibers whose time has come. */
 void simulation_advance(struct simulation *simulation, nanos time);
 
 /* Waits for the outside world for up to that much real time. Returns whether a fiber is ready. */
 bool simulation_listen(struct simulation *simulation, nanos time);
-
-/* In place of a look at the real clock: true for one in many calls of a turn. */
-static inline bool simulation_turn_is_long(struct simulation *simulation)
-{
-    return ++simulation->long_turn_queries > 1024;
-}

@@ -105,7 +105,7 @@ static OUT_OF_LINE bool refuse(struct fiber *self, const struct wait_kind *kind)
     if (!self->is_abandoned && (fiber_cancellation(self) & CANCEL_DISMISSAL)) {
         /* It swallowed the cancellation, and would keep the process from ending. */
         if (self->knows_dismissal)
-            fiber_abandon(self, kind);
+            wait_abandon(self, kind);
         self->knows_dismissal = true;
     }
     self->wait.status = WAIT_CANCELLED;
@@ -143,23 +143,6 @@ enum wait_status wait_conclude(struct fiber *self)
     return wait->status;
 }
 
-enum wait_status wait_park(struct fiber *self, const struct wait_kind *kind, nanos timeout)
-{
-    if (unlikely(!scheduler_can_keep_stack(self->scheduler))) {
-        withdraw(self);
-        return WAIT_NO_STACK;
-    }
-    if (likely(wait_begin(self, kind, timeout)))
-        scheduler_suspend(self);
-    return wait_conclude(self);
-}
-
-enum wait_status wait_park_holding(struct fiber *self, const struct wait_kind *kind, nanos timeout)
-{
-    wait_hold_loop(self);
-    return wait_park(self, kind, timeout);
-}
-
 void wait_end(struct fiber *fiber, enum wait_status status)
 {
     if (fiber->wait.kind != NULL)
@@ -186,6 +169,14 @@ void wait_notice_cancellation(struct fiber *fiber)
     /* Another thread may have won the wait first. */
     if ((pending & CANCEL_DISMISSAL) && fiber->wait.status == WAIT_CANCELLED)
         fiber->knows_dismissal = true;
+}
+
+void wait_abandon(struct fiber *fiber, const struct wait_kind *kind)
+{
+    ASSERT(!fiber->is_abandoned && fiber != fiber->scheduler->main);
+    fiber->is_abandoned = true;
+    wait_end(fiber, WAIT_CANCELLED);
+    fiber->scheduler->host->on_abandoned(fiber, kind);
 }
 
 void wait_withdraw(struct fiber *fiber)

@@ -17,6 +17,8 @@ enum wait_status {
     /* What it waited on was closed. */
     WAIT_CLOSED,
     WAIT_TIMED_OUT,
+    /* For the layer above: a call has yet to wait. */
+    WAIT_NOT_BEGUN,
     /* From here on, the wait has failed and the caller raises. */
     WAIT_CANCELLED,
     /* Main fiber only: nothing can wake anyone. */
@@ -108,10 +110,11 @@ static inline bool wait_has_failed(enum wait_status status)
     return status >= WAIT_CANCELLED;
 }
 
-/* Whether a wait that no peer ended is worth one last attempt, now that its turn has come. */
-static inline bool wait_may_retry(enum wait_status status)
+/* Whether a call should attempt its operation: first of all, and once more after a wait that no peer
+ * has ended, now that its turn has come. */
+static inline bool wait_may_attempt(enum wait_status status)
 {
-    return status == WAIT_TIMED_OUT || status == WAIT_CANCELLED;
+    return status == WAIT_NOT_BEGUN || status == WAIT_TIMED_OUT || status == WAIT_CANCELLED;
 }
 
 /* Adds one alternative to the coming wait of `self`. Nothing may raise before it begins. */
@@ -135,12 +138,6 @@ void wait_hold_loop(struct fiber *self);
 bool wait_begin(struct fiber *self, const struct wait_kind *kind, nanos timeout);
 enum wait_status wait_conclude(struct fiber *self);
 
-/* Both halves, keeping the stack in between. */
-enum wait_status wait_park(struct fiber *self, const struct wait_kind *kind, nanos timeout);
-
-/* wait_hold_loop and wait_park. */
-enum wait_status wait_park_holding(struct fiber *self, const struct wait_kind *kind, nanos timeout);
-
 /* Decides the wait of a parked fiber and queues it. Does nothing to any other fiber. */
 void wait_end(struct fiber *fiber, enum wait_status status);
 
@@ -149,6 +146,9 @@ void wait_wakeup(struct fiber *fiber);
 
 /* Ends the wait with WAIT_CANCELLED if its kind yields to a cancellation that is pending. */
 void wait_notice_cancellation(struct fiber *fiber);
+
+/* Gives up on a fiber that is parked, or is about to wait in `kind`. Its waits fail from now on. */
+void wait_abandon(struct fiber *fiber, const struct wait_kind *kind);
 
 /* Takes the fiber off all queues without deciding anything. */
 void wait_withdraw(struct fiber *fiber);

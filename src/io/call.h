@@ -44,5 +44,5 @@ static inline int io_call_fail(struct io_call *call, enum wait_status status)
 /* Returns IO_WAIT, or ETIMEDOUT if no time is left. */
 int io_call_wait(struct io_call *call, struct waitq *queue);
 
-/* Whether the fiber has had the thread for so long that others should run first. */
-bool io_call_is_turn_long(const struct fiber *self);
+#define io_call_is_turn_long(self) scheduler_should_yield((self)->scheduler)
+#define scheduler_turn_is_long scheduler_turn_may_be_long

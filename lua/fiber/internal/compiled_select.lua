@@ -4,7 +4,7 @@
 local core = require('fiber.core')
 local ffi = require('ffi')
 
-local c_select, select_two_gets = core.select, core.ring_access.select_two_gets
+local c_select = core.select
 local choose = ffi.cast('int (*)(void *, void *, bool)', core.ring_access.choose_of_two)
 local is_turn_long = ffi.cast('int (*)(void *)', core.ring_access.is_turn_long)
 local RENDEZVOUS, BUFFERED = getmetatable(core.channel()), getmetatable(core.channel(1))
@@ -52,9 +52,5 @@ return function(cases, timeout)
             end
         end
     end
-    local index, ok, message = select_two_gets(cases, timeout, first, second)
-    if not index then
-        return nil
-    end
-    return index, ok, message
+    return c_select(cases, timeout)
 end

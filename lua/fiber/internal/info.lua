@@ -26,7 +26,7 @@ local info = {}
 ---@field time number CPU seconds.
 
 -- A fiber that has finished but is not joined has given its stack and its counters back.
-local FINISHED = {switches = 0, time = 0, stack_size = 0, stack_used = 0}
+local FINISHED = {switches = 0, stack_size = 0, stack_used = 0}
 
 local function wants_backtrace(options)
     if options == nil then
@@ -54,7 +54,7 @@ function info.of_fiber(subject, options)
         name = f:name(),
         fid = f:id(),
         csw = known.switches,
-        time = known.time,
+        time = facts and core.cpu_usage(f:id()) or 0,
         memory = {total = known.stack_size, used = known.stack_used},
         max_slice = slice.describe_maximum(f),
         backtrace = wants_backtrace(options) and backtrace_of(f) or nil,
@@ -85,20 +85,22 @@ function info.serialize(f)
     return {id = id, name = core.find(id) and f:name(), status = f:status()}
 end
 
+local POLLING_ID = 1
+
+local function cpu_usage(id)
+    local time, instant, average = core.cpu_usage(id)
+    return {instant = instant, average = average, time = time}
+end
+
 ---CPU usage by fiber, under 'id/name'. Needs fiber.top_enable().
 ---@return {cpu_misses: integer, cpu: table<string, fiber.CpuUsage>}
 function info.top()
-    local polling = core.polling_usage()
-    if not polling then
+    if not select(4, core.cpu_usage(POLLING_ID)) then
         errors.misuse('fiber.top() is disabled. Enable it with fiber.top_enable() first')
     end
-    local cpu = {['1/sched'] = polling}
+    local cpu = {[POLLING_ID .. '/sched'] = cpu_usage(POLLING_ID)}
     for _, f in ipairs(core.fibers()) do
-        local facts = core.inspect(f)
-        if facts then
-            local key = ('%d/%s'):format(f:id(), f:name())
-            cpu[key] = {instant = facts.instant, average = facts.average, time = facts.time}
-        end
+        cpu[('%d/%s'):format(f:id(), f:name())] = core.inspect(f) and cpu_usage(f:id())
     end
     return {cpu_misses = 0, cpu = cpu}
 end

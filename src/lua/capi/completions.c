@@ -5,7 +5,7 @@
 
 #include "io/blocking.h"
 #include "lua/capi/capi.h"
-#include "lua/fiber/waitable.h"
+#include "lua/wait/waitable.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
 
@@ -111,10 +111,10 @@ static int blocking_call_body(lua_State *L, struct capi_request *request)
         error_raise_misuse(L, runtime, "fiber.h: blocking_call needs a function to run");
     const struct wait_kind *kind = must_be_outlasted(plan) ? &steadfast : &cancellable;
     nanos timeout = kind == &steadfast ? FOREVER : check_timeout(L, request);
-    struct fiber *self = waiting_prepare(L, runtime);
+    struct fiber *self = driver_prepare(L, runtime);
     /* A fiber that is cancelled already starts nothing. */
     if (fiber_cancellation(self) & kind->ended_by)
-        waiting_fail(L, runtime, kind, wait_park(self, kind, FOREVER));
+        driver_fail(L, runtime, kind, driver_park(L, runtime, kind, FOREVER));
 
     struct fiber_completion *completion = push_owner(L, request);
     struct owner *owner = lua_touserdata(L, -1);
@@ -125,14 +125,14 @@ static int blocking_call_body(lua_State *L, struct capi_request *request)
         raise_system(L, runtime, failure);
     owner->owned = completion;
     waitq_add(&completion->call.completion.waiters, self, &self->wait.own_waiter);
-    enum wait_status status = wait_park_holding(self, kind, timeout);
-    waiting_resync(L, runtime);
-    bool has_succeeded = is_done(owner) && (status == WAIT_DONE || wait_may_retry(status));
+    wait_hold_loop(self);
+    enum wait_status status = driver_park(L, runtime, kind, timeout);
+    bool has_succeeded = is_done(owner) && (status == WAIT_DONE || wait_may_attempt(status));
     if (has_succeeded)
         completion->release = NULL;
     let_go(owner);
     if (!has_succeeded) {
-        waiting_check(L, runtime, kind, status);
+        driver_check(L, runtime, kind, status);
         request->status = FIBER_TIMED_OUT;
     }
     return 0;
@@ -208,7 +208,7 @@ static const struct waitable finishing = {
     .finish = waitable_finish_plainly,
 };
 
-SINGLE_WAIT(wait_for_finish, &finishing, single_wait_push_flag, "completion:wait", CANCEL_ANY,
+SINGLE_WAIT(wait_for_finish, false, &finishing, single_wait_push_flag, "completion:wait", CANCEL_ANY,
             false);
 
 static struct owner *check_self(lua_State *L, const struct usage *usage)
@@ -225,7 +225,7 @@ static int method_wait(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct owner *owner = check_self(L, &usage);
     nanos timeout = argument_timeout(L, runtime, 2, &usage);
-    return single_wait_run(L, runtime, &wait_for_finish, owner, timeout, NULL);
+    return single_wait_run(L, runtime, &wait_for_finish, owner, timeout);
 }
 
 static int method_close(lua_State *L)
@@ -259,14 +259,14 @@ int capi_completion_wait(lua_State *L, int index, double timeout)
 void capi_completions_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg methods[] = {{"close", method_close}, {NULL, NULL}};
-    static const luaL_Reg waits[] = {{"wait", method_wait}, {NULL, NULL}};
+    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 4, .results = 2}, {0}};
     static const luaL_Reg metamethods[] = {
         {"__gc", method_close},
         {"__close", method_close},
         {NULL, NULL},
     };
     object_define_class(L, runtime, &owner_tag, "fiber.completion", methods, metamethods);
-    waiting_add_methods(L, runtime, waits);
+    driver_add_methods(L, runtime, waits);
     lua_pop(L, 1);
     select_add_waitable(L, runtime, &finishing);
 }

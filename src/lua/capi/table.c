@@ -3,7 +3,7 @@
 
 #include "lua/capi/capi.h"
 #include "lua/capi/parts.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
 
 /* The stack slots that capi_run needs for itself. */
@@ -71,7 +71,7 @@ int capi_run(lua_State *L, struct capi_request *request)
     find_state(L);
     if (failure == 0)
         return request->status;
-    waiting_resync(L, state->runtime);
+    vm_resync(L, state->runtime);
     return error_is_cancellation(L, state->runtime, lua_gettop(L)) ? FIBER_CANCELLED : FIBER_FAILED;
 }
 

@@ -4,9 +4,8 @@
 #include "lua/fiber/parts.h"
 #include "lua/vm/errors.h"
 
-static void unwind(lua_State *L, lua_Debug *event)
+static void unwind(lua_State *L, struct runtime *runtime, lua_Debug *event)
 {
-    struct runtime *runtime = runtime_find(L);
     lua_getinfo(L, "S", event);
     if (runtime->scheduler.current->is_abandoned && !runtime_owns_frame(runtime, event))
         error_raise_cancelled(L, runtime);
@@ -36,18 +35,16 @@ void abandon_begin(struct fiber *core, const struct wait_kind *kind)
         lua_pcall(L, 2, 0, 0);
         lua_settop(L, top);
     }
-    if (runtime->abandoned_count++ == 0)
-        runtime->before_abandonment = vm_get_hook(fiber->thread);
-    struct hook hook = {unwind, LUA_MASKCOUNT, 1};
-    vm_set_hook(fiber->thread, hook);
-    vm_set_hook(fiber->base, hook);
-    vm_set_hook(fiber->suspended_in, hook);
+    runtime->abandoned_count++;
+    hook_add(runtime, fiber->thread, HOOK_ABANDONMENT, LUA_MASKCOUNT, unwind);
+    hook_apply(runtime, fiber->base);
+    hook_apply(runtime, fiber->suspended_in);
 }
 
 void abandon_end(struct runtime *runtime)
 {
-    if (--runtime->abandoned_count == 0 && lua_gethook(runtime->scratch) == unwind)
-        vm_set_hook(runtime->scratch, runtime->before_abandonment);
+    if (--runtime->abandoned_count == 0)
+        hook_remove(runtime, HOOK_ABANDONMENT);
 }
 
 void abandon_open(lua_State *L, struct runtime *runtime)

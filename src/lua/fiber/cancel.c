@@ -63,6 +63,5 @@ void cancel_open(lua_State *L, struct runtime *runtime)
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, methods);
-    handle_add_methods(L, methods);
     runtime_set_functions(L, runtime, functions);
 }

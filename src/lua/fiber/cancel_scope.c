@@ -2,7 +2,7 @@
 #include "lua/fiber/life.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/region.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
@@ -98,24 +98,25 @@ static int method_spawn(lua_State *L)
     return 1;
 }
 
-static int await_children(lua_State *L, struct runtime *runtime, enum wait_status status);
+static const struct waiting_call joining;
 
-/* Cancellation reaches the children through the tree, so this wait does not yield to it. */
-static const struct waiting_call joining = {.kind = {.name = "fiber.scope"},
-                                            .finish = await_children};
-
-static int await_children(lua_State *L, struct runtime *runtime, enum wait_status status)
+static int await_children(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
 {
+    (void)state;
     struct fiber *self = runtime->scheduler.current;
-    waiting_check(L, runtime, &joining.kind, status);
+    driver_check(L, runtime, &joining.kind, status);
     struct fiber *child = cancel_node_youngest_fiber(self->innermost);
     if (child == NULL) {
         lua_pushboolean(L, !region_of(self->innermost)->has_lost_child);
         return 1;
     }
+    driver_prepare(L, runtime);
     waitq_add(&child->joiners, self, &self->wait.own_waiter);
-    return waiting_begin(runtime, &joining, FOREVER);
+    return driver_wait_for(runtime, FOREVER);
 }
+
+/* Cancellation reaches the children through the tree, so this wait does not yield to it. */
+static const struct waiting_call joining = {.kind = {.name = "fiber.scope"}, .step = await_children};
 
 static int method_join(lua_State *L)
 {
@@ -123,8 +124,7 @@ static int method_join(lua_State *L)
     const struct cancel_scope *scope = check_self(L, "cancel_scope:join()");
     if (scope->region == NULL || &scope->region->core.node != runtime->scheduler.current->innermost)
         error_raise_misuse(L, runtime, "cancel_scope:join(): it must be called directly under run");
-    waiting_prepare(L, runtime);
-    return waiting_drive(L, runtime, await_children(L, runtime, WAIT_DONE));
+    return driver_run(L, runtime, &joining, NULL, FOREVER);
 }
 
 static int push_enclosing(lua_State *L, struct cancel_node *node)
@@ -194,7 +194,7 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
     lua_getfield(L, -1, "__index");
     protect_push_guarded(L, runtime, &guard);
     lua_setfield(L, -2, "run");
-    waiting_push_function(L, runtime, method_join);
-    lua_setfield(L, -2, "join");
+    static const struct waiting_function waits[] = {{"join", method_join, .parameters = 1, .results = 1}, {0}};
+    driver_set_functions(L, runtime, waits);
     lua_pop(L, 2);
 }

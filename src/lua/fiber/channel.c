@@ -10,7 +10,6 @@ static OUT_OF_LINE void replace_ring(lua_State *L, struct lua_channel *owner, in
                                      uint32_t size)
 {
     struct channel *channel = &owner->core;
-    waiting_resync(L, owner->runtime);
     lua_createtable(L, (int)size, 0);
     /* That may have run a finalizer that grew the ring further. */
     if (channel->ring_size > size) {
@@ -137,13 +136,21 @@ static bool can_get(const void *object)
     return channel_can_get(&((const struct lua_channel *)object)->core);
 }
 
+static void name_wait(const struct lua_channel *channel, struct fiber *self, const struct waiter *waiter)
+{
+    if (waiter == &self->wait.own_waiter)
+        self->wait.reason = channel->reason;
+}
+
 static void enqueue_writer(void *object, struct fiber *self, struct waiter *waiter)
 {
+    name_wait(object, self, waiter);
     waitq_add(&((struct lua_channel *)object)->core.writers, self, waiter);
 }
 
 static void enqueue_reader(void *object, struct fiber *self, struct waiter *waiter)
 {
+    name_wait(object, self, waiter);
     waitq_add(&((struct lua_channel *)object)->core.readers, self, waiter);
 }
 
@@ -210,17 +217,17 @@ int channel_push_count_and_message(lua_State *L, void *object, enum attempt atte
     return 2;
 }
 
-BRISK_SINGLE_WAIT(put, &channel_putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
-BRISK_SINGLE_WAIT(get, &channel_getting, channel_push_message, "channel:get", CANCEL_ANY, false);
-BRISK_SINGLE_WAIT(receive, &channel_getting, channel_push_flag_and_message, "channel:get",
+SINGLE_WAIT(put, true, &channel_putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
+SINGLE_WAIT(get, true, &channel_getting, channel_push_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(receive, true, &channel_getting, channel_push_flag_and_message, "channel:get",
                   CANCEL_ANY, false);
-SINGLE_WAIT(iterate, &channel_getting, channel_push_count_and_message, "channel:get", CANCEL_ANY,
+SINGLE_WAIT(iterate, false, &channel_getting, channel_push_count_and_message, "channel:get", CANCEL_ANY,
             false);
 
 static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
                              struct lua_channel *channel, nanos timeout)
 {
-    return single_wait_run(L, channel->runtime, wait, channel, timeout, channel->reason);
+    return single_wait_run(L, channel->runtime, wait, channel, timeout);
 }
 
 static ALWAYS_INLINE struct lua_channel *check_self(lua_State *L, const struct usage *usage)
@@ -249,7 +256,7 @@ static FLATTENED int method_put(lua_State *L)
     if (unlikely(count < 2))
         argument_fail(L, channel->runtime, &usage, "the message is missing");
     nanos timeout = count == 2 ? FOREVER : read_timeout(L, channel, 3, &usage);
-    return waiting_confirm(L, run(L, &put, channel, timeout));
+    return run(L, &put, channel, timeout);
 }
 
 static FLATTENED int method_get(lua_State *L)
@@ -257,7 +264,7 @@ static FLATTENED int method_get(lua_State *L)
     static const struct usage usage = {"usage: channel:get([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
     nanos timeout = read_timeout(L, channel, 2, &usage);
-    return waiting_confirm(L, run(L, &get, channel, timeout));
+    return run(L, &get, channel, timeout);
 }
 
 static FLATTENED int method_recv(lua_State *L)
@@ -265,8 +272,8 @@ static FLATTENED int method_recv(lua_State *L)
     static const struct usage usage = {"usage: channel:recv([timeout])", true};
     struct lua_channel *channel = check_self(L, &usage);
     nanos timeout = read_timeout(L, channel, 2, &usage);
-    waiting_share_thread(L, channel->runtime, timeout);
-    return waiting_confirm(L, run(L, &receive, channel, timeout));
+    driver_share_thread(L, channel->runtime, timeout);
+    return run(L, &receive, channel, timeout);
 }
 
 /* The iterator of each(): (channel, count so far) -> count, message */
@@ -274,7 +281,7 @@ static FLATTENED int next_message(lua_State *L)
 {
     lua_settop(L, 2);
     struct lua_channel *channel = check_self(L, USAGE("each()"));
-    waiting_share_thread(L, channel->runtime, FOREVER);
+    driver_share_thread(L, channel->runtime, FOREVER);
     return run(L, &iterate, channel, FOREVER);
 }
 
@@ -426,7 +433,13 @@ void channel_open(lua_State *L, struct runtime *runtime)
         {"has_writers", method_has_writers},
         {NULL, NULL},
     };
-    static const luaL_Reg no_methods[] = {{NULL, NULL}};
+    static const struct waiting_function waits[] = {
+        {"put", method_put, .parameters = 3, .results = 1, .is_miscounted = "count < 2", .is_simple = true},
+        {"get", method_get, .parameters = 2, .results = 1, .is_simple = true},
+        {"recv", method_recv, .parameters = 2, .results = 2, .is_simple = true},
+        {0},
+    };
+    static const struct waiting_function iterator = {NULL, next_message, .parameters = 2, .results = 2};
     static const luaL_Reg metamethods[] = {
         {"__tostring", channel_to_string},
         {"__close", method_close},
@@ -436,23 +449,11 @@ void channel_open(lua_State *L, struct runtime *runtime)
     /* Buffered ones have a class of their own, whose methods compiled_channel.lua can replace. */
     for (enum kept class = KEPT_CHANNEL_METATABLE; class <= KEPT_BUFFERED_CHANNEL_METATABLE;
          class ++) {
-        runtime_push_class(L, runtime, "fiber.channel", no_methods, metamethods);
-        lua_getfield(L, -1, "__index");
-        waiting_push_brisk(
-            L, runtime, method_put,
-            (struct brisk_shape){"self, message, timeout,", "is_sent,", "count < 2"});
-        lua_setfield(L, -2, "put");
-        waiting_push_brisk(L, runtime, method_get,
-                           (struct brisk_shape){"self, timeout,", "message,", NULL});
-        lua_setfield(L, -2, "get");
-        waiting_push_brisk(L, runtime, method_recv,
-                           (struct brisk_shape){"self, timeout,", "ok, message,", NULL});
-        lua_setfield(L, -2, "recv");
-        runtime_set_functions(L, runtime, methods);
-        lua_pop(L, 1);
+        runtime_push_class(L, runtime, "fiber.channel", methods, metamethods);
+        driver_add_methods(L, runtime, waits);
         runtime_keep(L, runtime, class);
     }
-    waiting_push_function(L, runtime, next_message);
+    driver_push_function(L, runtime, &iterator);
     runtime_keep(L, runtime, KEPT_NEXT_MESSAGE);
     lua_pushliteral(L, "closed");
     runtime_keep(L, runtime, KEPT_CLOSED);

@@ -4,7 +4,7 @@
 
 #include "core/channel.h"
 #include "lua/fiber/region.h"
-#include "lua/fiber/waitable.h"
+#include "lua/wait/waitable.h"
 #include "lua/vm/arguments.h"
 
 /* What compiled code is in the midst of. See ring_access.c. */

@@ -2,7 +2,7 @@
 #include "lua/fiber/cond.h"
 
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waitable.h"
+#include "lua/wait/waitable.h"
 #include "lua/vm/arguments.h"
 
 struct cond {
@@ -51,7 +51,7 @@ static const struct waitable signalling = {
     .finish = waitable_finish_plainly,
 };
 
-SINGLE_WAIT(cond_wait, &signalling, single_wait_push_flag, "cond:wait", CANCEL_ANY | WAIT_WAKEUP,
+SINGLE_WAIT(cond_wait, true, &signalling, single_wait_push_flag, "cond:wait", CANCEL_ANY | WAIT_WAKEUP,
             true);
 
 static struct cond *check_self(lua_State *L, const struct usage *usage)
@@ -68,7 +68,8 @@ static int method_wait(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct cond *cond = check_self(L, &usage);
     nanos timeout = argument_timeout(L, runtime, 2, &usage);
-    return single_wait_suspend(L, runtime, &cond_wait, cond, timeout, NULL);
+    /* As in Tarantool, it suspends even with timeout 0. */
+    return driver_run(L, runtime, &cond_wait.call, cond, timeout);
 }
 
 static int method_signal(lua_State *L)
@@ -107,11 +108,11 @@ void cond_open(lua_State *L, struct runtime *runtime)
         {"broadcast", method_broadcast},
         {NULL, NULL},
     };
-    static const luaL_Reg waits[] = {{"wait", method_wait}, {NULL, NULL}};
+    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 2, .results = 1, .is_simple = true}, {0}};
     static const luaL_Reg metamethods[] = {{"__tostring", cond_to_string}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &cond_tag, "fiber.cond", methods, metamethods);
-    waiting_add_methods(L, runtime, waits);
+    driver_add_methods(L, runtime, waits);
     lua_pop(L, 1);
     select_add_waitable(L, runtime, &signalling);
 }

@@ -18,7 +18,7 @@ static int is_yieldable(lua_State *L)
     if (!VM_HAS_COMPILER && !lua_isnone(L, 1) && (thread = lua_tothread(L, 1)) == NULL)
         return call_wrapped(L);
     bool is_fibers = thread == runtime_current(runtime)->thread ||
-                     (thread != L && life_is_fibers_thread(runtime, thread));
+                     (thread != L && runtime_is_fibers_thread(runtime, thread));
     lua_pushboolean(L, !is_fibers && lua_isyieldable(thread));
     return 1;
 }
@@ -37,7 +37,7 @@ static int close_coroutine(lua_State *L)
 {
     lua_State *thread = lua_tothread(L, 1);
     if (thread != NULL && lua_status(thread) == LUA_YIELD &&
-        life_is_fibers_thread(runtime_of(L), thread))
+        runtime_is_fibers_thread(runtime_of(L), thread))
         luaL_error(L, "cannot close a normal coroutine");
     return call_wrapped(L);
 }

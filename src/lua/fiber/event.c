@@ -1,7 +1,7 @@
 /* An event happens once, and stays so: it is what a future's waiters wait for. Private. */
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waitable.h"
+#include "lua/wait/waitable.h"
 #include "lua/vm/errors.h"
 
 struct event {
@@ -42,7 +42,7 @@ static const struct waitable bare_event = {
     .finish = waitable_finish_plainly,
 };
 
-SINGLE_WAIT(event_wait, &bare_event, single_wait_push_flag, "future:await", CANCEL_ANY, false);
+SINGLE_WAIT(event_wait, true, &bare_event, single_wait_push_flag, "future:await", CANCEL_ANY, false);
 
 /* What can be awaited has two functions in its metatable: `event_of(self)` gives an event that it
  * keeps alive, and `outcome_of(self)` then gives a flag and a value. */
@@ -58,8 +58,7 @@ static void *test_awaitable(lua_State *L, int index)
 static enum attempt take_outcome(lua_State *L, struct runtime *runtime, void *object, int index,
                                  enum wait_status status)
 {
-    (void)object, (void)status;
-    waiting_resync(L, runtime);
+    (void)runtime, (void)object, (void)status;
     luaL_getmetafield(L, index, "outcome_of");
     lua_pushvalue(L, index);
     lua_call(L, 1, 2);
@@ -100,7 +99,7 @@ static int method_wait(lua_State *L)
     nanos timeout = argument_timeout(L, runtime, 2, &usage);
     if (event->producer == runtime_current(runtime)->handle && timeout > 0 && !event->is_set)
         error_raise_misuse(L, runtime, "future:await: a future cannot await itself");
-    return single_wait_run(L, runtime, &event_wait, event, timeout, NULL);
+    return single_wait_run(L, runtime, &event_wait, event, timeout);
 }
 
 static int method_has_happened(lua_State *L)
@@ -152,11 +151,11 @@ void event_open(lua_State *L, struct runtime *runtime)
         {"set", method_set},
         {NULL, NULL},
     };
-    static const luaL_Reg waits[] = {{"wait", method_wait}, {NULL, NULL}};
+    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 2, .results = 1, .is_simple = true}, {0}};
     runtime_push_function(L, runtime, new_event);
     lua_setfield(L, -2, "event");
     object_define_class(L, runtime, &event_tag, "fiber.event", methods, NULL);
-    waiting_add_methods(L, runtime, waits);
+    driver_add_methods(L, runtime, waits);
     lua_pop(L, 1);
     select_add_waitable(L, runtime, &awaitable);
 }

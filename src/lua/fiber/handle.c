@@ -313,16 +313,6 @@ static int handle_to_string(lua_State *L)
     return 1;
 }
 
-void handle_add_methods(lua_State *L, const luaL_Reg *methods)
-{
-    lua_getfield(L, -1, "fiber_methods");
-    for (; methods->name != NULL; methods++) {
-        lua_getfield(L, -2, methods->name);
-        lua_setfield(L, -2, methods->name);
-    }
-    lua_pop(L, 1);
-}
-
 static void create_metatable(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg no_methods[] = {{NULL, NULL}};
@@ -352,7 +342,6 @@ void handle_open(lua_State *L, struct runtime *runtime)
     create_metatable(L, runtime);
     runtime_set_functions(L, runtime, functions);
     runtime_set_functions(L, runtime, methods);
-    handle_add_methods(L, methods);
     push_weak_table(L, "v");
     runtime_keep(L, runtime, KEPT_HANDLES_BY_ID);
 

@@ -50,8 +50,4 @@ void handle_drop_storage(lua_State *L, const struct handle *handle);
 /* Makes the handle at the absolute `index` known by its id for as long as it exists. */
 void handle_index(lua_State *L, struct runtime *runtime, int index);
 
-/* Makes methods of handles from the functions with these names in the module, which is on top of
- * the stack. */
-void handle_add_methods(lua_State *L, const luaL_Reg *methods);
-
 _Noreturn void handle_raise_dead(lua_State *L, struct runtime *runtime);

@@ -50,14 +50,6 @@ static int list_fibers(lua_State *L)
     return 1;
 }
 
-static void set_cpu_usage(lua_State *L, const struct top *top, struct cpu_usage *usage)
-{
-    top_catch_up(top, usage);
-    set_number(L, "time", nanos_to_seconds(usage->total));
-    set_number(L, "instant", usage->instant);
-    set_number(L, "average", usage->average);
-}
-
 /* A fiber without a stack is given the size of the one that it would get. */
 static void set_stack_usage(lua_State *L, const struct fiber *fiber)
 {
@@ -99,7 +91,6 @@ static int inspect(lua_State *L)
     lua_createtable(L, 0, 10);
     set_integer(L, "switches", fiber->switches);
     set_stack_usage(L, fiber);
-    set_cpu_usage(L, &runtime->scheduler.top, &fiber->cpu);
     lua_pushboolean(L, fiber_is_daemon(fiber));
     lua_setfield(L, -2, "is_daemon");
     lua_pushboolean(L, fiber_is_dismissed(fiber) || fiber->root.is_shielded);
@@ -201,30 +192,12 @@ static int describe_turn(lua_State *L)
     return 3;
 }
 
-static int enable_top(lua_State *L)
-{
-    top_set_enabled(&runtime_of(L)->scheduler, lua_toboolean(L, 1));
-    return 0;
-}
-
-/* The scheduler's own CPU usage, or nothing while top is off. */
-static int polling_usage(lua_State *L)
-{
-    struct top *top = &runtime_of(L)->scheduler.top;
-    if (!top->observer.is_active)
-        return 0;
-    lua_createtable(L, 0, 3);
-    set_cpu_usage(L, top, &top->polling);
-    return 1;
-}
-
 void inspect_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
         {"fibers", list_fibers},          {"inspect", inspect},
         {"frames", list_frames},          {"global_name", find_global_name},
-        {"turn", describe_turn},          {"enable_top", enable_top},
-        {"polling_usage", polling_usage}, {NULL, NULL},
+        {"turn", describe_turn}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
 }

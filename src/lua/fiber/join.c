@@ -1,7 +1,7 @@
 /* Joinable fibers, and collecting their outcome. */
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waitable.h"
+#include "lua/wait/waitable.h"
 #include "lua/vm/errors.h"
 
 static int fiber_set_joinable(lua_State *L)
@@ -72,7 +72,6 @@ static int push_results(lua_State *L, void *object, enum attempt attempt)
 {
     struct runtime *runtime = runtime_of(L);
     struct handle *handle = object;
-    waiting_resync(L, runtime);
     if (attempt == ATTEMPT_DONE)
         return take_outcome(L, handle);
     if (attempt == ATTEMPT_CLOSED && handle->is_joinable)
@@ -86,7 +85,7 @@ static int push_results(lua_State *L, void *object, enum attempt attempt)
 
 static const struct waitable ending = {.try_now = try_join, .enqueue = enqueue, .finish = finish};
 
-SINGLE_WAIT(joining, &ending, push_results, "fiber:join", CANCEL_SCOPE | CANCEL_DISMISSAL, false);
+SINGLE_WAIT(joining, false, &ending, push_results, "fiber:join", CANCEL_SCOPE | CANCEL_DISMISSAL, false);
 
 static int fiber_join(lua_State *L)
 {
@@ -99,18 +98,14 @@ static int fiber_join(lua_State *L)
     if (handle->fiber == runtime_current(runtime))
         error_raise_misuse(L, runtime, "cannot join itself");
     nanos timeout = argument_timeout(L, runtime, 2, &usage);
-    if (handle->state == HANDLE_UNJOINED)
-        return take_outcome(L, handle);
     /* As in Tarantool, it suspends even with timeout 0. */
-    return single_wait_suspend(L, runtime, &joining, handle, timeout, NULL);
+    return driver_run(L, runtime, &joining.call, handle, timeout);
 }
 
 void join_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg methods[] = {{"set_joinable", fiber_set_joinable}, {NULL, NULL}};
-    static const luaL_Reg waits[] = {{"join", fiber_join}, {NULL, NULL}};
+    static const struct waiting_function waits[] = {{"join", fiber_join, .parameters = 2, .results = 3}, {0}};
     runtime_set_functions(L, runtime, methods);
-    handle_add_methods(L, methods);
-    waiting_set_functions(L, runtime, waits);
-    handle_add_methods(L, waits);
+    driver_set_functions(L, runtime, waits);
 }

@@ -5,11 +5,11 @@
 
 #include "io/loss.h"
 #include "lua/fiber/handle.h"
-#include "lua/fiber/hooks.h"
+#include "lua/wait/hook_following.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/reentry.h"
+#include "lua/wait/reentry.h"
 #include "lua/fiber/region.h"
-#include "lua/fiber/waitable.h"
+#include "lua/wait/waitable.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
 #include "os/memory.h"
@@ -121,15 +121,13 @@ static ALWAYS_INLINE void finish(struct runtime *runtime, struct lua_fiber *self
 {
     lua_State *thread = self->thread;
     struct handle *handle = self->handle;
-    if (unlikely(self->is_yielding))
-        waiting_recover(self);
     if (unlikely(self->fiber.innermost != &self->fiber.root))
         region_leave_all(runtime, &self->fiber);
     if (likely(status == 0) && (handle->has_record || !lua_toboolean(thread, 1)))
         status = call_conclude(runtime, thread);
     if (unlikely(status != 0))
         conclude_in_distress(runtime, self);
-    if (unlikely(self->borrowed != NULL || self->context != LUA_NOREF ||
+    if (unlikely(self->callback_thread != NULL || self->context != LUA_NOREF ||
                  self->traceback != LUA_NOREF || self->fiber.is_abandoned))
         release_rare_holdings(runtime, self);
 
@@ -157,7 +155,7 @@ static FLATTENED void run(struct fiber *fiber)
     struct lua_fiber *self = lua_fiber_of(fiber);
     int status;
     if (self->start_count == 0)
-        status = waiting_resume(runtime, self);
+        status = driver_resume(runtime, self);
     else if (fiber->borrows_stack)
         status = vm_resume(self->thread, life_lay_out_call(runtime, self));
     else
@@ -167,7 +165,7 @@ static FLATTENED void run(struct fiber *fiber)
             self->is_yielding = false;
             return;
         }
-        status = waiting_refuse_yield(runtime, self);
+        status = stray_yield_refuse(runtime, self);
     }
     finish(runtime, self, status);
 }
@@ -177,12 +175,12 @@ static void before_poll(struct scheduler *scheduler)
     struct runtime *runtime = container_of(scheduler, struct runtime, scheduler);
     if (runtime->watch != NULL)
         runtime->watch->before_poll(runtime);
-    hooks_notice(runtime);
+    hook_following_notice(runtime);
 }
 
 static void delete_fiber(struct lua_fiber *fiber)
 {
-    free(fiber->state);
+    free(fiber->memory);
     free(fiber);
 }
 
@@ -194,7 +192,7 @@ static bool sweep(struct scheduler *scheduler)
     for (struct list *link; (link = spares_take_unneeded(&runtime->spare_fibers)) != NULL;) {
         struct lua_fiber *spare = container_of(link, struct lua_fiber, fiber.in_line);
         int anchors[] = {spare->thread_anchor, spare->handle_anchor, spare->message_anchor,
-                         spare->context};
+                         spare->context, spare->value_room > 0 ? spare->values_anchor : LUA_NOREF};
         for (size_t i = 0; i < length_of(anchors); i++)
             luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, anchors[i]);
         delete_fiber(spare);
@@ -210,18 +208,6 @@ const struct scheduler_host life_host = {
     .before_poll = before_poll,
     .sweep = sweep,
 };
-
-bool life_is_fibers_thread(struct runtime *runtime, lua_State *thread)
-{
-    lua_Debug frame;
-    if (vm_find_bottom_frame(thread, &frame) < 0 || !lua_checkstack(thread, 2))
-        return false;
-    lua_getinfo(thread, "f", &frame);
-    runtime_push(thread, runtime, KEPT_BODY);
-    bool has_body = lua_rawequal(thread, -1, -2);
-    lua_pop(thread, 2);
-    return has_body;
-}
 
 static void drop_fibers(struct runtime *runtime)
 {
@@ -241,9 +227,9 @@ static void drop_fibers(struct runtime *runtime)
     while (runtime->spare_fibers.count > 0)
         delete_fiber(
             container_of(spares_take(&runtime->spare_fibers), struct lua_fiber, fiber.in_line));
-    free(runtime->main.state);
-    runtime->main.state = NULL;
-    runtime->main.state_size = 0;
+    free(runtime->main.memory);
+    runtime->main.memory = NULL;
+    runtime->main.memory_size = 0;
     scheduler_reset(scheduler, running);
 }
 

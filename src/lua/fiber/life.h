@@ -15,7 +15,8 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
 /* For a fiber's first turn: puts its call on its thread, and returns the count of arguments. */
 int life_lay_out_call(struct runtime *runtime, struct lua_fiber *self);
 
-bool life_is_fibers_thread(struct runtime *runtime, lua_State *thread);
+/* Makes a fiber's own coroutine.yield raise. Returns as lua_resume. */
+int stray_yield_refuse(struct runtime *runtime, struct lua_fiber *self);
 
 /* Sets the hook that unwinds an abandoned fiber, and names it on stderr. */
 void abandon_begin(struct fiber *fiber, const struct wait_kind *kind);

@@ -2,11 +2,11 @@
  * Each adds its functions to the table on top of the stack. */
 #pragma once
 
-#include "lua/vm/runtime.h"
+#include "lua/wait/waitable.h"
 
-void yield_open(lua_State *L, struct runtime *runtime);
-void waiting_open(lua_State *L, struct runtime *runtime);
-void hooks_open(lua_State *L, struct runtime *runtime);
+void stray_yield_open(lua_State *L, struct runtime *runtime);
+void top_open(lua_State *L, struct runtime *runtime);
+void hook_following_open(lua_State *L, struct runtime *runtime);
 void reentry_open(lua_State *L, struct runtime *runtime);
 void life_open(lua_State *L, struct runtime *runtime);
 void abandon_open(lua_State *L, struct runtime *runtime);
@@ -14,7 +14,6 @@ void start_open(lua_State *L, struct runtime *runtime);
 void handle_open(lua_State *L, struct runtime *runtime);
 void join_open(lua_State *L, struct runtime *runtime);
 void time_open(lua_State *L, struct runtime *runtime);
-void select_open(lua_State *L, struct runtime *runtime);
 void channel_open(lua_State *L, struct runtime *runtime);
 void ring_access_open(lua_State *L, struct runtime *runtime);
 void cond_open(lua_State *L, struct runtime *runtime);
@@ -43,9 +42,9 @@ void settings_prefer_stacks_on_demand(lua_State *L, struct runtime *runtime);
 
 static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
 {
-    yield_open(L, runtime);
-    waiting_open(L, runtime);
-    hooks_open(L, runtime);
+    stray_yield_open(L, runtime);
+    driver_open(L, runtime);
+    hook_following_open(L, runtime);
     reentry_open(L, runtime);
     life_open(L, runtime);
     abandon_open(L, runtime);
@@ -70,4 +69,5 @@ static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
     simulation_open(L, runtime);
     watchdog_open(L, runtime);
     trace_open(L, runtime);
+    top_open(L, runtime);
 }

@@ -1,7 +1,6 @@
 /* What LuaJIT's compiled code needs in order to use channels without the Lua C API. */
 #include "lua/fiber/channel.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/select.h"
 
 /* The functions up to choose_of_two are called through the FFI: they must not touch Lua, and never
  * switch. A transfer is a claim, an access to the ring, and a commit. A finalizer can run between
@@ -73,7 +72,7 @@ static FLATTENED int meet_writer(struct lua_channel *channel)
 
 static FLATTENED int is_turn_long(const struct lua_channel *channel)
 {
-    return scheduler_turn_is_long(&channel->runtime->scheduler);
+    return scheduler_turn_may_be_long(&channel->runtime->scheduler);
 }
 
 /* As select chooses: 1 or 2 for the channel to get from, or 0 if neither is ready. */
@@ -85,22 +84,6 @@ static int choose_of_two(const struct lua_channel *first, const struct lua_chann
     if (!channel_can_get(&first->core))
         return 2;
     return prefers_first ? 1 : 1 + (int)scheduler_random_below(&first->runtime->scheduler, 2);
-}
-
-/* select_two_gets(cases, timeout, first, second), for cases that compiled_select.lua has read. */
-static FLATTENED int select_two_gets(lua_State *L)
-{
-    struct select_case cases[2];
-    for (int i = 0; i < 2; i++) {
-        cases[i] =
-            (struct select_case){&channel_getting, object_test(L, 3 + i, &channel_tag), 3 + i};
-        if (cases[i].object == NULL)
-            return luaL_argerror(L, 1, "channels expected");
-    }
-    struct runtime *runtime = ((struct lua_channel *)cases[0].object)->runtime;
-    nanos timeout = argument_timeout(L, runtime, 2, &select_usage);
-    waiting_share_thread(L, runtime, timeout);
-    return select_run_briskly(L, runtime, cases, 2, timeout);
 }
 
 static void set_address(lua_State *L, const char *name, void *function)
@@ -129,9 +112,5 @@ void ring_access_open(lua_State *L, struct runtime *runtime)
     lua_pushvalue(L, LUA_REGISTRYINDEX);
     lua_setfield(L, -2, "registry");
     set_address(L, "choose_of_two", (void *)choose_of_two);
-    waiting_push_brisk(
-        L, runtime, select_two_gets,
-        (struct brisk_shape){"cases, timeout, first, second,", "index, ok, message,", NULL});
-    lua_setfield(L, -2, "select_two_gets");
     lua_setfield(L, -2, "ring_access");
 }

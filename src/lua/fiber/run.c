@@ -3,7 +3,7 @@
 
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
 
@@ -26,7 +26,7 @@ static int await_fibers(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct scheduler *scheduler = &runtime->scheduler;
     struct handle *main = runtime->main.handle;
-    struct fiber *self = scheduler->awaited_count > 0 ? waiting_prepare(L, runtime) : NULL;
+    struct fiber *self = scheduler->awaited_count > 0 ? driver_prepare(L, runtime) : NULL;
     enum wait_status status = WAIT_DONE;
     if (lua_toboolean(L, 1)) {
         main->state = main->is_joinable ? HANDLE_UNJOINED : HANDLE_GONE;
@@ -34,11 +34,11 @@ static int await_fibers(lua_State *L)
     }
     while (self != NULL && scheduler->awaited_count > 0 && status == WAIT_DONE) {
         waitq_add(&scheduler->none_awaited, self, &self->wait.own_waiter);
-        status = wait_park(self, &kind, FOREVER);
+        status = driver_park(L, runtime, &kind, FOREVER);
     }
     main->state = HANDLE_LIVE;
     if (status != WAIT_DONE && status != WAIT_DEADLOCK)
-        waiting_fail(L, runtime, &kind, status);
+        driver_fail(L, runtime, &kind, status);
     return 0;
 }
 
@@ -68,11 +68,11 @@ static int dismiss_all(lua_State *L)
 static int abandon_parked(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    waiting_prepare(L, runtime);
+    driver_prepare(L, runtime);
     list_each (link, &runtime->scheduler.fibers) {
         struct fiber *fiber = fiber_in_scheduler(link);
         if (fiber->wait.kind != NULL)
-            fiber_abandon(fiber, fiber->wait.kind);
+            wait_abandon(fiber, fiber->wait.kind);
     }
     return 0;
 }

@@ -1,10 +1,10 @@
 /* A Lua function on a side stack. The rules are resumable.lua's business. */
 #include "core/side_stack.h"
 
-#include "lua/fiber/hooks.h"
+#include "lua/wait/hook_following.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/reentry.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/reentry.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
 
@@ -23,7 +23,7 @@ struct lua_side_stack {
     /* As in a Lua fiber. They are the driver's while it is on the side stack. */
     int context;
     int traceback;
-    const void *borrowed;
+    const void *callback_thread;
 };
 
 static const struct class_tag side_tag = {sizeof(struct side_handle)};
@@ -40,11 +40,11 @@ static int new_side_stack(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     luaL_checktype(L, 1, LUA_TFUNCTION);
     /* The first side_stack_enter follows, and would lose the stack if it raised. */
-    waiting_prepare(L, runtime);
+    driver_prepare(L, runtime);
     struct side_handle *handle = object_new(L, &side_tag);
     lua_createtable(L, 1, 0);
     lua_State *thread = vm_new_unhooked_thread(L);
-    hooks_pass_on(L, runtime, thread);
+    hook_following_pass_on(L, runtime, thread);
     lua_rawseti(L, -2, 1);
     vm_attach(L, -2);
     handle->side = side_stack_new(&runtime->scheduler, sizeof(struct lua_side_stack), run);
@@ -74,7 +74,7 @@ static int receive(lua_State *L, struct runtime *runtime, const struct side_hand
     int count = lua_gettop(handle->sender) - 1;
     lua_settop(L, 1);
     if (unlikely(count >= LUA_MINSTACK)) {
-        waiting_resync(L, runtime);
+        vm_resync(L, runtime);
         luaL_checkstack(L, count + 1, "too many values for a resumable");
     }
     lua_xmove(handle->sender, L, count);
@@ -86,13 +86,13 @@ static void exchange(struct lua_fiber *self, struct lua_side_stack *side)
 {
     int context = side->context;
     int traceback = side->traceback;
-    const void *borrowed = side->borrowed;
+    const void *callback_thread = side->callback_thread;
     side->context = self->context;
     side->traceback = self->traceback;
-    side->borrowed = self->borrowed;
+    side->callback_thread = self->callback_thread;
     self->context = context;
     self->traceback = traceback;
-    self->borrowed = borrowed;
+    self->callback_thread = callback_thread;
 }
 
 /* Returns whether it has suspended. If not, it has ended and is freed. */
@@ -100,13 +100,13 @@ static bool drive(lua_State *L, struct runtime *runtime, struct lua_fiber *self,
                   struct lua_side_stack *side)
 {
     lua_State *base = self->base;
-    const void *borrowed_below = self->borrowed_below;
-    if (self->borrowed != NULL)
-        self->borrowed_below = self->borrowed;
+    const void *borrowed_below = self->callback_thread_below;
+    if (self->callback_thread != NULL)
+        self->callback_thread_below = self->callback_thread;
     self->base = side->thread;
     /* The hook that waits to deliver an interruption must follow the fiber onto that thread. */
     if (unlikely(runtime->scheduler.is_interrupted))
-        vm_set_hook(side->thread, vm_get_hook(base != NULL ? base : L));
+        hook_set_for_user(runtime, side->thread, hook_of_user(runtime, base != NULL ? base : L));
     exchange(self, side);
     bool has_suspended = side_stack_enter(&side->core, &self->fiber);
     if (!has_suspended) {
@@ -116,7 +116,7 @@ static bool drive(lua_State *L, struct runtime *runtime, struct lua_fiber *self,
     }
     exchange(self, side);
     self->base = base;
-    self->borrowed_below = borrowed_below;
+    self->callback_thread_below = borrowed_below;
     self->suspended_in = L;
     if (!has_suspended)
         call_stack_delete(&side->core.stack);
@@ -128,7 +128,7 @@ static bool drive(lua_State *L, struct runtime *runtime, struct lua_fiber *self,
 static int enter_side_stack(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    struct fiber *self = waiting_prepare(L, runtime);
+    struct fiber *self = driver_prepare(L, runtime);
     struct side_handle *handle = check_live(L);
     luaL_argcheck(L, handle->side->driver == NULL, 1, "the side stack is running");
     struct lua_side_stack *side = container_of(handle->side, struct lua_side_stack, core);
@@ -151,7 +151,7 @@ static int enter_side_stack(lua_State *L)
 static int suspend_side_stack(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    struct fiber *self = waiting_prepare(L, runtime);
+    struct fiber *self = driver_prepare(L, runtime);
     struct side_handle *handle = check_live(L);
     luaL_argcheck(L, self->stack == &handle->side->stack, 1, "not on this side stack");
     handle->sender = L;
@@ -170,7 +170,7 @@ static int reset_thread(lua_State *L)
 static int check_can_enter(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    const struct fiber *self = waiting_prepare(L, runtime);
+    const struct fiber *self = driver_prepare(L, runtime);
     if (side_stack_encloses(check_live(L)->side, self)) {
         error_raise(L, runtime, "FiberError",
                     "a resumable cannot be driven by a child of its own scope, which it would "

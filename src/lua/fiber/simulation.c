@@ -4,12 +4,12 @@
 #include "io/outside.h"
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
 
 static struct simulation *simulation_of(lua_State *L)
 {
-    struct simulation *simulation = runtime_of(L)->scheduler.simulation;
+    struct simulation *simulation = simulation_of_scheduler(&runtime_of(L)->scheduler);
     luaL_argcheck(L, simulation != NULL, 1, "no test is running");
     return simulation;
 }
@@ -40,8 +40,8 @@ static int await_idle(lua_State *L)
     struct simulation *simulation = simulation_of(L);
     simulation->budget = (int64_t)luaL_checknumber(L, 1);
     simulation->trapped = NULL;
-    waiting_check(L, runtime, &kind, wait_park(waiting_prepare(L, runtime), &kind, 0));
-    waiting_resync(L, runtime);
+    driver_prepare(L, runtime);
+    driver_check(L, runtime, &kind, driver_park(L, runtime, &kind, 0));
     if (simulation->trapped != NULL)
         handle_push(L, lua_fiber_of(simulation->trapped));
     else
@@ -94,7 +94,7 @@ static int listen_outside(lua_State *L)
     nanos start = clock_now();
     nanos time = timeout_from_seconds(luaL_checknumber(L, 1));
     bool is_ready = simulation_listen(simulation_of(L), time);
-    waiting_resync(L, runtime_of(L));
+    vm_resync(L, runtime_of(L));
     lua_pushboolean(L, is_ready);
     lua_pushnumber(L, nanos_to_seconds(clock_now() - start));
     return 2;
@@ -171,24 +171,14 @@ static int is_stuck_since(lua_State *L)
 static int dismiss(lua_State *L)
 {
     const struct list *end = &runtime_of(L)->scheduler.fibers;
-    waiting_prepare(L, runtime_of(L));
+    driver_prepare(L, runtime_of(L));
     for (struct list *link = first_own_fiber(simulation_of(L)); link != end; link = link->next) {
         struct fiber *fiber = fiber_in_scheduler(link);
         if (!fiber_dismiss(fiber) && lua_toboolean(L, 1) && fiber->wait.kind != NULL &&
             !fiber->is_abandoned)
-            fiber_abandon(fiber, fiber->wait.kind);
+            wait_abandon(fiber, fiber->wait.kind);
     }
     return 0;
-}
-
-/* For any fiber: 'usual' or 'seeded' during a test, and else nothing. */
-static int order(lua_State *L)
-{
-    const struct simulation *simulation = runtime_of(L)->scheduler.simulation;
-    if (simulation == NULL)
-        return 0;
-    lua_pushstring(L, simulation->order == ORDER_USUAL ? "usual" : "seeded");
-    return 1;
 }
 
 /* For any fiber, at any time: random(n) -> one of 1 to n, from the generator that a seed sets. */
@@ -215,7 +205,6 @@ void simulation_open(lua_State *L, struct runtime *runtime)
         {"count_fibers", count_fibers},
         {"is_stuck_since", is_stuck_since},
         {"dismiss", dismiss},
-        {"order", order},
         {"random", random_up_to},
         {NULL, NULL},
     };

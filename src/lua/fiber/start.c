@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "lua/fiber/handle.h"
-#include "lua/fiber/hooks.h"
+#include "lua/wait/hook_following.h"
 #include "lua/fiber/life.h"
 #include "lua/fiber/parts.h"
-#include "lua/fiber/reentry.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/reentry.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
 
@@ -53,7 +53,7 @@ static OUT_OF_LINE void complete_spare(lua_State *L, struct runtime *runtime)
 static bool is_usable(const struct runtime *runtime, const struct lua_fiber *spare, int count)
 {
     return spare->thread != NULL && (likely(count <= FEW_VALUES) || !spare->has_used_thread) &&
-           (likely(runtime->unseen_borrower_count == 0) || reentry_top_frame(spare->thread) == 0);
+           (likely(runtime->unseen_callback_count == 0) || reentry_top_frame(spare->thread) == 0);
 }
 
 static int grow_stack(lua_State *L)
@@ -70,7 +70,7 @@ static OUT_OF_LINE void make_room(lua_State *L, struct runtime *runtime, lua_Sta
     lua_pushinteger(thread, count + FEW_VALUES);
     bool has_room = lua_pcall(thread, 1, 1, 0) == 0 && lua_toboolean(thread, 1);
     lua_settop(thread, 0);
-    waiting_resync(L, runtime);
+    vm_resync(L, runtime);
     if (!has_room || !lua_checkstack(thread, count + FEW_VALUES))
         error_raise(L, runtime, "OutOfMemory", "not enough memory for a fiber's arguments");
 }
@@ -193,7 +193,7 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
     const struct lua_fiber *parent = runtime_current(runtime);
     if (unlikely(parent->context != LUA_NOREF || child->context != LUA_NOREF))
         inherit_context(L, parent, child);
-    hooks_pass_on(L, runtime, child->thread);
+    hook_following_pass_on(L, runtime, child->thread);
 
     /* Nothing raises from here on. */
     spares_take(&runtime->spare_fibers);
@@ -206,6 +206,7 @@ struct fiber *life_begin(lua_State *L, struct runtime *runtime, const char *usag
     hand_over_call(L, runtime, child, count);
     handle_bind(L, handle, child);
     child->may_yield = runtime->stacks_on_demand;
+    child->short_waits = 0;
     child->hook_version = parent == &runtime->main ? 0 : parent->hook_version;
     child->suspended_in = child->base = child->thread;
     return &child->fiber;
@@ -218,9 +219,9 @@ static FLATTENED int fiber_new(lua_State *L)
 }
 
 /* The child's handle is on top of the stack. */
-static int finish_create(lua_State *L, struct runtime *runtime, enum wait_status status)
+static int return_handle(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
 {
-    (void)L, (void)runtime, (void)status;
+    (void)L, (void)runtime, (void)state, (void)status;
     return 1;
 }
 
@@ -231,27 +232,31 @@ static FLATTENED int fiber_create_running(lua_State *L)
     /* Only a long chain of fibers that create each other is worth the cost of a yield. */
     enum { MANY_STACKS = 512 };
     static const struct waiting_call call = {.kind = {.name = "fiber.create"},
-                                             .finish = finish_create};
+                                             .step = return_handle};
     struct runtime *runtime = runtime_of(L);
-    struct fiber *self = waiting_prepare(L, runtime);
+    struct fiber *self = driver_prepare(L, runtime);
     bool can_yield = lua_fiber_of(self)->can_yield;
     struct fiber *child = life_begin(L, runtime, "fiber.create(function, ...)");
-    if (likely(!can_yield || call_stacks_in_use(&runtime->scheduler.stacks) < MANY_STACKS)) {
+    if (likely(!can_yield || call_stacks_in_use(&runtime->scheduler.stacks) < MANY_STACKS ||
+               runtime->scheduler.policy != NULL)) {
+        if (lua_fiber_of(self)->will_yield)
+            vm_check_can_switch(L, runtime);
         scheduler_call(self, child);
         return 1;
     }
     scheduler_enqueue_first(self);
     scheduler_enqueue_first(child);
-    lua_fiber_of(self)->call = &call;
-    return waiting_yield(L, lua_fiber_of(self));
+    lua_replace(L, 1);
+    lua_settop(L, 1);
+    return driver_yield(L, runtime, &call, NULL);
 }
 
 void start_open(lua_State *L, struct runtime *runtime)
 {
     runtime_push_function(L, runtime, fiber_new);
     lua_setfield(L, -2, "new");
-    waiting_push_function(L, runtime, fiber_create_running);
-    lua_setfield(L, -2, "create");
+    static const struct waiting_function waits[] = {{"create", fiber_create_running, .parameters = ANY_COUNT, .results = 1}, {0}};
+    driver_set_functions(L, runtime, waits);
     lua_pushcfunction(L, grow_stack);
     runtime_keep(L, runtime, KEPT_GROW_STACK);
     runtime->main.message_anchor = new_anchor(L);

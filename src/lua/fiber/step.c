@@ -4,7 +4,7 @@
 #include "core/exceptions.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
 
@@ -23,18 +23,20 @@ static int fiber_step(lua_State *L)
     run_check_in_main(L, runtime, "fiber.step");
     nanos timeout = read_seconds(L, runtime, 1);
     nanos budget = read_seconds(L, runtime, 2);
-    struct fiber *self = waiting_prepare(L, runtime);
+    driver_prepare(L, runtime);
     exceptions_look_for_runtime();
-    if (!scheduler_poll(scheduler, scheduler->fiber_count > 0 ? timeout : 0))
-        waiting_fail(L, runtime, &kind, WAIT_INTERRUPTED);
+    bool is_undisturbed = scheduler_poll(scheduler, scheduler->fiber_count > 0 ? timeout : 0);
+    vm_resync(L, runtime);
+    if (!is_undisturbed)
+        driver_fail(L, runtime, &kind, WAIT_INTERRUPTED);
     nanos end = budget > 0 ? clock_now() + budget : 0;
     /* As the first to yield, the main fiber is the first to come back. */
     do
-        waiting_check(L, runtime, &kind, wait_park(self, &kind, 0));
+        driver_check(L, runtime, &kind, driver_park(L, runtime, &kind, 0));
     while (end != 0 && scheduler_has_work(scheduler) && clock_now() < end);
     /* A script that only ever steps would never learn that it is to end. */
     if (runtime->is_main_cancelled)
-        waiting_check(L, runtime, &last_kind, wait_park(self, &last_kind, 0));
+        driver_check(L, runtime, &last_kind, driver_park(L, runtime, &last_kind, 0));
     lua_pushboolean(L, scheduler->awaited_count > 0);
     return 1;
 }

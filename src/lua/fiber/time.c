@@ -1,19 +1,17 @@
 /* Sleeping, and the clocks. */
 #include "lua/fiber/parts.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 
-static int finish_sleep(lua_State *L, struct runtime *runtime, enum wait_status status)
+/* The state is the call itself. */
+static int sleep_step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
 {
-    waiting_check(L, runtime, &runtime_current(runtime)->call->kind, status);
+    if (status == WAIT_NOT_BEGUN) {
+        driver_prepare(L, runtime);
+        return WAIT;
+    }
+    driver_check(L, runtime, &((const struct waiting_call *)state)->kind, status);
     return 0;
-}
-
-static ALWAYS_INLINE int pause_for(lua_State *L, struct runtime *runtime,
-                                   const struct waiting_call *call, nanos delay)
-{
-    waiting_prepare_for(L, runtime, call);
-    return waiting_suspend(L, runtime, call, delay);
 }
 
 static ALWAYS_INLINE int sleep_as(lua_State *L, const struct waiting_call *call,
@@ -23,36 +21,35 @@ static ALWAYS_INLINE int sleep_as(lua_State *L, const struct waiting_call *call,
     double delay = argument_number(L, runtime, 1, usage, "delay");
     if (lua_gettop(L) > 1)
         argument_fail(L, runtime, usage, "expected one argument, got %d", lua_gettop(L));
-    return pause_for(L, runtime, call, timeout_from_seconds(delay));
+    return driver_run(L, runtime, call, (void *)call, timeout_from_seconds(delay));
 }
 
 static FLATTENED int fiber_sleep(lua_State *L)
 {
     static const struct usage usage = {.text = "Usage: fiber.sleep(delay)"};
     static const struct waiting_call call = {
-        {"fiber.sleep", CANCEL_ANY | WAIT_WAKEUP, true}, finish_sleep, true};
-    return waiting_confirm(L, sleep_as(L, &call, &usage));
+        {"fiber.sleep", CANCEL_ANY | WAIT_WAKEUP, true}, sleep_step, true};
+    return sleep_as(L, &call, &usage);
 }
 
 static int pause_unwakeably(lua_State *L)
 {
     static const struct usage usage = {.text = "lowlevel.pause(delay)"};
-    static const struct waiting_call call = {{"fiber.sleep", CANCEL_ANY, true}, finish_sleep, true};
-    return waiting_confirm(L, sleep_as(L, &call, &usage));
+    static const struct waiting_call call = {{"fiber.sleep", CANCEL_ANY, true}, sleep_step, true};
+    return sleep_as(L, &call, &usage);
 }
 
 static FLATTENED int fiber_yield(lua_State *L)
 {
     static const struct waiting_call call = {
-        {"fiber.yield", CANCEL_ANY | WAIT_WAKEUP, true}, finish_sleep, true};
-    return waiting_confirm(L, pause_for(L, runtime_of(L), &call, 0));
+        {"fiber.yield", CANCEL_ANY | WAIT_WAKEUP, true}, sleep_step, true};
+    return driver_run(L, runtime_of(L), &call, (void *)&call, 0);
 }
 
 static int share_thread(lua_State *L)
 {
-    struct runtime *runtime = runtime_of(L);
-    bool is_due = scheduler_turn_is_long(&runtime->scheduler) && waiting_is_possible(L, runtime);
-    return is_due ? fiber_yield(L) : waiting_confirm(L, 0);
+    driver_share_thread(L, runtime_of(L), FOREVER);
+    return 0;
 }
 
 static const struct scheduler *cached_clocks(lua_State *L)
@@ -124,17 +121,15 @@ void time_open(lua_State *L, struct runtime *runtime)
         {"clock64", fiber_clock64},
         {"now", fiber_now},
         {"read_clock", read_clock},
+        {"share_thread", share_thread},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
-    static const struct brisk_shape timed = {"delay,", "", "count ~= 1"};
-    static const struct brisk_shape bare = {"", "", NULL};
-    waiting_push_brisk(L, runtime, fiber_sleep, timed);
-    lua_setfield(L, -2, "sleep");
-    waiting_push_brisk(L, runtime, pause_unwakeably, timed);
-    lua_setfield(L, -2, "pause");
-    waiting_push_brisk(L, runtime, fiber_yield, bare);
-    lua_setfield(L, -2, "yield");
-    waiting_push_brisk(L, runtime, share_thread, bare);
-    lua_setfield(L, -2, "share_thread");
+    static const struct waiting_function waits[] = {
+        {"sleep", fiber_sleep, .parameters = 1, .results = 0, .is_miscounted = "count ~= 1", .is_simple = true},
+        {"pause", pause_unwakeably, .parameters = 1, .results = 0, .is_miscounted = "count ~= 1", .is_simple = true},
+        {"yield", fiber_yield, .parameters = 0, .results = 0, .is_simple = true},
+        {0},
+    };
+    driver_set_functions(L, runtime, waits);
 }

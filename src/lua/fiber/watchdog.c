@@ -14,11 +14,6 @@ enum { MOST_FRAMES = 64 };
 
 struct lua_watchdog {
     struct watchdog core;
-    /* The thread that has our hook, if any, and what it had before. */
-    lua_State *volatile hooked;
-    struct hook displaced;
-    /* On LuaJIT, the hook that was there at the last look. */
-    volatile lua_Hook known_hook;
     /* For Lua code during a poll, when no fiber's thread is free. */
     lua_State *reporter;
 };
@@ -82,51 +77,25 @@ static void dump(lua_State *L, struct runtime *runtime, bool is_polling)
         lua_gc(L, LUA_GCRESTART, 0);
 }
 
-static void remove_hook(struct lua_watchdog *self)
-{
-    if (self->hooked != NULL && !self->core.scheduler->is_interrupted)
-        vm_set_hook(self->hooked, self->displaced);
-    self->hooked = NULL;
-}
-
-static void on_hook(lua_State *L, lua_Debug *event)
+static void on_hook(lua_State *L, struct runtime *runtime, lua_Debug *event)
 {
     (void)event;
     lua_getfield(L, LUA_REGISTRYINDEX, REGISTRY_KEY);
     struct lua_watchdog *self = lua_touserdata(L, -1);
     lua_pop(L, 1);
-    struct runtime *runtime = runtime_of_watchdog(&self->core);
-    bool wants_traceback = watchdog_take(&self->core, WISH_TRACEBACK);
-    bool wants_dump = watchdog_take(&self->core, WISH_DUMP);
-    remove_hook(self);
-    /* A coroutine or a new fiber has inherited it, or Ctrl-C has put it back. */
-    if (lua_gethook(L) == on_hook)
-        vm_set_hook(L, self->displaced);
-    if (wants_traceback)
+    hook_remove(runtime, HOOK_WATCHDOG);
+    if (watchdog_take(&self->core, WISH_TRACEBACK))
         print_frames_from(runtime, runtime_current(runtime), L);
-    if (wants_dump)
+    if (watchdog_take(&self->core, WISH_DUMP))
         dump(L, runtime, false);
 }
 
 static void set_hook(struct watchdog *watchdog)
 {
-    struct lua_watchdog *self = lua_watchdog_of(watchdog);
     struct runtime *runtime = runtime_of_watchdog(watchdog);
     const struct lua_fiber *current = runtime_current(runtime);
-    lua_State *thread = VM_HAS_GLOBAL_HOOK ? runtime->scratch : current->base;
-    if (self->hooked != NULL || thread == NULL || current->fiber.id == 0 ||
-        lua_gethook(thread) == on_hook)
-        return;
-    /* vm_check_can_switch sets a hook for a moment, and reads what has become of it. */
-    if (VM_HAS_GLOBAL_HOOK && lua_gethook(thread) != self->known_hook) {
-        self->known_hook = lua_gethook(thread);
-        return;
-    }
-    self->displaced = vm_get_hook(thread);
-    self->hooked = thread;
-    /* Compiled code sees no count hook, but its calls of C functions see a call hook. On Lua 5.4 a
-     * return may be all that is left of the script. */
-    lua_sethook(thread, on_hook, LUA_MASKCOUNT | (VM_HAS_COMPILER ? LUA_MASKCALL : LUA_MASKRET), 1);
+    if (current->fiber.id != 0)
+        hook_add(runtime, current->base, HOOK_WATCHDOG, HOOK_SOON, on_hook);
 }
 
 /* The running fiber is in one long call or in compiled code, so the others lie still. Compiled code
@@ -155,9 +124,7 @@ static void dump_in_handler(struct watchdog *watchdog)
 
 static void on_turn_end(struct watchdog *watchdog, struct fiber *fiber)
 {
-    struct lua_watchdog *self = lua_watchdog_of(watchdog);
-    remove_hook(self);
-    self->known_hook = lua_gethook(runtime_of_watchdog(watchdog)->scratch);
+    hook_remove(runtime_of_watchdog(watchdog), HOOK_WATCHDOG);
     if (!watchdog_take(watchdog, WISH_TRACEBACK) || fiber->id == 0)
         return;
     watchdog_print("\t(where it was is not known; it let go here)");

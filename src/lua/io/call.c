@@ -4,33 +4,31 @@
 
 struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout)
 {
+    /* Now, as these may raise, and the first step may take something that must be given back. */
     if (timeout != 0) {
-        waiting_prepare(L, runtime);
-        /* Now, as it may raise, and the first step may take something that must be given back. */
-        waiting_state(L, runtime, sizeof(struct lua_call));
+        driver_prepare(L, runtime);
+        driver_memory(L, runtime, sizeof(struct lua_call));
     }
     return (struct io_call){.self = runtime->scheduler.current, .timeout = timeout};
 }
 
-static int begin_wait(struct runtime *runtime, const struct lua_call *call)
+static int wait_as_asked(struct runtime *runtime, const struct io_call *call)
 {
-    const struct io_call *core = &call->core;
-    ASSERT(core->timeout > 0);
-    if (core->queue != NULL)
-        waitq_add(core->queue, core->self, &core->self->wait.own_waiter);
-    wait_hold_loop(core->self);
-    return waiting_begin(runtime, &call->method->waiting, core->queue != NULL ? core->timeout : 0);
+    ASSERT(call->timeout > 0);
+    if (call->queue != NULL)
+        waitq_add(call->queue, call->self, &call->self->wait.own_waiter);
+    wait_hold_loop(call->self);
+    return driver_wait_for(runtime, call->queue != NULL ? call->timeout : 0);
 }
 
-int call_resume(lua_State *L, struct runtime *runtime, enum wait_status status)
+int call_step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
 {
-    struct lua_call *call = runtime_current(runtime)->state;
+    struct lua_call *call = state;
     bool has_yielded = call->core.queue == NULL && status == WAIT_TIMED_OUT;
     call->core.status = has_yielded ? WAIT_DONE : status;
     call->core.has_waited = true;
-    waiting_resync(L, runtime);
     int count = call->step(L, call);
-    return count != IO_WAIT ? count : begin_wait(runtime, call);
+    return count != IO_WAIT ? count : wait_as_asked(runtime, &call->core);
 }
 
 int call_run(lua_State *L, struct lua_call *call)
@@ -39,8 +37,9 @@ int call_run(lua_State *L, struct lua_call *call)
     if (count != IO_WAIT)
         return count;
     struct runtime *runtime = call_runtime(call);
-    *(struct lua_call *)runtime_current(runtime)->state = *call;
-    return waiting_drive(L, runtime, begin_wait(runtime, call));
+    struct lua_call *kept = runtime_current(runtime)->memory;
+    *kept = *call;
+    return driver_go_on(L, runtime, &kept->method->waiting, kept, wait_as_asked(runtime, &kept->core));
 }
 
 OUT_OF_LINE int call_fail(lua_State *L, const struct lua_call *call, int failure)
@@ -49,7 +48,7 @@ OUT_OF_LINE int call_fail(lua_State *L, const struct lua_call *call, int failure
     const struct wait_kind *kind = &call->method->kind;
     enum wait_status status = call->core.status;
     if (status == WAIT_TIMED_OUT || wait_has_failed(status))
-        waiting_check(L, runtime, kind, status);
+        driver_check(L, runtime, kind, status);
     lua_pushnil(L);
     if (status == WAIT_TIMED_OUT)
         error_push_timed_out(L, runtime);

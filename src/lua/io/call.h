@@ -3,7 +3,7 @@
 
 #include "io/borrowed_fd.h"
 #include "io/stream.h"
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 
 /* Constant: one for each function. */
@@ -17,13 +17,13 @@ struct io_method {
     int direction;
 };
 
-/* The second half of every wait. */
-int call_resume(lua_State *L, struct runtime *runtime, enum wait_status status);
+/* The driver's step for all of them. Its state is the `struct lua_call`. */
+int call_step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status);
 
 #define IO_METHOD(method, arguments, needs) \
     { \
         .usage.text = method arguments, \
-        .waiting = {.kind = {.name = (method), .ended_by = CANCEL_ANY}, .finish = call_resume}, \
+        .waiting = {.kind = {.name = (method), .ended_by = CANCEL_ANY}, .step = call_step}, \
         .direction = (needs) \
     }
 

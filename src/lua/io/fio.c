@@ -118,9 +118,9 @@ static int run(lua_State *L, struct runtime *runtime, struct holder *holder)
 {
     static const struct io_method method = IO_METHOD("fio", "", 0);
     /* Before it starts, so that a call which raises here has done nothing. */
-    if (fiber_cancellation(runtime->scheduler.current) != 0 || !waiting_is_possible(L, runtime)) {
+    if (fiber_cancellation(runtime->scheduler.current) != 0 || !driver_can_wait(L, runtime)) {
         release(holder);
-        waiting_prepare(L, runtime);
+        driver_prepare(L, runtime);
         error_raise_cancelled(L, runtime);
     }
     struct lua_call call = {call_begin(L, runtime, FOREVER), &method, step, .object = holder};
@@ -169,7 +169,7 @@ static int close_file(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct holder *holder = push_holder(L);
     struct holder *subject = object_test(L, 1, &holder_tag);
-    bool can_wait = waiting_is_possible(L, runtime);
+    bool can_wait = driver_can_wait(L, runtime);
     if (subject == NULL || subject->file == NULL)
         return return_failure(L, runtime, EBADF);
     holder->call = file_call_new(file_operation_find("close"), subject->file, NULL);
@@ -235,11 +235,11 @@ void fio_open(lua_State *L, struct runtime *runtime)
         {"set_directory", set_directory}, {"swap_umask", swap_umask},
         {"file_error", file_error},       {NULL, NULL},
     };
-    static const luaL_Reg waits[] = {
-        {"file_call", file_call}, {"close_file", close_file}, {NULL, NULL}};
+    static const struct waiting_function waits[] = {
+        {"file_call", file_call, .parameters = 7, .results = 2}, {"close_file", close_file, .parameters = 4, .results = 2}, {0}};
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
-    waiting_set_functions(L, runtime, waits);
+    driver_set_functions(L, runtime, waits);
     object_define_class(L, runtime, &holder_tag, "fiber.open_file", metamethods + 1, metamethods);
     lua_pop(L, 1);
 }

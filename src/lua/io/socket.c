@@ -217,13 +217,13 @@ void socket_functions_open(lua_State *L, struct runtime *runtime)
         {"socket_shutdown", shut_down},      {"socket_set_option", set_option},
         {"socket_get_option", get_option},   {NULL, NULL},
     };
-    static const luaL_Reg waiting_functions[] = {
-        {"socket_connect", connect_socket},
-        {"socket_accept", accept_connection},
-        {"socket_send_to", send_to},
-        {"socket_receive_from", receive_from},
-        {NULL, NULL},
+    static const struct waiting_function waiting_functions[] = {
+        {"socket_connect", connect_socket, .parameters = 7, .results = 2},
+        {"socket_accept", accept_connection, .parameters = 4, .results = 2},
+        {"socket_send_to", send_to, .parameters = 7, .results = 2},
+        {"socket_receive_from", receive_from, .parameters = 4, .results = 2},
+        {0},
     };
     runtime_set_functions(L, runtime, functions);
-    waiting_set_functions(L, runtime, waiting_functions);
+    driver_set_functions(L, runtime, waiting_functions);
 }

@@ -218,10 +218,10 @@ static int add_transport(lua_State *L)
 
 void stream_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg waiting_functions[] = {
-        {"flush_stream", stream_flush},
-        {"await_close", await_close},
-        {NULL, NULL},
+    static const struct waiting_function waiting_functions[] = {
+        {"flush_stream", stream_flush, .parameters = 4, .results = 2},
+        {"await_close", await_close, .parameters = 4, .results = 2},
+        {0},
     };
     static const luaL_Reg methods[] = {
         {"close", method_close}, {"fd", method_fd}, {"errno", method_errno},
@@ -237,7 +237,7 @@ void stream_open(lua_State *L, struct runtime *runtime)
     lua_rawset(L, LUA_REGISTRYINDEX);
     runtime_push_function(L, runtime, add_transport);
     lua_setfield(L, -2, "add_transport");
-    waiting_set_functions(L, runtime, waiting_functions);
+    driver_set_functions(L, runtime, waiting_functions);
     object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
     lua_getfield(L, -1, "__index");
     stream_add_read_methods(L, runtime);

@@ -116,7 +116,7 @@ static int first_attempt(lua_State *L, struct lua_call *call)
         stream_tell_collector(L, stream->account);
     /* A buffer holds thousands of lines, each of which may take the fiber long. */
     bool must_pace = call->core.timeout != 0 && unlikely(io_call_is_turn_long(call->core.self)) &&
-                     waiting_is_possible(L, stream->runtime);
+                     driver_can_wait(L, stream->runtime);
     bool is_met = stream_has(&stream->core, &call->request);
     if (is_met && !must_pace)
         return 0;
@@ -351,8 +351,7 @@ static int method_lines(lua_State *L)
     lua_settop(L, 2);
     lua_pushlightuserdata(L, stream->runtime);
     lua_insert(L, 1);
-    lua_pushcclosure(L, next_line, 3);
-    waiting_wrap(L, stream->runtime);
+    lua_pushcclosure(L, next_line, 3); runtime_current(stream->runtime)->may_yield &= !VM_HAS_COMPILER;
     return 1;
 }
 
@@ -375,11 +374,11 @@ void stream_add_read_methods(lua_State *L, struct runtime *runtime)
         {"set_limit", method_set_limit},
         {NULL, NULL},
     };
-    static const luaL_Reg waiting_methods[] = {
-        {"read", method_read},
-        {"read_exactly", method_read_exactly},
-        {NULL, NULL},
+    static const struct waiting_function waiting_methods[] = {
+        {"read", method_read, .parameters = 4, .results = 2},
+        {"read_exactly", method_read_exactly, .parameters = 4, .results = 2},
+        {0},
     };
     runtime_set_functions(L, runtime, methods);
-    waiting_set_functions(L, runtime, waiting_methods);
+    driver_set_functions(L, runtime, waiting_methods);
 }

@@ -1,5 +1,5 @@
 /* Waiting until a stream is ready, without reading or writing it. */
-#include "lua/fiber/waitable.h"
+#include "lua/wait/waitable.h"
 #include "lua/io/stream.h"
 
 static int await_step(lua_State *L, struct lua_call *call)
@@ -77,11 +77,11 @@ static const struct waitable input_arriving = {
 
 void stream_add_ready_methods(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg methods[] = {
-        {"readable", method_readable},
-        {"writable", method_writable},
-        {NULL, NULL},
+    static const struct waiting_function methods[] = {
+        {"readable", method_readable, .parameters = 4, .results = 2},
+        {"writable", method_writable, .parameters = 4, .results = 2},
+        {0},
     };
-    waiting_set_functions(L, runtime, methods);
+    driver_set_functions(L, runtime, methods);
     select_add_waitable(L, runtime, &input_arriving);
 }

@@ -27,55 +27,34 @@ enum {
 /* A signal handler has no argument, and a process has one stand-alone interpreter. */
 static struct standalone *listener;
 
-static void trap(lua_State *L, lua_Debug *event);
-
-bool interrupt_is_trap(lua_Hook hook)
-{
-    return hook == trap;
-}
-
-static void set_trap(lua_State *thread)
-{
-    /* Compiled code sees no count hook, but its calls of C functions see a call hook. On Lua 5.4 a
-     * return is passed on to the watch for the script's end. */
-    if (thread != NULL)
-        lua_sethook(thread, trap, LUA_MASKCOUNT | (VM_HAS_COMPILER ? LUA_MASKCALL : LUA_MASKRET),
-                    1);
-}
+static hook_handler trap;
 
 static void set_traps(struct standalone *standalone)
 {
-    struct scheduler *scheduler = &standalone->runtime->scheduler;
+    struct runtime *runtime = standalone->runtime;
     standalone->traps_cancelled_only = false;
-    if (lua_gethook(standalone->hooked_thread) != trap)
-        standalone->before_trap = vm_get_hook(standalone->hooked_thread);
-    set_trap(standalone->hooked_thread);
-    set_trap(runtime_current(standalone->runtime)->thread);
-    set_trap(runtime_current(standalone->runtime)->base);
-    scheduler->switches_to_poll = 1;
+    hook_add(runtime, runtime->main.thread, HOOK_INTERRUPT, HOOK_SOON, trap);
+    hook_apply(runtime, runtime_current(runtime)->thread);
+    hook_apply(runtime, runtime_current(runtime)->base);
+    runtime->scheduler.switches_to_poll = 1;
     standalone->observer.is_active = true;
-    scheduler->is_observed = true;
+    runtime->scheduler.is_observed = true;
 }
 
 static void clear_traps(struct standalone *standalone)
 {
     scheduler_set_observing(&standalone->runtime->scheduler, &standalone->observer, false);
-    if (lua_gethook(standalone->hooked_thread) == trap)
-        vm_set_hook(standalone->hooked_thread, standalone->before_trap);
-    script_end_repair(standalone);
+    hook_remove(standalone->runtime, HOOK_INTERRUPT);
 }
 
 static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
 {
     struct standalone *standalone = container_of(observer, struct standalone, observer);
     (void)from;
-    if (standalone->traps_cancelled_only && to == to->scheduler->main) {
+    if (standalone->traps_cancelled_only && to == to->scheduler->main)
         clear_traps(standalone);
-    } else if (!to->is_abandoned) {
-        if (lua_gethook(standalone->hooked_thread) != trap)
-            standalone->before_trap = vm_get_hook(standalone->hooked_thread);
-        set_trap(lua_fiber_of(to)->base);
-    }
+    else
+        hook_add(standalone->runtime, lua_fiber_of(to)->base, HOOK_INTERRUPT, HOOK_SOON, trap);
 }
 
 void interrupt_begin(struct standalone *standalone)
@@ -105,25 +84,13 @@ static void stop_if_computing(lua_State *L, struct standalone *standalone)
     error_raise_cancelled(L, runtime);
 }
 
-static void trap(lua_State *L, lua_Debug *event)
+static void trap(lua_State *L, struct runtime *runtime, lua_Debug *event)
 {
-    struct runtime *runtime = runtime_find(L);
     struct standalone *standalone = standalone_of(runtime);
-    if (event->event == LUA_HOOKRET && L == standalone->hooked_thread &&
-        (standalone->before_trap.mask & LUA_MASKRET))
-        standalone->before_trap.function(L, event);
-    if (!standalone->observer.is_active ||
-        (standalone->traps_cancelled_only && runtime_is_in_main(runtime))) {
-        /* It was left on a fiber's thread, or a coroutine has inherited it. */
-        if (lua_gethook(L) == trap)
-            lua_sethook(L, NULL, 0, 0);
-        runtime_current(runtime)->hook_version = 0;
-        return;
-    }
 #ifdef VM_LUAJIT
     if (event->event == LUA_HOOKCALL) {
         luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_FLUSH);
-        lua_sethook(L, trap, LUA_MASKCOUNT, 1);
+        hook_add(runtime, L, HOOK_INTERRUPT, LUA_MASKCOUNT, trap);
     }
 #endif
     if (event->event != LUA_HOOKCOUNT || !lua_getinfo(L, "S", event) ||
@@ -240,7 +207,7 @@ void interrupt_before_poll(struct standalone *standalone)
     /* A press early in a new chunk has met the interpreter's handler, which sets this hook. */
     if (unlikely(lua_gethookmask(thread) == INTERPRETERS_MASK) && lua_gethookcount(thread) == 1 &&
         !interrupt_is_handled(&action)) {
-        lua_sethook(thread, NULL, 0, 0);
+        hook_set_for_user(standalone->runtime, thread, (struct hook){0});
         ending_begin(SIGINT);
         interrupt_begin(standalone);
     }

@@ -145,11 +145,11 @@ void script_end_stop_watch(lua_State *L, struct standalone *standalone)
     standalone->is_watching = false;
 }
 
-static void on_call_after_collection(lua_State *L, lua_Debug *event)
+static void on_call_after_collection(lua_State *L, struct runtime *runtime, lua_Debug *event)
 {
-    (void)event;
-    standalone_of(runtime_find(L))->has_failed = false;
-    lua_sethook(L, NULL, 0, 0);
+    (void)L, (void)event;
+    standalone_of(runtime)->has_failed = false;
+    hook_remove(runtime, HOOK_SCRIPT_END);
 }
 
 /* After an error in a chunk, and only then, the interpreter's own C function collects all garbage.
@@ -161,8 +161,8 @@ static int on_collection(lua_State *L)
         return 0;
     standalone->has_failed = !interpreter_is_in_chunk(L, runtime_of(L));
     /* Loading the next chunk can end a cycle there too, but then that chunk is called. */
-    if (standalone->has_failed && lua_gethookmask(L) == 0)
-        lua_sethook(L, on_call_after_collection, LUA_MASKCALL, 0);
+    if (standalone->has_failed)
+        hook_add(runtime_of(L), L, HOOK_SCRIPT_END, LUA_MASKCALL, on_call_after_collection);
     lua_newuserdata(L, 0);
     lua_getmetatable(L, 1);
     lua_setmetatable(L, -2);
@@ -194,10 +194,19 @@ bool script_end_has_exited(struct standalone *standalone)
     return false;
 }
 
-struct hook script_end_users_hook(struct runtime *runtime, lua_State *thread)
+/* For a library function that would displace the watch, which is its second upvalue. */
+static int call_unwatched(lua_State *L)
 {
-    (void)runtime;
-    return vm_get_hook(thread);
+    struct standalone *standalone = standalone_of(runtime_of(L));
+    bool was_watching = standalone->is_watching;
+    if (was_watching)
+        script_end_stop_watch(L, standalone);
+    lua_pushvalue(L, lua_upvalueindex(2));
+    lua_insert(L, 1);
+    int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+    if (was_watching)
+        script_end_start_watch(L, standalone);
+    return status == 0 ? lua_gettop(L) : lua_error(L);
 }
 
 void script_end_prepare(lua_State *L, struct standalone *standalone)
@@ -207,8 +216,8 @@ void script_end_prepare(lua_State *L, struct standalone *standalone)
     if (luaL_dostring(L, "require('jit.profile') return os.exit") == 0)
         standalone->exit_function = lua_tocfunction(L, -1);
     lua_settop(L, top);
-    runtime_wrap(L, runtime, "jit.profile", "start", script_end_call_unwatched);
-    runtime_wrap(L, runtime, "jit.profile", "stop", script_end_call_unwatched);
+    runtime_wrap(L, runtime, "jit.profile", "start", call_unwatched);
+    runtime_wrap(L, runtime, "jit.profile", "stop", call_unwatched);
     runtime_wrap(L, runtime, "os", "clock", read_fresh_cpu_clock);
 
     lua_newuserdata(L, 0);

@@ -9,46 +9,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static void on_return(lua_State *L, lua_Debug *event);
-static void on_shared_event(lua_State *L, lua_Debug *event);
-
-static bool has_our_hook(lua_State *thread)
-{
-    lua_Hook hook = lua_gethook(thread);
-    return hook == on_return || hook == on_shared_event;
-}
-
-struct hook script_end_users_hook(struct runtime *runtime, lua_State *thread)
-{
-    struct hook hook = vm_get_hook(thread);
-    if (interrupt_is_trap(hook.function))
-        hook = standalone_of(runtime)->before_trap;
-    if (hook.function == on_shared_event)
-        return standalone_of(runtime)->users_hook;
-    return hook.function == on_return ? (struct hook){0} : hook;
-}
-
-void script_end_start_watch(lua_State *L, struct standalone *standalone)
-{
-    (void)L;
-    lua_State *thread = standalone->hooked_thread;
-    standalone->is_watching = true;
-    if (has_our_hook(thread) || interrupt_is_trap(lua_gethook(thread)))
-        return;
-    struct hook users = standalone->users_hook = vm_get_hook(thread);
-    lua_sethook(thread, users.function != NULL ? on_shared_event : on_return,
-                users.mask | LUA_MASKRET, users.count);
-}
-
-void script_end_stop_watch(lua_State *L, struct standalone *standalone)
-{
-    (void)L;
-    lua_State *thread = standalone->hooked_thread;
-    standalone->is_watching = false;
-    if (has_our_hook(thread))
-        vm_set_hook(thread, script_end_users_hook(standalone->runtime, thread));
-}
-
 /* The interpreter prints whatever error ends a chunk, after the pending __close calls, and no hook
  * comes between the two. So stderr is muted whenever only the interpreter can run next. */
 static void mute(struct standalone *standalone)
@@ -73,48 +33,38 @@ static void unmute(struct standalone *standalone)
     funlockfile(stderr);
 }
 
-static OUT_OF_LINE void on_shallow_return(lua_State *L, lua_Debug *event)
+static void on_event(lua_State *L, struct runtime *runtime, lua_Debug *event)
 {
-    struct runtime *runtime = runtime_find(L);
     struct standalone *standalone = standalone_of(runtime);
-    if (L != runtime->main.thread) {
-        /* A coroutine has inherited the hook. */
-        vm_set_hook(L, script_end_users_hook(runtime, L));
-        return;
-    }
-    lua_getinfo(L, "fr", event);
-    bool is_entry = lua_tocfunction(L, -1) == standalone->entry;
-    lua_pop(L, 1);
-    if (!is_entry && standalone->hides_report)
-        mute(standalone);
-    if (!is_entry)
-        return;
-    script_end_stop_watch(L, standalone);
-    standalone->is_end_ahead = false;
-    lua_rawgeti(L, LUA_REGISTRYINDEX, standalone->finish_function);
-    lua_pushboolean(L, event->ntransfer == 1);
-    lua_call(L, 1, 0);
-}
-
-static void on_return(lua_State *L, lua_Debug *event)
-{
-    lua_Debug frame;
-    if (unlikely(!lua_getstack(L, 2, &frame)))
-        on_shallow_return(L, event);
-}
-
-static void on_shared_event(lua_State *L, lua_Debug *event)
-{
-    struct standalone *standalone = standalone_of(runtime_find(L));
-    struct hook users = standalone->users_hook;
-    int kind = event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL : event->event;
-    if (users.function != NULL && (users.mask & (1 << kind)))
-        users.function(L, event);
-    /* The first return is that of the message handler, which has muted it. */
-    if (kind == LUA_HOOKCALL || !lua_getstack(L, 1, &(lua_Debug){0}))
+    lua_Debug caller;
+    if (event->event != LUA_HOOKRET) {
         unmute(standalone);
-    if (kind == LUA_HOOKRET && has_our_hook(L))
-        on_return(L, event);
+    } else if (lua_getstack(L, 1, &caller)) {
+        if (standalone->hides_report && !lua_getstack(L, 2, &caller))
+            mute(standalone);
+    } else if (lua_getinfo(L, "fr", event) && lua_tocfunction(L, -1) == standalone->entry) {
+        unmute(standalone);
+        script_end_stop_watch(L, standalone);
+        standalone->is_end_ahead = false;
+        lua_rawgeti(L, LUA_REGISTRYINDEX, standalone->finish_function);
+        lua_pushboolean(L, event->ntransfer == 1);
+        lua_call(L, 1, 0);
+    }
+}
+
+void script_end_start_watch(lua_State *L, struct standalone *standalone)
+{
+    (void)L;
+    standalone->is_watching = true;
+    hook_add(standalone->runtime, standalone->hooked_thread, HOOK_SCRIPT_END,
+             standalone->hides_report ? LUA_MASKRET | LUA_MASKCALL : LUA_MASKRET, on_event);
+}
+
+void script_end_stop_watch(lua_State *L, struct standalone *standalone)
+{
+    (void)L;
+    standalone->is_watching = false;
+    hook_remove(standalone->runtime, HOOK_SCRIPT_END);
 }
 
 void script_end_hide_report(lua_State *L, struct standalone *standalone)
@@ -122,9 +72,8 @@ void script_end_hide_report(lua_State *L, struct standalone *standalone)
     lua_pushvalue(L, 1);
     if (!standalone->is_end_ahead)
         return;
-    struct hook users = standalone->users_hook = script_end_users_hook(standalone->runtime, L);
-    lua_sethook(L, on_shared_event, users.mask | LUA_MASKCALL | LUA_MASKRET, users.count);
-    standalone->is_watching = standalone->hides_report = true;
+    standalone->hides_report = true;
+    script_end_start_watch(L, standalone);
     mute(standalone);
 }
 
@@ -138,22 +87,21 @@ void script_end_relax(struct runtime *runtime)
 
 void script_end_repair(struct standalone *standalone)
 {
-    if (standalone->is_watching)
+    if (standalone->is_watching && !hook_is_ours(standalone->hooked_thread))
         script_end_start_watch(NULL, standalone);
 }
 
 bool script_end_has_exited(struct standalone *standalone)
 {
     /* The hook would have seen any other end. */
-    return standalone->is_watching && has_our_hook(standalone->hooked_thread);
+    return standalone->is_watching && hook_is_ours(standalone->hooked_thread);
 }
 
 void script_end_prepare(lua_State *L, struct standalone *standalone)
 {
     standalone->real_stderr = -1;
-    standalone->runtime->followed.ignored = on_return;
-    runtime_wrap(L, standalone->runtime, "debug", "sethook", script_end_call_unwatched);
-    runtime_wrap(L, standalone->runtime, "debug", "gethook", script_end_call_unwatched);
+    runtime_wrap(L, standalone->runtime, "debug", "sethook", hook_call_unhooked);
+    runtime_wrap(L, standalone->runtime, "debug", "gethook", hook_call_unhooked);
 }
 
 #endif

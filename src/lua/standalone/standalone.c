@@ -10,20 +10,6 @@
 /* A main fiber that has met this many errors since it was cancelled is catching them in a loop. */
 enum { MOST_RAISES = 1000 };
 
-int script_end_call_unwatched(lua_State *L)
-{
-    struct standalone *standalone = standalone_of(runtime_of(L));
-    bool was_watching = standalone->is_watching;
-    if (was_watching)
-        script_end_stop_watch(L, standalone);
-    lua_pushvalue(L, lua_upvalueindex(2));
-    lua_insert(L, 1);
-    int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
-    if (was_watching)
-        script_end_start_watch(L, standalone);
-    return status == 0 ? lua_gettop(L) : lua_error(L);
-}
-
 static int run_on(lua_State *L)
 {
     run_shutdown(L, runtime_of(L), SHUTDOWN_AT_END);
@@ -117,8 +103,7 @@ static void before_poll(struct runtime *runtime)
 {
     struct standalone *standalone = standalone_of(runtime);
     interrupt_before_poll(standalone);
-    if (!runtime->scheduler.is_interrupted)
-        script_end_repair(standalone);
+    script_end_repair(standalone);
 }
 
 static void on_error(struct runtime *runtime)
@@ -160,7 +145,7 @@ void standalone_open(lua_State *L, struct runtime *runtime)
     struct standalone *standalone = vm_new_userdata(L, sizeof(*standalone));
     *standalone = (struct standalone){
         .watch = {on_more_work, script_end_relax, before_poll, on_error, before_raise,
-                  interrupt_raise, interrupt_is_error, script_end_users_hook, on_close},
+                  interrupt_raise, interrupt_is_error, on_close},
         .runtime = runtime,
         .hooked_thread = runtime->main.thread != NULL ? runtime->main.thread : runtime->scratch,
     };

@@ -23,7 +23,6 @@ struct standalone {
     struct sigaction interpreters_action;
     nanos next_claim_at;
     struct observer observer;
-    struct hook before_trap;
     nanos interrupted_at;
     bool has_raised_ctrl_c;
     /* The error is unwinding the main fiber, which may wait for children that it has cancelled. */
@@ -48,7 +47,6 @@ struct standalone {
     lua_Alloc allocate;
     void *allocator_data;
 #else
-    struct hook users_hook;
     /* For script_end_hide_report: a copy of stderr's descriptor while that is muted, else -1. */
     int real_stderr;
     bool hides_report;
@@ -87,7 +85,6 @@ void interrupt_begin(struct standalone *standalone);
 void interrupt_before_poll(struct standalone *standalone);
 void interrupt_raise(lua_State *L, struct runtime *runtime);
 bool interrupt_is_error(lua_State *L, struct runtime *runtime, int index);
-bool interrupt_is_trap(lua_Hook hook);
 
 /* Has the fibers that are ready stopped by force, if they compute and meet no cancellation point.
  */
@@ -101,15 +98,11 @@ void script_end_stop_watch(lua_State *L, struct standalone *standalone);
 void script_end_relax(struct runtime *runtime);
 /* Watches again if something has displaced the watch. */
 void script_end_repair(struct standalone *standalone);
-struct hook script_end_users_hook(struct runtime *runtime, lua_State *thread);
 /* For a message handler: leaves the value on top of the stack that the interpreter will not print.
  */
 void script_end_hide_report(lua_State *L, struct standalone *standalone);
 /* As the state closes: whether os.exit is doing that. */
 bool script_end_has_exited(struct standalone *standalone);
-
-/* For a library function that would displace the watch, which is its second upvalue. */
-int script_end_call_unwatched(lua_State *L);
 
 static inline bool script_end_has_work(const struct runtime *runtime)
 {

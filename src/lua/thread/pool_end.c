@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/thread/parts.h"
 #include "lua/thread/values.h"
 #include "lua/thread/worker_state.h"
@@ -55,18 +55,23 @@ static void connect_to_inbox(lua_State *L, struct runtime *runtime, struct lua_p
     notifier_connect(&self->end->notifier, self->inbox, &self->letter);
 }
 
-static int finish_wait(lua_State *L, struct runtime *runtime, enum wait_status status);
+static const struct waiting_call listening;
+
+static int listen_step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
+{
+    if (wait_has_failed(status))
+        driver_fail(L, runtime, &listening.kind, status);
+    if (status != WAIT_NOT_BEGUN)
+        return 0;
+    struct fiber *fiber = driver_prepare(L, runtime);
+    waitq_add(state, fiber, &fiber->wait.own_waiter);
+    wait_hold_loop(fiber);
+    return WAIT;
+}
 
 /* A stray fiber.cancel must not leave the futures without their collector. */
 static const struct waiting_call listening = {.kind = {"executor", CANCEL_DISMISSAL, false},
-                                              .finish = finish_wait};
-
-static int finish_wait(lua_State *L, struct runtime *runtime, enum wait_status status)
-{
-    if (wait_has_failed(status))
-        waiting_fail(L, runtime, &listening.kind, status);
-    return 0;
-}
+                                              .step = listen_step};
 
 /* end:wait([timeout]) returns when `poll` may have news. */
 static int method_wait(lua_State *L)
@@ -88,10 +93,7 @@ static int method_wait(lua_State *L)
         connect_to_inbox(L, runtime, self);
         return 0;
     }
-    struct fiber *fiber = waiting_prepare(L, runtime);
-    waitq_add(&self->listener, fiber, &fiber->wait.own_waiter);
-    wait_hold_loop(fiber);
-    return waiting_suspend(L, runtime, &listening, timeout);
+    return driver_run(L, runtime, &listening, &self->listener, timeout);
 }
 
 /* end:nudge() makes `wait` return. */
@@ -330,6 +332,7 @@ void pool_end_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &tag, "fiber.pool_end", methods, metamethods);
-    waiting_add_methods(L, runtime, (const luaL_Reg[]){{"wait", method_wait}, {NULL, NULL}});
+    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 2}, {0}};
+    driver_add_methods(L, runtime, waits);
     lua_pop(L, 1);
 }

@@ -79,7 +79,7 @@ static void share_thread(lua_State *L, const struct shared_object *self)
 {
     if (self->transfers > self->handle->reference.target->capacity &&
         self->turn == current_turn(self))
-        waiting_share_thread(L, self->runtime, FOREVER);
+        driver_share_thread(L, self->runtime, FOREVER);
 }
 
 static void prepare_case(lua_State *L, void *object, int offer, bool may_wait)
@@ -237,10 +237,10 @@ static const struct waitable putting = {
     .finish = finish_writer,
 };
 
-SINGLE_WAIT(put, &putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
-SINGLE_WAIT(get, &getting, channel_push_message, "channel:get", CANCEL_ANY, false);
-SINGLE_WAIT(receive, &getting, channel_push_flag_and_message, "channel:get", CANCEL_ANY, false);
-SINGLE_WAIT(iterate, &getting, channel_push_count_and_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(put, false, &putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
+SINGLE_WAIT(get, false, &getting, channel_push_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(receive, false, &getting, channel_push_flag_and_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(iterate, false, &getting, channel_push_count_and_message, "channel:get", CANCEL_ANY, false);
 
 static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
                              struct shared_object *self, nanos timeout)
@@ -249,7 +249,7 @@ static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
         connect_to_inbox(L, self);
     if (timeout > 0)
         share_thread(L, self);
-    return single_wait_run(L, self->runtime, wait, self, timeout, NULL);
+    return single_wait_run(L, self->runtime, wait, self, timeout);
 }
 
 static int method_put(lua_State *L)
@@ -356,8 +356,13 @@ void shared_channel_open(lua_State *L, struct runtime *runtime)
         {"count_shared_channels", count_shared_channels},
         {NULL, NULL},
     };
-    static const luaL_Reg waits[] = {
-        {"put", method_put}, {"get", method_get}, {"recv", method_recv}, {NULL, NULL}};
+    static const struct waiting_function waits[] = {
+        {"put", method_put, .parameters = 3, .results = 1, .is_miscounted = "count < 2"},
+        {"get", method_get, .parameters = 2, .results = 1},
+        {"recv", method_recv, .parameters = 2, .results = 2},
+        {0},
+    };
+    static const struct waiting_function iterator = {NULL, next_message, .parameters = 2, .results = 2};
     static const luaL_Reg methods[] = {
         {"close", method_close},
         {"size", method_size},
@@ -375,10 +380,10 @@ void shared_channel_open(lua_State *L, struct runtime *runtime)
     object_define_class(L, runtime, &shared_object_tag, "fiber.shared_channel", methods,
                         metamethods);
     shared_object_open(L);
-    waiting_add_methods(L, runtime, waits);
+    driver_add_methods(L, runtime, waits);
     lua_getfield(L, -1, "__index");
     lua_pushlightuserdata(L, runtime);
-    waiting_push_function(L, runtime, next_message);
+    driver_push_function(L, runtime, &iterator);
     lua_pushcclosure(L, method_each, 2);
     lua_setfield(L, -2, "each");
     lua_setfield(L, -3, "shared_channel_methods");

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 #include "lua/thread/parts.h"
 #include "lua/thread/shared_object.h"
 
@@ -151,11 +151,11 @@ int values_push(lua_State *L, struct runtime *runtime, const struct message *mes
         lua_pushnumber(L, number);
         break;
     case KIND_STRING:
-        waiting_resync(L, runtime);
+        vm_resync(L, runtime);
         lua_pushlstring(L, bytes, message->size - 1);
         break;
     case KIND_PARCEL:
-        waiting_resync(L, runtime);
+        vm_resync(L, runtime);
         return push_parcel(L, runtime, message);
     }
     return 1;

@@ -56,7 +56,6 @@ static void wrap_message(lua_State *L, struct runtime *runtime, const char *type
 static void push_formatted(lua_State *L, struct runtime *runtime, const char *type,
                            const char *format, va_list arguments)
 {
-    vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
     luaL_checkstack(L, 8, NULL);
     lua_pushvfstring(L, format, arguments);
     wrap_message(L, runtime, type);
@@ -82,7 +81,6 @@ OUT_OF_LINE void error_raise(lua_State *L, struct runtime *runtime, const char *
 
 OUT_OF_LINE void error_before_raise(lua_State *L, struct runtime *runtime)
 {
-    vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
     if (runtime->watch != NULL)
         runtime->watch->before_raise(L, runtime);
 }

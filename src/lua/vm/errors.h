@@ -10,7 +10,7 @@ _Noreturn void error_raise(lua_State *L, struct runtime *runtime, const char *ty
 
 void error_before_raise(lua_State *L, struct runtime *runtime);
 
-/* Raises the value on top of the stack. Safe after a switch. Inline, since on LuaJIT each C frame
+/* Raises the value on top of the stack. Inline, since on LuaJIT each C frame
  * that an error unwinds costs about as much as two fibers do to make. */
 static ALWAYS_INLINE _Noreturn void error_raise_top(lua_State *L, struct runtime *runtime)
 {

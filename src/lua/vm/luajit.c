@@ -42,28 +42,6 @@ lua_State *vm_find_main_thread(lua_State *L)
     return vm_is_main_thread(L) ? L : NULL;
 }
 
-static void remove_hook(lua_State *L, lua_Debug *event)
-{
-    (void)event;
-    lua_sethook(L, NULL, 0, 0);
-}
-
-/* No hook fires inside a hook, so one that stays set across a call gives it away. */
-static OUT_OF_LINE void check_outside_hook(lua_State *L)
-{
-    lua_Hook hook = lua_gethook(L);
-    int mask = lua_gethookmask(L);
-    int count = lua_gethookcount(L);
-    /* Making a function could run a finalizer, after the caller has found that it must wait. */
-    runtime_push(L, runtime_find(L), KEPT_EMPTY_FUNCTION);
-    lua_sethook(L, remove_hook, LUA_MASKCALL, 0);
-    lua_call(L, 0, 0);
-    bool is_in_hook = lua_gethook(L) != NULL;
-    lua_sethook(L, hook, mask, count);
-    if (is_in_hook)
-        luaL_error(L, "a fiber cannot wait or switch inside a debug hook on LuaJIT");
-}
-
 OUT_OF_LINE void vm_check_can_switch(lua_State *L, struct runtime *runtime)
 {
     /* Raises "bad action while in __gc metamethod" there. Elsewhere it only aborts the recording
@@ -81,16 +59,16 @@ OUT_OF_LINE void vm_check_can_switch(lua_State *L, struct runtime *runtime)
     uintptr_t place = depth << 24 ^ (uintptr_t)__builtin_return_address(0);
     uintptr_t *known =
         &runtime->places_outside_hooks[place % length_of(runtime->places_outside_hooks)];
-    if (unlikely(has_hook || *known != place))
-        check_outside_hook(L);
+    if (unlikely(has_hook || *known != place) && hook_is_running(L, runtime))
+        luaL_error(L, "a fiber cannot wait or switch inside a debug hook on LuaJIT");
     *known = place;
 }
 
-void vm_resync(lua_State *L, int empty_function)
+void vm_resync(lua_State *L, const struct runtime *runtime)
 {
     /* LuaJIT notes the running thread when a C function returns, but before late 2023 not when one
      * raises. The next trace exit would then restore its state into another fiber's thread. */
-    lua_rawgeti(L, LUA_REGISTRYINDEX, empty_function);
+    runtime_push(L, runtime, KEPT_EMPTY_FUNCTION);
     lua_call(L, 0, 0);
 }
 
@@ -120,7 +98,8 @@ int vm_resume(lua_State *thread, int argument_count)
     return lua_resume(thread, argument_count);
 }
 
-bool vm_reserve_for_wrapper(lua_State *L)
+/* Whether a guard's wrapper has room for its copy of the running function's values. */
+static bool reserve_for_wrapper(lua_State *L)
 {
     return lua_checkstack(L, lua_gettop(L) + LUA_MINSTACK);
 }
@@ -213,7 +192,7 @@ static int enter_guard(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     if (unlikely(lua_gethookmask(L) != 0 || lua_status(L) == LUA_ERRERR ||
-                 !vm_reserve_for_wrapper(L))) {
+                 !reserve_for_wrapper(L))) {
         for (int i = 0; i < 2; i++) {
             lua_pushvalue(L, lua_upvalueindex(4));
             lua_insert(L, 1);

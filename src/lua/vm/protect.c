@@ -61,7 +61,6 @@ static int rethrow(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     lua_settop(L, 2);
     if (lua_type(L, 2) == LUA_TSTRING && may_meet_users_handler(L, runtime)) {
-        vm_resync(L, runtime->kept[KEPT_EMPTY_FUNCTION]);
         lua_pushvalue(L, lua_upvalueindex(4));
         lua_pushvalue(L, 1);
         lua_pushvalue(L, 2);

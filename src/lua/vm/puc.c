@@ -53,9 +53,9 @@ void vm_check_can_switch(lua_State *L, struct runtime *runtime)
         luaL_error(L, "a fiber cannot wait or switch inside a __gc metamethod");
 }
 
-void vm_resync(lua_State *L, int empty_function)
+void vm_resync(lua_State *L, const struct runtime *runtime)
 {
-    (void)L, (void)empty_function;
+    (void)L, (void)runtime;
 }
 
 bool vm_reset_thread(lua_State *thread, int globals)
@@ -115,12 +115,6 @@ int vm_resume(lua_State *thread, int argument_count)
 {
     int result_count;
     return lua_resume(thread, NULL, argument_count, &result_count);
-}
-
-bool vm_reserve_for_wrapper(lua_State *L)
-{
-    (void)L;
-    return true;
 }
 
 /* Puts whether the call succeeded in the place of its handler, at `index`. */

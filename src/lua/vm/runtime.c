@@ -112,6 +112,17 @@ void runtime_wrap(lua_State *L, struct runtime *runtime, const char *library, co
     lua_settop(L, top);
 }
 
+void runtime_keep_for_good(lua_State *L, lua_CFunction close)
+{
+    lua_createtable(L, 0, 1);
+    lua_pushvalue(L, -2);
+    lua_pushcclosure(L, close, 1);
+    lua_setfield(L, -2, "__gc");
+    lua_pushvalue(L, -2);
+    luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_setmetatable(L, -2);
+}
+
 void runtime_keep(lua_State *L, struct runtime *runtime, enum kept name)
 {
     runtime->kept[name] = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -129,6 +140,18 @@ bool runtime_owns_frame(const struct runtime *runtime, const lua_Debug *frame)
     const char *library = runtime->library;
     return strcmp(frame->source, VM_WRAPPER_SOURCE) == 0 ||
            (library != NULL && strncmp(frame->source, library, strlen(library)) == 0);
+}
+
+bool runtime_is_fibers_thread(struct runtime *runtime, lua_State *thread)
+{
+    lua_Debug frame;
+    if (vm_find_bottom_frame(thread, &frame) < 0 || !lua_checkstack(thread, 2))
+        return false;
+    lua_getinfo(thread, "f", &frame);
+    runtime_push(thread, runtime, KEPT_BODY);
+    bool has_body = lua_rawequal(thread, -1, -2);
+    lua_pop(thread, 2);
+    return has_body;
 }
 
 void push_weak_table(lua_State *L, const char *mode)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/scheduler.h"
-#include "lua/vm/vm.h"
+#include "lua/vm/hook.h"
 
 struct handle;
 struct runtime;
@@ -18,9 +18,9 @@ struct lua_fiber {
     lua_State *base;
     /* Where it last suspended: `base`, or a coroutine above that. */
     lua_State *suspended_in;
-    /* The call that waits, and what that keeps between its halves. */
+    /* While it has yielded: the call that waits, and its step's state. */
     const struct waiting_call *call;
-    void *subject;
+    void *state;
     /* Registry references. The message is the one that a waiting fiber offers or was handed. */
     int message_anchor;
     int thread_anchor;
@@ -34,19 +34,27 @@ struct lua_fiber {
     bool has_used_thread;
     /* An anchor never holds nil: luaL_ref would take it for free. */
     bool has_nil_message;
-    /* Whether it may give its stack back: until the thread is exposed, and in this wait. */
+    /* Whether it may give its stack back: at all, which ends if its thread is exposed; in the coming
+     * wait; and whether it is going to. */
     bool may_yield;
     bool can_yield;
-    /* From when a wait has chosen to give the stack back, until the thread has yielded. */
+    bool will_yield;
+    /* Tells the driver's yield from a stray one. */
     bool is_yielding;
+    /* How many of its last waits were short. */
+    uint8_t short_waits;
+    /* On LuaJIT: the table in which a step's values wait, its size, and their count. */
+    uint16_t value_room;
+    uint16_t value_count;
+    int values_anchor;
     unsigned hook_version;
+    /* See driver_memory. */
+    uint32_t memory_size;
+    void *memory;
     struct handle *handle;
     /* See reentry.h. */
-    const void *borrowed;
-    const void *borrowed_below;
-    /* See waiting_state. */
-    void *state;
-    size_t state_size;
+    const void *callback_thread;
+    const void *callback_thread_below;
 };
 
 /* What a program around the module may want to know. In a host there is none. Each may be called
@@ -64,8 +72,6 @@ struct program_watch {
     void (*raise_interrupt)(lua_State *L, struct runtime *runtime);
     /* Whether the value at `index` is the error that it raised. */
     bool (*is_interrupt)(lua_State *L, struct runtime *runtime, int index);
-    /* The hook of `thread` as the user has set it. */
-    struct hook (*users_hook)(struct runtime *runtime, lua_State *thread);
     /* Returns whether the state is closing by the script's own doing. */
     bool (*on_close)(lua_State *L, struct runtime *runtime);
 };
@@ -80,7 +86,6 @@ enum kept {
     KEPT_ERROR_METATABLE,
     KEPT_TRACEBACK_HANDLER,
     KEPT_RETHROW,
-    KEPT_WAIT_WRAPPER,
     KEPT_FIRST_CALLER,
     KEPT_LAST_CALLER = KEPT_FIRST_CALLER + 5,
     KEPT_STRAY_YIELD,
@@ -88,7 +93,7 @@ enum kept {
     KEPT_REPORT_ABANDONED,
     KEPT_BODY,
     KEPT_CONCLUDE,
-    KEPT_BORROWED,
+    KEPT_CALLBACK_THREADS,
     KEPT_HANDLE_METATABLE,
     KEPT_HANDLES_BY_ID,
     KEPT_CHANNEL_METATABLE,
@@ -107,8 +112,6 @@ struct followed_hook {
     struct hook hook;
     const void *lua_function;
     unsigned version;
-    /* A hook of the program watch that stands for none of the user's. */
-    lua_Hook ignored;
 };
 
 struct runtime {
@@ -117,8 +120,13 @@ struct runtime {
     int kept[KEPT_COUNT];
     /* A thread of its own, for work on the registry where no other is at hand. */
     lua_State *scratch;
-    /* From waiting_begin to waiting_drive. */
+    /* From a step that returns WAIT to the driver. */
     nanos coming_timeout;
+    /* See driver_keeps_stack. */
+    struct {
+        unsigned after_short_waits;
+        size_t most_stacks;
+    } keeping;
     const struct program_watch *watch;
     /* Finished Lua fibers, by their `in_line`. */
     struct spares spare_fibers;
@@ -149,14 +157,12 @@ struct runtime {
 
     /* See reentry.h. */
     uintptr_t main_frame;
-    size_t unseen_borrower_count;
+    size_t unseen_callback_count;
 
     /* Active once a host has asked for fiber.pollfd. */
     struct observer host_alerter;
     struct followed_hook followed;
-    /* What the hooks that refuse a stray yield and unwind abandoned fibers have displaced. */
-    struct hook before_refusal;
-    struct hook before_abandonment;
+    struct hooks hooks;
     size_t abandoned_count;
 };
 
@@ -189,6 +195,9 @@ void runtime_push_class(lua_State *L, struct runtime *runtime, const char *name,
 void runtime_wrap(lua_State *L, struct runtime *runtime, const char *library, const char *name,
                   lua_CFunction wrapper);
 
+/* Keeps the userdata on top of the stack until lua_close calls `close`, whose upvalue it is. */
+void runtime_keep_for_good(lua_State *L, lua_CFunction close);
+
 /* Pops a value and keeps it. */
 void runtime_keep(lua_State *L, struct runtime *runtime, enum kept name);
 
@@ -201,6 +210,8 @@ void runtime_push_callback(lua_State *L, const struct runtime *runtime, const ch
 
 /* Whether a frame, with its "S" filled in, runs this project's own Lua code. */
 bool runtime_owns_frame(const struct runtime *runtime, const lua_Debug *frame);
+
+bool runtime_is_fibers_thread(struct runtime *runtime, lua_State *thread);
 
 /* Pushes an empty table with the given __mode. */
 void push_weak_table(lua_State *L, const char *mode);

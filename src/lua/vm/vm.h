@@ -27,21 +27,7 @@
  */
 #define VM_WRAPPER_SOURCE "=[fiber]"
 
-struct hook {
-    lua_Hook function;
-    int mask;
-    int count;
-};
-
-static inline struct hook vm_get_hook(lua_State *thread)
-{
-    return (struct hook){lua_gethook(thread), lua_gethookmask(thread), lua_gethookcount(thread)};
-}
-
-static inline void vm_set_hook(lua_State *thread, struct hook hook)
-{
-    lua_sethook(thread, hook.function, hook.mask, hook.count);
-}
+struct runtime;
 
 /* Returns its level, or -1 if the thread has no frame. lua_getstack costs as much as the level is
  * deep, so this searches by halves. */
@@ -100,12 +86,11 @@ static inline bool vm_is_main_thread(lua_State *L)
 lua_State *vm_find_main_thread(lua_State *L);
 
 /* Raises where a switch would harm the VM: in a finalizer, and in a hook on LuaJIT. */
-struct runtime;
 void vm_check_can_switch(lua_State *L, struct runtime *runtime);
 
-/* Must come between a switch and anything that may raise; returning to Lua does as well.
- * `empty_function` is a registry reference to a C function that does nothing. */
-void vm_resync(lua_State *L, int empty_function);
+/* Must come between a switch, or a call on another thread, and anything that may raise. Returning to
+ * Lua does as well. The driver sees to it for all waits. */
+void vm_resync(lua_State *L, const struct runtime *runtime);
 
 /* Clears what a finished fiber left on its thread, or returns false if that cannot be done.
  * `globals` is a registry reference to what vm_push_globals gave. */
@@ -117,10 +102,6 @@ void vm_push_globals(lua_State *L);
 void vm_push_traceback(lua_State *L, int level);
 
 int vm_resume(lua_State *thread, int argument_count);
-
-/* Whether a wrapper has room for its copy of the running function's values. A wrapper that
- * failed would leave a call half done. */
-bool vm_reserve_for_wrapper(lua_State *L);
 
 #ifdef VM_LUAJIT
 /* Pushes `code` as a chunk. */

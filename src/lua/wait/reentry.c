@@ -1,7 +1,5 @@
-#include "lua/fiber/reentry.h"
+#include "lua/wait/reentry.h"
 
-#include "lua/fiber/life.h"
-#include "lua/fiber/parts.h"
 #include "lua/vm/errors.h"
 
 /* A loan of a thread that cannot be named: a C function has entered it, and a coroutine runs above
@@ -68,7 +66,7 @@ static struct loan find_loan(lua_State *L, struct runtime *runtime, const struct
 /* Pushes the table of loans, and then the entry of `thread`: nil, or whether it is unseen. */
 static void push_entry(lua_State *L, struct runtime *runtime, const void *thread)
 {
-    runtime_push(L, runtime, KEPT_BORROWED);
+    runtime_push(L, runtime, KEPT_CALLBACK_THREADS);
     lua_pushlightuserdata(L, (void *)thread);
     lua_rawget(L, -2);
 }
@@ -87,13 +85,13 @@ static bool is_unsafe(lua_State *L, struct runtime *runtime, const struct lua_fi
     if (self != &runtime->main &&
         (vm_is_main_thread(L) || reentry_top_frame(runtime->main.base) != runtime->main_frame))
         return true;
-    if (loan.thread == NULL || loan.thread == self->borrowed || loan.thread == self->borrowed_below)
+    if (loan.thread == NULL || loan.thread == self->callback_thread || loan.thread == self->callback_thread_below)
         return false;
     if (loan.thread == &UNKNOWN)
-        return runtime->unseen_borrower_count > 0;
+        return runtime->unseen_callback_count > 0;
     return is_taken(L, runtime, loan.thread) ||
            (loan.is_unseen && is_taken(L, runtime, &UNKNOWN)) ||
-           life_is_fibers_thread(runtime, (lua_State *)loan.thread);
+           runtime_is_fibers_thread(runtime, (lua_State *)loan.thread);
 }
 
 bool reentry_is_unsafe(lua_State *L, struct runtime *runtime)
@@ -104,15 +102,15 @@ bool reentry_is_unsafe(lua_State *L, struct runtime *runtime)
 
 void reentry_release(lua_State *L, struct runtime *runtime, struct lua_fiber *self)
 {
-    if (self->borrowed == NULL)
+    if (self->callback_thread == NULL)
         return;
-    push_entry(L, runtime, self->borrowed);
-    runtime->unseen_borrower_count -= (size_t)lua_toboolean(L, -1);
-    lua_pushlightuserdata(L, (void *)self->borrowed);
+    push_entry(L, runtime, self->callback_thread);
+    runtime->unseen_callback_count -= (size_t)lua_toboolean(L, -1);
+    lua_pushlightuserdata(L, (void *)self->callback_thread);
     lua_pushnil(L);
     lua_rawset(L, -4);
     lua_pop(L, 2);
-    self->borrowed = NULL;
+    self->callback_thread = NULL;
 }
 
 OUT_OF_LINE void reentry_check(lua_State *L, struct runtime *runtime, struct lua_fiber *self)
@@ -128,19 +126,19 @@ OUT_OF_LINE void reentry_check(lua_State *L, struct runtime *runtime, struct lua
                     "callback that C code runs on one stored thread (or a __close after os.exit); "
                     "let the callback start a fiber with fiber.new");
     }
-    if (loan.thread == NULL || loan.thread == self->borrowed_below)
+    if (loan.thread == NULL || loan.thread == self->callback_thread_below)
         return;
-    runtime_push(L, runtime, KEPT_BORROWED);
+    runtime_push(L, runtime, KEPT_CALLBACK_THREADS);
     lua_pushlightuserdata(L, (void *)loan.thread);
     lua_pushboolean(L, loan.is_unseen);
     lua_rawset(L, -3);
     lua_pop(L, 1);
-    runtime->unseen_borrower_count += loan.is_unseen;
-    self->borrowed = loan.thread;
+    runtime->unseen_callback_count += loan.is_unseen;
+    self->callback_thread = loan.thread;
 }
 
 void reentry_open(lua_State *L, struct runtime *runtime)
 {
     lua_newtable(L);
-    runtime_keep(L, runtime, KEPT_BORROWED);
+    runtime_keep(L, runtime, KEPT_CALLBACK_THREADS);
 }

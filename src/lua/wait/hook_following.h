@@ -5,7 +5,7 @@
 #include "lua/vm/runtime.h"
 
 /* Looks for a change of the main thread's hook. Never raises. */
-void hooks_notice(struct runtime *runtime);
+void hook_following_notice(struct runtime *runtime);
 
 /* Gives a new thread the user's hook of `creator`. May raise. */
-void hooks_pass_on(lua_State *creator, struct runtime *runtime, lua_State *thread);
+void hook_following_pass_on(lua_State *creator, struct runtime *runtime, lua_State *thread);

@@ -1,16 +1,9 @@
-#include "lua/fiber/hooks.h"
+#include "lua/wait/hook_following.h"
 
-#include "lua/fiber/parts.h"
-#include "lua/fiber/reentry.h"
+#include "lua/wait/reentry.h"
 
 /* Where the debug library keeps the Lua function of each thread's hook. */
 #define HOOK_FUNCTIONS "_HOOKKEY"
-
-static struct hook users_hook(struct runtime *runtime, lua_State *thread)
-{
-    return runtime->watch != NULL ? runtime->watch->users_hook(runtime, thread)
-                                  : vm_get_hook(thread);
-}
 
 static void push_thread(lua_State *L, lua_State *thread)
 {
@@ -30,7 +23,7 @@ static void push_lua_function(lua_State *L, lua_State *thread)
     }
 }
 
-static void copy_hook(lua_State *L, lua_State *from, lua_State *to, struct hook hook)
+static void copy_hook(lua_State *L, struct runtime *runtime, lua_State *from, lua_State *to, struct hook hook)
 {
     push_lua_function(L, from);
     if (!lua_isnil(L, -1)) {
@@ -40,7 +33,7 @@ static void copy_hook(lua_State *L, lua_State *from, lua_State *to, struct hook 
         lua_pushnil(L);
     }
     lua_pop(L, 2);
-    vm_set_hook(to, hook);
+    hook_set_for_user(runtime, to, hook);
 }
 
 /* Copying the hook may allocate, which a switch must not. So the first event does it. */
@@ -48,20 +41,20 @@ static void take_over(lua_State *L, lua_Debug *event)
 {
     struct runtime *runtime = runtime_find(L);
     struct hook hook = runtime->followed.hook;
-    copy_hook(L, runtime->main.thread, L, hook);
+    copy_hook(L, runtime, runtime->main.thread, L, hook);
     int kind = event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL : event->event;
     if (hook.mask & (1 << kind))
         hook.function(L, event);
 }
 
 /* Sets the hook of `thread`, and of the coroutines that lead from it to `last`. */
-static void set_along_chain(lua_State *thread, lua_State *last, struct hook hook)
+static void set_along_chain(struct runtime *runtime, lua_State *thread, lua_State *last, struct hook hook)
 {
     for (int length = 0; thread != NULL && thread != last && length < LONGEST_CHAIN; length++) {
-        vm_set_hook(thread, hook);
+        hook_set_for_user(runtime, thread, hook);
         thread = reentry_find_entered(thread, last);
     }
-    vm_set_hook(last, hook);
+    hook_set_for_user(runtime, last, hook);
 }
 
 static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
@@ -73,8 +66,8 @@ static void on_switch(struct observer *observer, struct fiber *from, struct fibe
         return;
     next->hook_version = followed->version;
     struct hook first = {take_over, followed->hook.mask, followed->hook.count};
-    set_along_chain(next->thread, next->base, first);
-    set_along_chain(next->base, next->suspended_in, first);
+    set_along_chain(runtime_of_fiber(to), next->thread, next->base, first);
+    set_along_chain(runtime_of_fiber(to), next->base, next->suspended_in, first);
 }
 
 static OUT_OF_LINE void compare(struct runtime *runtime, struct hook hook)
@@ -93,28 +86,26 @@ static OUT_OF_LINE void compare(struct runtime *runtime, struct hook hook)
         scheduler_set_observing(&runtime->scheduler, &followed->observer, true);
 }
 
-void hooks_notice(struct runtime *runtime)
+void hook_following_notice(struct runtime *runtime)
 {
     if (VM_HAS_GLOBAL_HOOK)
         return;
-    lua_Hook function = lua_gethook(runtime->main.thread);
-    if (likely(runtime->followed.hook.function == NULL) &&
-        (function == NULL || function == runtime->followed.ignored))
-        return;
-    compare(runtime, users_hook(runtime, runtime->main.thread));
+    struct hook hook = hook_of_user(runtime, runtime->main.thread);
+    if (unlikely(hook.function != NULL || runtime->followed.hook.function != NULL))
+        compare(runtime, hook);
 }
 
-void hooks_pass_on(lua_State *creator, struct runtime *runtime, lua_State *thread)
+void hook_following_pass_on(lua_State *creator, struct runtime *runtime, lua_State *thread)
 {
-    lua_Hook function = VM_HAS_GLOBAL_HOOK ? NULL : lua_gethook(creator);
-    if (likely(function == NULL || function == runtime->followed.ignored))
+    struct hook hook = VM_HAS_GLOBAL_HOOK ? (struct hook){0} : hook_of_user(runtime, creator);
+    if (likely(hook.function == NULL))
         return;
-    copy_hook(creator, creator, thread, users_hook(runtime, creator));
-    /* Or its removal before the next wait would look like no change. */
-    hooks_notice(runtime);
+    copy_hook(creator, runtime, creator, thread, hook);
+    /* The user may remove it again before the next wait, which must then count as a change. */
+    hook_following_notice(runtime);
 }
 
-void hooks_open(lua_State *L, struct runtime *runtime)
+void hook_following_open(lua_State *L, struct runtime *runtime)
 {
     /* Once it is interned, looking it up allocates nothing. */
     lua_pushliteral(L, HOOK_FUNCTIONS);

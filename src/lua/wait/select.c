@@ -1,12 +1,10 @@
 /* fiber.select: commits one case that is ready, or else waits in all their queues at once. It knows
  * cases only as waitables. They are read once, and what they name stays on the stack, so changing
  * the table during the wait is harmless. */
-#include "lua/fiber/select.h"
-
 #include <string.h>
 
-#include "lua/fiber/parts.h"
 #include "lua/vm/arguments.h"
+#include "lua/wait/waitable.h"
 
 enum {
     MOST_CASES = 1024,
@@ -34,30 +32,37 @@ struct select_memory {
     struct key value, priority, timeout;
 };
 
-/* The fiber's state while it waits. */
-struct waiting_selection {
-    int count;
-    bool has_offers;
-    struct waiting_case {
-        struct waiter waiter;
-        struct select_case option;
-    } cases[];
+struct select_case {
+    const struct waitable *waitable;
+    void *object;
+    /* Where the object is on the stack. What the case sends is just above it. */
+    int index;
+    struct waiter waiter;
 };
 
-const struct usage select_usage = {.text = "fiber.select(cases [, timeout])"};
+/* The step's state. While it is read, it is a userdata or on the C stack, since a finalizer may make
+ * a select of its own. For the wait it moves to driver_memory. */
+struct selection {
+    int count;
+    int offer_count;
+    /* With several offers: where on the stack the table for them is. */
+    int offers_index;
+    bool has_priority;
+    bool may_wait;
+    struct select_case cases[];
+};
+
+static size_t size_of(int case_count)
+{
+    return sizeof(struct selection) + (size_t)case_count * sizeof(struct select_case);
+}
+
+static const struct usage select_usage = {.text = "fiber.select(cases [, timeout])"};
 
 static ALWAYS_INLINE void push_field(lua_State *L, int table, const struct key *key)
 {
     lua_rawgeti(L, LUA_REGISTRYINDEX, key->reference);
     lua_rawget(L, table);
-}
-
-static bool has_field(lua_State *L, int table, const struct key *key)
-{
-    push_field(L, table, key);
-    bool is_set = lua_toboolean(L, -1);
-    lua_pop(L, 1);
-    return is_set;
 }
 
 static const struct known_waitable *find_by_key(const struct select_memory *memory,
@@ -152,166 +157,91 @@ static int read_case(lua_State *L, struct runtime *runtime, struct select_case *
     return top;
 }
 
-/* The cases are `stride` bytes apart. */
-struct case_list {
-    char *first;
-    size_t stride;
-    int count;
-};
-
-static ALWAYS_INLINE struct select_case *case_at(struct case_list cases, int position)
+/* One of the ready cases, each as likely as the others unless there is a priority; or NULL. */
+static struct select_case *choose(struct runtime *runtime, struct selection *selection)
 {
-    return (struct select_case *)(cases.first + (size_t)position * cases.stride);
-}
-
-/* One of the ready cases, each as likely as the others unless there is a priority; or -1. */
-static ALWAYS_INLINE int choose(lua_State *L, struct runtime *runtime, struct case_list cases)
-{
-    int chosen = -1;
+    struct select_case *chosen = NULL;
     uint32_t ready_count = 0;
-    for (int i = 0; i < cases.count; i++) {
-        const struct select_case *option = case_at(cases, i);
+    for (int i = 0; i < selection->count; i++) {
+        struct select_case *option = &selection->cases[i];
         if (!option->waitable->is_ready(option->object))
             continue;
-        if (++ready_count == 2 && has_field(L, 1, &runtime->select->priority))
+        if (++ready_count == 2 && selection->has_priority)
             break;
         if (ready_count == 1 || scheduler_random_below(&runtime->scheduler, ready_count) == 0)
-            chosen = i;
+            chosen = option;
     }
     return chosen;
 }
 
-/* Does a case that is ready and returns its position, or returns -1. */
-static ALWAYS_INLINE int commit(lua_State *L, struct runtime *runtime, struct case_list cases,
-                                enum attempt *attempt)
+static int enqueue_all(lua_State *L, struct runtime *runtime, const struct selection *read)
 {
-    int chosen;
+    struct fiber *self = driver_prepare(L, runtime);
+    size_t size = size_of(read->count);
+    struct selection *selection = memcpy(driver_memory(L, runtime, size), read, size);
+    bool has_list = selection->offer_count > 1;
+    if (has_list)
+        lua_pushvalue(L, selection->offers_index);
+    for (int i = 0, offer = 0; i < selection->count; i++) {
+        struct select_case *option = &selection->cases[i];
+        if (option->waitable->sends) {
+            lua_pushvalue(L, option->index + 1);
+            option->waiter.offer = has_list ? ++offer : 0;
+        }
+        option->waitable->enqueue(option->object, self, &option->waiter);
+        if (has_list && option->waitable->sends)
+            lua_rawseti(L, -2, offer);
+    }
+    if (selection->offer_count > 0) {
+        message_store(L, lua_fiber_of(self));
+        self->wait.reason = "fiber.select:put";
+    }
+    return WAIT;
+}
+
+static const struct waiting_call selecting;
+
+/* `state` is the selection as it was read; after a wait, that is gone and its copy counts. */
+static int step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
+{
+    struct lua_fiber *self = runtime_current(runtime);
+    struct selection *selection = status == WAIT_NOT_BEGUN ? state : self->memory;
+    struct select_case *chosen = NULL;
+    enum attempt attempt = ATTEMPT_MUST_WAIT;
+    if (status == WAIT_DONE || status == WAIT_CLOSED) {
+        chosen = container_of(self->fiber.wait.winner, struct select_case, waiter);
+        attempt = chosen->waitable->finish(L, runtime, chosen->object, chosen->index, status);
+    }
+    if (status != WAIT_NOT_BEGUN && selection->offer_count > 0)
+        message_drop(L, self);
     /* A finalizer, or another thread, can take what made a case ready. */
-    while ((chosen = choose(L, runtime, cases)) >= 0) {
-        const struct select_case *option = case_at(cases, chosen);
-        *attempt = option->waitable->try_now(L, option->object, option->index, option->index + 1);
-        if (*attempt != ATTEMPT_MUST_WAIT)
-            break;
-    }
-    return chosen;
-}
-
-static int finish(lua_State *L, struct runtime *runtime, enum wait_status status);
-
-static const struct waiting_call selecting = {.kind = {"fiber.select", CANCEL_ANY, false},
-                                              .finish = finish};
-
-static ALWAYS_INLINE int push_results(lua_State *L, struct runtime *runtime, struct case_list cases,
-                                      int chosen, enum attempt attempt, enum wait_status status)
-{
-    if (chosen < 0 || attempt == ATTEMPT_CLOSED)
-        waiting_check(L, runtime, &selecting.kind, status);
-    if (chosen < 0) {
+    while (attempt == ATTEMPT_MUST_WAIT && wait_may_attempt(status) &&
+           (chosen = choose(runtime, selection)) != NULL)
+        attempt = chosen->waitable->try_now(L, chosen->object, chosen->index, chosen->index + 1);
+    if (chosen == NULL && status == WAIT_NOT_BEGUN && selection->may_wait)
+        return enqueue_all(L, runtime, selection);
+    waitable_note_attempt(&self->fiber, status, attempt);
+    if (attempt >= ATTEMPT_CLOSED)
+        driver_check(L, runtime, &selecting.kind, status);
+    if (chosen == NULL) {
         lua_pushnil(L);
         return 1;
     }
-    lua_pushinteger(L, chosen + 1);
+    lua_pushinteger(L, chosen - selection->cases + 1);
     lua_pushboolean(L, attempt == ATTEMPT_DONE);
-    if (attempt != ATTEMPT_CLOSED && case_at(cases, chosen)->waitable->receives)
+    if (attempt != ATTEMPT_CLOSED && chosen->waitable->receives)
         lua_pushvalue(L, -3);
     else
         lua_pushnil(L);
     return 3;
 }
 
-static FLATTENED int finish(lua_State *L, struct runtime *runtime, enum wait_status status)
-{
-    struct lua_fiber *self = runtime_current(runtime);
-    struct waiting_selection *selection = self->state;
-    struct case_list cases = {(char *)&selection->cases[0].option, sizeof(struct waiting_case),
-                              selection->count};
-    enum attempt attempt = ATTEMPT_MUST_WAIT;
-    int chosen = -1;
-    if (status == WAIT_DONE || status == WAIT_CLOSED) {
-        const struct waiting_case *winner =
-            container_of(self->fiber.wait.winner, struct waiting_case, waiter);
-        const struct select_case *option = &winner->option;
-        chosen = (int)(winner - selection->cases);
-        attempt = option->waitable->finish(L, runtime, option->object, option->index, status);
-    } else if (wait_may_retry(status)) {
-        chosen = commit(L, runtime, cases, &attempt);
-        waitable_note_retry(&self->fiber, chosen >= 0 ? attempt : ATTEMPT_MUST_WAIT);
-    }
-    if (selection->has_offers)
-        message_drop(L, self);
-    return push_results(L, runtime, cases, chosen, attempt, status);
-}
-
-static ALWAYS_INLINE int count_offers(const struct select_case *options, int count)
-{
-    int offer_count = 0;
-    for (int i = 0; i < count; i++)
-        offer_count += options[i].waitable->sends;
-    return offer_count;
-}
-
-/* Queues the waiters. With several offers, the table for them is on top of the stack. */
-static ALWAYS_INLINE void enqueue_all(lua_State *L, struct runtime *runtime,
-                                      const struct waiting_call *call,
-                                      const struct select_case *options, int count, int offer_count)
-{
-    struct fiber *self = waiting_prepare_for(L, runtime, call);
-    struct waiting_selection *selection =
-        waiting_state(L, runtime, sizeof(*selection) + (size_t)count * sizeof(struct waiting_case));
-    selection->count = count;
-    selection->has_offers = offer_count > 0;
-    for (int i = 0, offer = 0; i < count; i++) {
-        struct waiting_case *waiting = &selection->cases[i];
-        waiting->option = options[i];
-        if (options[i].waitable->sends) {
-            lua_pushvalue(L, options[i].index + 1);
-            waiting->waiter.offer = offer_count > 1 ? ++offer : 0;
-        }
-        options[i].waitable->enqueue(options[i].object, self, &waiting->waiter);
-        if (offer_count > 1 && options[i].waitable->sends)
-            lua_rawseti(L, -2, offer);
-    }
-    if (offer_count > 0) {
-        message_store(L, lua_fiber_of(self));
-        self->wait.reason = "fiber.select:put";
-    }
-}
-
-static ALWAYS_INLINE int run(lua_State *L, struct runtime *runtime, const struct waiting_call *call,
-                             struct select_case *options, int count, nanos timeout)
-{
-    struct case_list cases = {(char *)options, sizeof(*options), count};
-    enum attempt attempt = ATTEMPT_MUST_WAIT;
-    int chosen = commit(L, runtime, cases, &attempt);
-    int offer_count = chosen < 0 ? count_offers(options, count) : 0;
-    if (unlikely(offer_count > 1 && timeout > 0)) {
-        /* That can run a finalizer, which may make a case ready. */
-        lua_createtable(L, offer_count, 0);
-        int offers = lua_gettop(L);
-        chosen = commit(L, runtime, cases, &attempt);
-        if (chosen < 0)
-            lua_settop(L, offers);
-    }
-    if (chosen >= 0 || timeout == 0)
-        return push_results(L, runtime, cases, chosen, attempt, WAIT_TIMED_OUT);
-    enqueue_all(L, runtime, call, options, count, offer_count);
-    return waiting_suspend(L, runtime, call, timeout);
-}
-
-int select_run_briskly(lua_State *L, struct runtime *runtime, struct select_case *options,
-                       int count, nanos timeout)
-{
-    static const struct waiting_call call = {{"fiber.select", CANCEL_ANY, false}, finish, true};
-    int result = run(L, runtime, &call, options, count, timeout);
-    for (; result > 0 && result < 3; result++)
-        lua_pushnil(L);
-    return waiting_confirm(L, result);
-}
+static const struct waiting_call selecting = {.kind = {"fiber.select", CANCEL_ANY, false}, .step = step};
 
 /* Counts the cases by their keys, as `#` may stop at a nil and hide those after it. */
-static size_t count_cases(lua_State *L, struct runtime *runtime, nanos timeout)
+static int count_cases(lua_State *L, struct runtime *runtime, nanos timeout, bool *has_priority)
 {
-    size_t count = 0;
+    int count = 0;
     bool has_other_keys = false;
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) {
         if (likely(lua_type(L, -2) == LUA_TNUMBER)) {
@@ -319,7 +249,10 @@ static size_t count_cases(lua_State *L, struct runtime *runtime, nanos timeout)
             continue;
         }
         const void *key = lua_topointer(L, -2);
-        has_other_keys |= key != runtime->select->priority.address;
+        if (key == runtime->select->priority.address)
+            *has_priority = lua_toboolean(L, -1);
+        else
+            has_other_keys = true;
         if (key == runtime->select->timeout.address && timeout == FOREVER)
             argument_fail(L, runtime, &select_usage,
                           "the timeout is the second argument, not a key of cases");
@@ -341,21 +274,33 @@ static FLATTENED int select_cases(lua_State *L)
     if (!lua_istable(L, 1))
         argument_fail(L, runtime, usage, "cases must be a table, got %s", argument_describe(L, 1));
     int top = lua_gettop(L);
-    nanos timeout = top == 1 ? FOREVER : argument_timeout(L, runtime, 2, usage);
-    waiting_share_thread(L, runtime, timeout);
-    size_t count = count_cases(L, runtime, timeout);
+    nanos timeout = lua_isnoneornil(L, 2) ? FOREVER : argument_timeout(L, runtime, 2, usage);
+    driver_share_thread(L, runtime, timeout);
+    bool has_priority = false;
+    int count = count_cases(L, runtime, timeout, &has_priority);
 
-    struct select_case few[FEW_CASES];
-    struct select_case *options = few;
+    union {
+        struct selection selection;
+        char room[sizeof(struct selection) + FEW_CASES * sizeof(struct select_case)];
+    } few;
+    struct selection *selection = &few.selection;
     if (count > 2)
-        luaL_checkstack(L, (int)count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
+        luaL_checkstack(L, count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
     if (count > FEW_CASES) {
-        options = vm_new_userdata(L, count * sizeof(*options));
+        selection = vm_new_userdata(L, size_of(count));
         top++;
     }
-    for (int i = 0; i < (int)count; i++)
-        top = read_case(L, runtime, &options[i], i + 1, top, timeout > 0);
-    return run(L, runtime, &selecting, options, (int)count, timeout);
+    *selection = (struct selection){.count = count, .has_priority = has_priority, .may_wait = timeout > 0};
+    for (int i = 0; i < count; i++) {
+        top = read_case(L, runtime, &selection->cases[i], i + 1, top, timeout > 0);
+        selection->offer_count += selection->cases[i].waitable->sends;
+    }
+    if (selection->offer_count > 1 && timeout > 0) {
+        lua_createtable(L, selection->offer_count, 0);
+        selection->offers_index = ++top;
+    }
+    driver_reserve_values(L, runtime, top);
+    return driver_run(L, runtime, &selecting, selection, timeout);
 }
 
 static struct key new_key(lua_State *L, const char *name)
@@ -381,6 +326,6 @@ void select_open(lua_State *L, struct runtime *runtime)
     memory->value = new_key(L, "value");
     memory->priority = new_key(L, "priority");
     memory->timeout = new_key(L, "timeout");
-    waiting_push_function(L, runtime, select_cases);
-    lua_setfield(L, -2, "select");
+    static const struct waiting_function functions[] = {{"select", select_cases, .parameters = 2, .results = 3}, {0}};
+    driver_set_functions(L, runtime, functions);
 }

@@ -3,7 +3,7 @@
  * that alone. */
 #pragma once
 
-#include "lua/fiber/waiting.h"
+#include "lua/wait/driver.h"
 
 enum attempt {
     ATTEMPT_DONE,
@@ -38,6 +38,8 @@ struct waitable {
     enum attempt (*finish)(lua_State *L, struct runtime *runtime, void *object, int index,
                            enum wait_status status);
 };
+
+void select_open(lua_State *L, struct runtime *runtime);
 
 /* Makes fiber.select know the waitable, which must outlive the state. */
 void select_add_waitable(lua_State *L, struct runtime *runtime, const struct waitable *waitable);
@@ -80,16 +82,15 @@ static ALWAYS_INLINE void message_take_offer(lua_State *L, const struct waiter *
     }
 }
 
-/* If a last attempt succeeds, the fiber has not been told of its dismissal after all. Its next wait
- * must then not pass for that of a fiber which ignores it. */
-static inline enum attempt waitable_note_retry(struct fiber *self, enum attempt attempt)
+/* After a cancellation there is one last attempt. If that succeeds, the fiber has not been told of
+ * its dismissal after all, and its next wait must not pass for that of a fiber which ignores it. */
+static inline void waitable_note_attempt(struct fiber *self, enum wait_status status, enum attempt attempt)
 {
-    self->knows_dismissal &= attempt >= ATTEMPT_CLOSED;
-    return attempt;
+    if (unlikely(status == WAIT_CANCELLED) && attempt < ATTEMPT_CLOSED)
+        self->knows_dismissal = false;
 }
 
-/* A call that waits for one waitable, whose object is its first argument and whose offer the
- * second. Define it with SINGLE_WAIT. */
+/* A select of one: a call whose object is its first argument, and whose offer the second. */
 struct single_wait {
     struct waiting_call call;
     const struct waitable *waitable;
@@ -97,66 +98,54 @@ struct single_wait {
     int (*push_results)(lua_State *L, void *object, enum attempt attempt);
 };
 
-/* Their further arguments are those of the `struct wait_kind`. */
-#define SINGLE_WAIT(...) DEFINE_SINGLE_WAIT(false, __VA_ARGS__)
-#define BRISK_SINGLE_WAIT(...) DEFINE_SINGLE_WAIT(true, __VA_ARGS__)
-#define DEFINE_SINGLE_WAIT(is_brisk, name, waitable, push_results, ...) \
+/* Defines one, with a step in which all is inlined. The further arguments are its wait_kind's. */
+#define SINGLE_WAIT(name, is_simple, waitable, push_results, ...) \
     static const struct single_wait name; \
-    static FLATTENED int finish_##name(lua_State *L, struct runtime *runtime, \
-                                       enum wait_status status) \
+    static FLATTENED int name##_step(lua_State *L, struct runtime *runtime, void *object, \
+                                         enum wait_status status) \
     { \
-        return single_wait_finish(L, runtime, &(name), status); \
+        return single_wait_step(L, runtime, &(name), object, status, true); \
     } \
     static const struct single_wait name = { \
-        {{__VA_ARGS__}, finish_##name, is_brisk}, waitable, push_results}
+        {{__VA_ARGS__}, name##_step, is_simple}, waitable, push_results}
 
-static ALWAYS_INLINE int single_wait_finish(lua_State *L, struct runtime *runtime,
-                                            const struct single_wait *wait, enum wait_status status)
+static ALWAYS_INLINE int single_wait_step(lua_State *L, struct runtime *runtime,
+                                          const struct single_wait *wait, void *object,
+                                          enum wait_status status, bool may_wait)
 {
     const struct waitable *waitable = wait->waitable;
-    struct lua_fiber *self = runtime_current(runtime);
-    void *object = self->subject;
-    if (waitable->sends && status != WAIT_DONE)
-        message_drop(L, self);
     enum attempt attempt = ATTEMPT_MUST_WAIT;
-    if (likely(status == WAIT_DONE || status == WAIT_CLOSED))
+    if (status == WAIT_DONE || status == WAIT_CLOSED)
         attempt = waitable->finish(L, runtime, object, 1, status);
-    else if (wait_may_retry(status))
-        attempt = waitable_note_retry(&self->fiber, waitable->try_now(L, object, 1, 2));
-    if (unlikely(attempt >= ATTEMPT_CLOSED))
-        waiting_check(L, runtime, &wait->call.kind, status);
-    return wait->push_results(L, object, attempt);
-}
-
-/* Waits without having tried. `reason` is as in `struct fiber_wait`. */
-static ALWAYS_INLINE int single_wait_suspend(lua_State *L, struct runtime *runtime,
-                                             const struct single_wait *wait, void *object,
-                                             nanos timeout, const char *reason)
-{
-    struct fiber *self = waiting_prepare_for(L, runtime, &wait->call);
-    lua_fiber_of(self)->subject = object;
-    self->wait.reason = reason;
-    if (wait->waitable->sends) {
-        lua_pushvalue(L, 2);
-        self->wait.own_waiter.offer = 0;
+    else if (wait_may_attempt(status))
+        attempt = waitable->try_now(L, object, 1, 2);
+    struct lua_fiber *self = runtime_current(runtime);
+    if (status == WAIT_NOT_BEGUN && attempt == ATTEMPT_MUST_WAIT && may_wait) {
+        driver_prepare(L, runtime);
+        if (waitable->sends) {
+            lua_pushvalue(L, 2);
+            self->fiber.wait.own_waiter.offer = 0;
+        }
+        waitable->enqueue(object, &self->fiber, &self->fiber.wait.own_waiter);
+        if (waitable->sends)
+            message_store(L, self);
+        return WAIT;
     }
-    wait->waitable->enqueue(object, self, &self->wait.own_waiter);
-    if (wait->waitable->sends)
-        message_store(L, lua_fiber_of(self));
-    return waiting_suspend(L, runtime, &wait->call, timeout);
+    if (waitable->sends && status != WAIT_DONE && status != WAIT_NOT_BEGUN)
+        message_drop(L, self);
+    waitable_note_attempt(&self->fiber, status, attempt);
+    if (unlikely(attempt >= ATTEMPT_CLOSED))
+        driver_check(L, runtime, &wait->call.kind, status);
+    return wait->push_results(L, object, attempt);
 }
 
-/* The whole first half: tries, and waits unless that settles it or the timeout is 0. */
+/* With timeout 0 it makes one attempt, and never suspends. */
 static ALWAYS_INLINE int single_wait_run(lua_State *L, struct runtime *runtime,
-                                         const struct single_wait *wait, void *object,
-                                         nanos timeout, const char *reason)
+                                         const struct single_wait *wait, void *object, nanos timeout)
 {
-    enum attempt attempt = wait->waitable->try_now(L, object, 1, 2);
-    if (attempt == ATTEMPT_MUST_WAIT && timeout > 0)
-        return single_wait_suspend(L, runtime, wait, object, timeout, reason);
-    if (unlikely(attempt >= ATTEMPT_CLOSED))
-        waiting_check(L, runtime, &wait->call.kind, WAIT_TIMED_OUT);
-    return wait->push_results(L, object, attempt);
+    if (timeout == 0)
+        return single_wait_step(L, runtime, wait, object, WAIT_NOT_BEGUN, false);
+    return driver_run(L, runtime, &wait->call, object, timeout);
 }
 
 /* A `push_results`: whether it is done. */
