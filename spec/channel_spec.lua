@@ -170,3 +170,17 @@ describe('a channel', function()
         end)
     end
 end)
+
+it('a channel that is drained lets go of a large ring, and goes on in order', function()
+    local ch = fiber.channel(1e6)
+    for _ = 1, 2 do
+        for n = 1, 1e5 do ch:put(n) end
+        collectgarbage()
+        local full = collectgarbage('count')
+        for n = 1, 1e5 do
+            if ch:get() ~= n then error('out of order') end
+        end
+        collectgarbage()
+        assert.is_true(full - collectgarbage('count') > 500)
+    end
+end)

@@ -5,6 +5,7 @@ local helpers = require('spec.support.helpers')
 local interpret = require('spec.support.model.interpreter')
 local ledger = require('spec.support.model.ledger')
 local model = require('spec.support.model.fiber')
+local native = require('spec.support.native')
 local new_program = require('spec.support.model.program')
 
 local LINES_SHOWN = 40
@@ -76,24 +77,12 @@ describe('random programs', function()
     end)
 
     it('do exactly what the model does, in the same order', function()
-        -- Under an emulator, some programs are too slow on every try.
-        local is_emulated = (os.getenv('LUA_PROGRAM') or ''):find('qemu') ~= nil
-        local count, excused = 0, 0
-        for_programs(1000, 0.5, function(program)
-            count = count + 1
-            -- A slow run brings on a poll, of which the model knows nothing.
-            for try = 1, 3 do
-                local start = fiber.now()
-                local real = run_real(program, {})
-                local is_slow = fiber.now() - start > 0.005
-                local ok, err = pcall(function()
-                    local modelled = interpret(model, program, {choices = real.choices})
-                    assert_same_trace(modelled.trace, real.trace)
-                end)
-                if ok then break end
-                excused = excused + (try == 3 and 1 or 0)
-                assert(is_slow and excused <= (is_emulated and 10 + count / 10 or 0), err)
-            end
+        local set_frozen = assert(load(native.require('frozen_clock') .. 'return frozen_clock'))()
+        set_frozen(true)
+        finally(function() set_frozen(false) end)
+        for_programs(1000, 0.4, function(program)
+            local real = run_real(program, {})
+            assert_same_trace(interpret(model, program, {choices = real.choices}).trace, real.trace)
         end)
     end)
 

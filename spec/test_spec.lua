@@ -310,7 +310,7 @@ describe('a seed', function()
                     fiber.sleep(0.1)
                 end
             end
-            fiber.gather(tasks, {limit = 5})
+            fiber.gather(tasks)
             return table.concat(log, ' ')
         end
         for seed = 1, 20 do print(fiber.test.run(program, {seed = seed})) end]]

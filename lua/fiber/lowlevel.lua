@@ -60,6 +60,26 @@ function lowlevel.has_failed(ok, first, second)
     return true, second
 end
 
+local function clean_up_and_pass_on(clean_up, subject, ok, ...)
+    clean_up(subject)
+    if not ok then
+        core.rethrow(...)
+    end
+    return ...
+end
+
+---Calls `fn(...)`, and then `clean_up(subject)`, however that ends. Returns or raises as `fn` did.
+---@generic T
+---@param clean_up fun(subject: T)
+---@param subject T
+---@param fn function
+---@param ... any
+---@return any ...
+function lowlevel.finally(clean_up, subject, fn, ...)
+    check.type('lowlevel.finally', 'clean_up', clean_up, 'function')
+    return clean_up_and_pass_on(clean_up, subject, core.try(fn, ...))
+end
+
 ---An error object like the module's own.
 ---@param kind string Its `type`.
 ---@param message string

@@ -28,7 +28,8 @@ end
 
 -- Builds spec/support/NAME.c as a shared object.
 function native.library(name)
-    return native.compile('spec/support/' .. name .. '.c', name .. '.so', '-shared -fPIC -pthread')
+    return native.compile('spec/support/' .. name .. '.c', name .. '.so',
+        '-shared -fPIC -pthread -Isrc')
 end
 
 -- A line of Lua that opens that library as the local NAME.

@@ -159,7 +159,8 @@ bool scheduler_is_overtime_used_up(struct scheduler *scheduler);
  * due a turn. */
 static inline bool scheduler_should_yield(struct scheduler *scheduler)
 {
-    return unlikely(scheduler_turn_may_be_long(scheduler)) && scheduler_is_overtime_used_up(scheduler);
+    return unlikely(scheduler_turn_may_be_long(scheduler)) &&
+           scheduler_is_overtime_used_up(scheduler);
 }
 
 /* The time that timers go by. */

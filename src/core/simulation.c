@@ -61,9 +61,11 @@ static struct fiber *choose_among(struct simulation *simulation, struct fiber **
         return candidates[draw(simulation, count)];
     struct fiber *best = candidates[0];
     for (uint32_t i = 1; i < count; i++)
-        best = rank_of(simulation, candidates[i]) > rank_of(simulation, best) ? candidates[i] : best;
+        best =
+            rank_of(simulation, candidates[i]) > rank_of(simulation, best) ? candidates[i] : best;
     if (is_change_point(simulation) || (best->switches + 1) % TURNS_PER_DEMOTION == 0) {
-        memmove(simulation->demoted + 1, simulation->demoted, (MOST_DEMOTED - 1) * sizeof(uint64_t));
+        memmove(simulation->demoted + 1, simulation->demoted,
+                (MOST_DEMOTED - 1) * sizeof(uint64_t));
         simulation->demoted[0] = best->id;
     }
     return best;
@@ -100,8 +102,8 @@ static bool is_watched(const struct simulation *simulation, struct fiber *fiber)
 
 static bool springs_trap(struct simulation *simulation, struct fiber *fiber)
 {
-    if (simulation->waits_left == 0 || fiber->id == 0 ||
-        !is_watched(simulation, fiber) || --simulation->waits_left > 0)
+    if (simulation->waits_left == 0 || fiber->id == 0 || !is_watched(simulation, fiber) ||
+        --simulation->waits_left > 0)
         return false;
     simulation->trapped = fiber;
     return true;

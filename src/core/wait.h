@@ -110,8 +110,8 @@ static inline bool wait_has_failed(enum wait_status status)
     return status >= WAIT_CANCELLED;
 }
 
-/* Whether a call should attempt its operation: first of all, and once more after a wait that no peer
- * has ended, now that its turn has come. */
+/* Whether a call should attempt its operation: first of all, and once more after a wait that no
+ * peer has ended, now that its turn has come. */
 static inline bool wait_may_attempt(enum wait_status status)
 {
     return status == WAIT_NOT_BEGUN || status == WAIT_TIMED_OUT || status == WAIT_CANCELLED;

@@ -9,7 +9,8 @@ local slice = require('fiber.internal.slice')
 local vm = require('fiber.internal.vm')
 
 local methods = core.fiber_methods
-for name in ('id status name wakeup cancel testcancel join set_joinable set_daemon'):gmatch('%S+') do
+for name in ('id status name wakeup cancel testcancel join set_joinable set_daemon'):gmatch(
+    '%S+') do
     methods[name] = core[name]
 end
 methods.info = info.of_fiber

@@ -1,32 +1,38 @@
 -- fiber.ticker
 local check = require('fiber.internal.check')
-local fiber = require('fiber.internal.basics')
+local core = require('fiber.core')
 local lowlevel = require('fiber.lowlevel')
 
 local SHORTEST, LONGEST = 1e-6, 1e9
 
--- The channel is a rendezvous, so while a tick waits to be taken no timer runs. One that did would
--- pass for something that can wake the other fibers, and keep the script from ending.
-local function tick(ticks, start, period)
+local WEAK = {__mode = 'v'}
+
+---@param weak fiber.Channel[]
+local function is_open(weak)
+    local ticks = weak[1]
+    return ticks ~= nil and not ticks:is_closed()
+end
+
+---The channel is a rendezvous, so while a tick waits to be taken no timer runs. One that did would
+---pass for something that can wake the other fibers, and keep the script from ending.
+---@param weak fiber.Channel[] Has the channel for as long as the user does.
+local function tick(weak, start, period)
     local count = 1
-    while not ticks:is_closed() do
+    while is_open(weak) do
         local time = start + count * period
-        -- Nobody else puts, so this is a pause that `close` ends.
-        if not ticks:recv(math.max(time - fiber.now(), 0)) then
-            ticks:put(time)
-            -- Rounding can put this one short of `count`; the end of a test, far short of it.
-            local passed = math.floor((fiber.now() - start) / period)
-            count = (passed == count - 1 and count or passed) + 1
-        end
+        -- Nobody else puts, so this get is a pause that `close` ends.
+        core.wait_weakly(weak, nil, math.max(time - core.now(), 0))
+        core.wait_weakly(weak, time)
+        -- Rounding can put this one short of `count`; the end of a test, far short of it.
+        local passed = math.floor((core.now() - start) / period)
+        count = (passed == count - 1 and count or passed) + 1
     end
 end
 
-local function run(ticks, ...)
-    local ok, err, traceback = lowlevel.try(tick, ticks, ...)
-    ticks:close()
-    if not ok then
-        lowlevel.rethrow(err, traceback)
-    end
+---@param weak fiber.Channel[]
+local function close(weak)
+    local ticks = weak[1]
+    return ticks and ticks:close()
 end
 
 ---A channel that gets the time of each tick, as fiber.now() counts. `close` stops it.
@@ -37,9 +43,10 @@ return function(seconds)
     if period < SHORTEST or period > LONGEST then
         check.fail('fiber.ticker', 'seconds', 'a number from 1e-6 to 1e9', seconds)
     end
-    local ticks = fiber.channel()
+    local ticks = core.self_closing_channel()
+    local weak = setmetatable({ticks}, WEAK)
     lowlevel.name_waits(ticks, 'ticker')
-    local ticker = fiber.new(run, ticks, fiber.now(), period)
+    local ticker = core.new(lowlevel.finally, close, weak, tick, weak, core.now(), period)
     ticker:set_daemon(true)
     ticker:name('ticker')
     return ticks

@@ -5,9 +5,9 @@
 
 #include "io/blocking.h"
 #include "lua/capi/capi.h"
-#include "lua/wait/waitable.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/waitable.h"
 
 struct fiber_completion {
     /* Without `run`, only its completion is used. */
@@ -208,8 +208,8 @@ static const struct waitable finishing = {
     .finish = waitable_finish_plainly,
 };
 
-SINGLE_WAIT(wait_for_finish, false, &finishing, single_wait_push_flag, "completion:wait", CANCEL_ANY,
-            false);
+SINGLE_WAIT(wait_for_finish, false, &finishing, single_wait_push_flag, "completion:wait",
+            CANCEL_ANY, false);
 
 static struct owner *check_self(lua_State *L, const struct usage *usage)
 {
@@ -259,7 +259,8 @@ int capi_completion_wait(lua_State *L, int index, double timeout)
 void capi_completions_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg methods[] = {{"close", method_close}, {NULL, NULL}};
-    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 4, .results = 2}, {0}};
+    static const struct waiting_function waits[] = {
+        {"wait", method_wait, .parameters = 4, .results = 2}, {0}};
     static const luaL_Reg metamethods[] = {
         {"__gc", method_close},
         {"__close", method_close},

@@ -3,8 +3,8 @@
 
 #include "lua/capi/capi.h"
 #include "lua/capi/parts.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/driver.h"
 
 /* The stack slots that capi_run needs for itself. */
 enum { SLOTS = 4 };

@@ -2,10 +2,10 @@
 #include "lua/fiber/life.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/region.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
+#include "lua/wait/driver.h"
 
 struct cancel_scope {
     const struct class_tag *tag;
@@ -100,7 +100,8 @@ static int method_spawn(lua_State *L)
 
 static const struct waiting_call joining;
 
-static int await_children(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
+static int await_children(lua_State *L, struct runtime *runtime, void *state,
+                          enum wait_status status)
 {
     (void)state;
     struct fiber *self = runtime->scheduler.current;
@@ -116,7 +117,8 @@ static int await_children(lua_State *L, struct runtime *runtime, void *state, en
 }
 
 /* Cancellation reaches the children through the tree, so this wait does not yield to it. */
-static const struct waiting_call joining = {.kind = {.name = "fiber.scope"}, .step = await_children};
+static const struct waiting_call joining = {.kind = {.name = "fiber.scope"},
+                                            .step = await_children};
 
 static int method_join(lua_State *L)
 {
@@ -194,7 +196,8 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
     lua_getfield(L, -1, "__index");
     protect_push_guarded(L, runtime, &guard);
     lua_setfield(L, -2, "run");
-    static const struct waiting_function waits[] = {{"join", method_join, .parameters = 1, .results = 1}, {0}};
+    static const struct waiting_function waits[] = {
+        {"join", method_join, .parameters = 1, .results = 1}, {0}};
     driver_set_functions(L, runtime, waits);
     lua_pop(L, 2);
 }

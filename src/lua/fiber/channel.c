@@ -34,6 +34,23 @@ static OUT_OF_LINE void replace_ring(lua_State *L, struct lua_channel *owner, in
     owner->claim = CLAIM_NONE;
 }
 
+/* Gives back the ring of a channel that is empty. Never allocates. */
+static OUT_OF_LINE void drop_ring(lua_State *L, struct lua_channel *owner, int index)
+{
+    if (VM_HAS_COMPILER) {
+        runtime_push(L, owner->runtime, KEPT_RINGS);
+        lua_pushvalue(L, index);
+        lua_pushnil(L);
+        lua_rawset(L, -3);
+        lua_pop(L, 1);
+    }
+    /* Any table will do, as a ring of no slots is never used. */
+    runtime_push(L, owner->runtime, KEPT_REASONS);
+    vm_attach(L, index);
+    channel_use_ring(&owner->core, 0);
+    owner->claim = CLAIM_NONE;
+}
+
 void channel_reserve(lua_State *L, struct lua_channel *channel, int index)
 {
     replace_ring(L, channel, index, channel->core.capacity);
@@ -101,6 +118,8 @@ static ALWAYS_INLINE enum attempt try_get(lua_State *L, void *object, int index,
     }
     vm_push_attached(L, index);
     bool must_clear = vm_rawgeti_collectable(L, -1, transfer.slot);
+    if (unlikely(channel->core.ring_size > LARGEST_IDLE_RING) && channel->core.count == 0)
+        drop_ring(L, channel, index);
     if (transfer.peer != NULL)
         message_take_offer(L, transfer.peer);
     else if (must_clear)
@@ -136,7 +155,8 @@ static bool can_get(const void *object)
     return channel_can_get(&((const struct lua_channel *)object)->core);
 }
 
-static void name_wait(const struct lua_channel *channel, struct fiber *self, const struct waiter *waiter)
+static void name_wait(const struct lua_channel *channel, struct fiber *self,
+                      const struct waiter *waiter)
 {
     if (waiter == &self->wait.own_waiter)
         self->wait.reason = channel->reason;
@@ -220,9 +240,9 @@ int channel_push_count_and_message(lua_State *L, void *object, enum attempt atte
 SINGLE_WAIT(put, true, &channel_putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
 SINGLE_WAIT(get, true, &channel_getting, channel_push_message, "channel:get", CANCEL_ANY, false);
 SINGLE_WAIT(receive, true, &channel_getting, channel_push_flag_and_message, "channel:get",
-                  CANCEL_ANY, false);
-SINGLE_WAIT(iterate, false, &channel_getting, channel_push_count_and_message, "channel:get", CANCEL_ANY,
-            false);
+            CANCEL_ANY, false);
+SINGLE_WAIT(iterate, false, &channel_getting, channel_push_count_and_message, "channel:get",
+            CANCEL_ANY, false);
 
 static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
                              struct lua_channel *channel, nanos timeout)
@@ -393,6 +413,43 @@ static int fiber_channel(lua_State *L)
     return 1;
 }
 
+/* self_closing_channel() -> a rendezvous that is closed when it is collected */
+static int self_closing_channel(lua_State *L)
+{
+    channel_new(L, runtime_of(L), 0);
+    runtime_push(L, runtime_of(L), KEPT_SELF_CLOSING_METATABLE);
+    lua_setmetatable(L, -2);
+    return 1;
+}
+
+/* The channel may be freed during the wait, so there is no last attempt. */
+static int wait_weakly_step(lua_State *L, struct runtime *runtime, void *channel,
+                            enum wait_status status)
+{
+    if (status == WAIT_NOT_BEGUN)
+        return (lua_isnil(L, 2) ? &get : &put)->call.step(L, runtime, channel, status);
+    message_drop(L, runtime_current(runtime));
+    driver_check(L, runtime, &get.call.kind, status);
+    lua_pushboolean(L, status == WAIT_DONE);
+    return 1;
+}
+
+/* wait_weakly(weak, message, timeout): a put, or for nil a get, on the rendezvous at weak[1], that
+ * does not keep it alive. It must be from self_closing_channel. */
+static int wait_weakly(lua_State *L)
+{
+    static const struct waiting_call call = {{"channel:get", CANCEL_ANY, false},
+                                             .step = wait_weakly_step};
+    struct runtime *runtime = runtime_of(L);
+    nanos timeout = argument_timeout(L, runtime, 3, USAGE("get([timeout])"));
+    lua_rawgeti(L, 1, 1);
+    struct lua_channel *channel = object_test(L, -1, &channel_tag);
+    if (channel == NULL)
+        return 0;
+    lua_pop(L, 1);
+    return driver_run(L, runtime, &call, channel, timeout);
+}
+
 /* name_waits(channel, name) */
 static int name_waits(lua_State *L)
 {
@@ -419,8 +476,10 @@ static int name_waits(lua_State *L)
 
 void channel_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {
-        {"channel", fiber_channel}, {"name_waits", name_waits}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"channel", fiber_channel},
+                                         {"name_waits", name_waits},
+                                         {"self_closing_channel", self_closing_channel},
+                                         {NULL, NULL}};
     static const luaL_Reg methods[] = {
         {"each", method_each},
         {"close", method_close},
@@ -434,12 +493,16 @@ void channel_open(lua_State *L, struct runtime *runtime)
         {NULL, NULL},
     };
     static const struct waiting_function waits[] = {
-        {"put", method_put, .parameters = 3, .results = 1, .is_miscounted = "count < 2", .is_simple = true},
+        {"put", method_put, .parameters = 3, .results = 1, .is_miscounted = "count < 2",
+         .is_simple = true},
         {"get", method_get, .parameters = 2, .results = 1, .is_simple = true},
         {"recv", method_recv, .parameters = 2, .results = 2, .is_simple = true},
         {0},
     };
-    static const struct waiting_function iterator = {NULL, next_message, .parameters = 2, .results = 2};
+    static const struct waiting_function weak_waits[] = {
+        {"wait_weakly", wait_weakly, .parameters = 3, .results = 1}, {0}};
+    static const struct waiting_function iterator = {NULL, next_message, .parameters = 2,
+                                                     .results = 2};
     static const luaL_Reg metamethods[] = {
         {"__tostring", channel_to_string},
         {"__close", method_close},
@@ -453,6 +516,15 @@ void channel_open(lua_State *L, struct runtime *runtime)
         driver_add_methods(L, runtime, waits);
         runtime_keep(L, runtime, class);
     }
+    runtime_push_class(L, runtime, "fiber.channel", methods, metamethods);
+    runtime_push(L, runtime, KEPT_CHANNEL_METATABLE);
+    lua_getfield(L, -1, "__index");
+    lua_setfield(L, -3, "__index");
+    lua_pop(L, 1);
+    runtime_push_function(L, runtime, method_close);
+    lua_setfield(L, -2, "__gc");
+    runtime_keep(L, runtime, KEPT_SELF_CLOSING_METATABLE);
+    driver_set_functions(L, runtime, weak_waits);
     driver_push_function(L, runtime, &iterator);
     runtime_keep(L, runtime, KEPT_NEXT_MESSAGE);
     lua_pushliteral(L, "closed");

@@ -4,11 +4,14 @@
 
 #include "core/channel.h"
 #include "lua/fiber/region.h"
-#include "lua/wait/waitable.h"
 #include "lua/vm/arguments.h"
+#include "lua/wait/waitable.h"
 
 /* What compiled code is in the midst of. See ring_access.c. */
 enum claim { CLAIM_NONE, CLAIM_TO_PUT, CLAIM_TO_GET };
+
+/* A larger ring goes when its channel is drained. */
+enum { LARGEST_IDLE_RING = 4096 };
 
 struct lua_channel {
     const struct class_tag *tag;

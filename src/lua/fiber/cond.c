@@ -2,8 +2,8 @@
 #include "lua/fiber/cond.h"
 
 #include "lua/fiber/parts.h"
-#include "lua/wait/waitable.h"
 #include "lua/vm/arguments.h"
+#include "lua/wait/waitable.h"
 
 struct cond {
     const struct class_tag *tag;
@@ -51,8 +51,8 @@ static const struct waitable signalling = {
     .finish = waitable_finish_plainly,
 };
 
-SINGLE_WAIT(cond_wait, true, &signalling, single_wait_push_flag, "cond:wait", CANCEL_ANY | WAIT_WAKEUP,
-            true);
+SINGLE_WAIT(cond_wait, true, &signalling, single_wait_push_flag, "cond:wait",
+            CANCEL_ANY | WAIT_WAKEUP, true);
 
 static struct cond *check_self(lua_State *L, const struct usage *usage)
 {
@@ -108,7 +108,8 @@ void cond_open(lua_State *L, struct runtime *runtime)
         {"broadcast", method_broadcast},
         {NULL, NULL},
     };
-    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 2, .results = 1, .is_simple = true}, {0}};
+    static const struct waiting_function waits[] = {
+        {"wait", method_wait, .parameters = 2, .results = 1, .is_simple = true}, {0}};
     static const luaL_Reg metamethods[] = {{"__tostring", cond_to_string}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &cond_tag, "fiber.cond", methods, metamethods);

@@ -1,8 +1,8 @@
 /* An event happens once, and stays so: it is what a future's waiters wait for. Private. */
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/wait/waitable.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/waitable.h"
 
 struct event {
     const struct class_tag *tag;
@@ -42,7 +42,8 @@ static const struct waitable bare_event = {
     .finish = waitable_finish_plainly,
 };
 
-SINGLE_WAIT(event_wait, true, &bare_event, single_wait_push_flag, "future:await", CANCEL_ANY, false);
+SINGLE_WAIT(event_wait, true, &bare_event, single_wait_push_flag, "future:await", CANCEL_ANY,
+            false);
 
 /* What can be awaited has two functions in its metatable: `event_of(self)` gives an event that it
  * keeps alive, and `outcome_of(self)` then gives a flag and a value. */
@@ -151,7 +152,8 @@ void event_open(lua_State *L, struct runtime *runtime)
         {"set", method_set},
         {NULL, NULL},
     };
-    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 2, .results = 1, .is_simple = true}, {0}};
+    static const struct waiting_function waits[] = {
+        {"wait", method_wait, .parameters = 2, .results = 1, .is_simple = true}, {0}};
     runtime_push_function(L, runtime, new_event);
     lua_setfield(L, -2, "event");
     object_define_class(L, runtime, &event_tag, "fiber.event", methods, NULL);

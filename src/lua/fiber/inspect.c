@@ -195,9 +195,8 @@ static int describe_turn(lua_State *L)
 void inspect_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"fibers", list_fibers},          {"inspect", inspect},
-        {"frames", list_frames},          {"global_name", find_global_name},
-        {"turn", describe_turn}, {NULL, NULL},
+        {"fibers", list_fibers},           {"inspect", inspect},    {"frames", list_frames},
+        {"global_name", find_global_name}, {"turn", describe_turn}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
 }

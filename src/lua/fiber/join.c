@@ -1,8 +1,8 @@
 /* Joinable fibers, and collecting their outcome. */
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/wait/waitable.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/waitable.h"
 
 static int fiber_set_joinable(lua_State *L)
 {
@@ -85,7 +85,8 @@ static int push_results(lua_State *L, void *object, enum attempt attempt)
 
 static const struct waitable ending = {.try_now = try_join, .enqueue = enqueue, .finish = finish};
 
-SINGLE_WAIT(joining, false, &ending, push_results, "fiber:join", CANCEL_SCOPE | CANCEL_DISMISSAL, false);
+SINGLE_WAIT(joining, false, &ending, push_results, "fiber:join", CANCEL_SCOPE | CANCEL_DISMISSAL,
+            false);
 
 static int fiber_join(lua_State *L)
 {
@@ -105,7 +106,8 @@ static int fiber_join(lua_State *L)
 void join_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg methods[] = {{"set_joinable", fiber_set_joinable}, {NULL, NULL}};
-    static const struct waiting_function waits[] = {{"join", fiber_join, .parameters = 2, .results = 3}, {0}};
+    static const struct waiting_function waits[] = {
+        {"join", fiber_join, .parameters = 2, .results = 3}, {0}};
     runtime_set_functions(L, runtime, methods);
     driver_set_functions(L, runtime, waits);
 }

@@ -5,13 +5,13 @@
 
 #include "io/loss.h"
 #include "lua/fiber/handle.h"
-#include "lua/wait/hook_following.h"
 #include "lua/fiber/parts.h"
-#include "lua/wait/reentry.h"
 #include "lua/fiber/region.h"
-#include "lua/wait/waitable.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
+#include "lua/wait/hook_following.h"
+#include "lua/wait/reentry.h"
+#include "lua/wait/waitable.h"
 #include "os/memory.h"
 
 /* Drops the storage, and moves the `count` values above index 1 to the record if they are wanted.
@@ -184,11 +184,22 @@ static void delete_fiber(struct lua_fiber *fiber)
     free(fiber);
 }
 
+/* The allocator keeps what the collector frees, so the heap is trimmed once that has halved. */
+static void give_memory_back(struct runtime *runtime)
+{
+    enum { KIBIBYTES_WORTH_A_TRIM = 4096 };
+    int size = lua_gc(runtime->scratch, LUA_GCCOUNT, 0);
+    bool has_halved =
+        size < runtime->largest_heap / 2 && runtime->largest_heap > KIBIBYTES_WORTH_A_TRIM;
+    if (has_halved)
+        os_trim_heap();
+    if (has_halved || size > runtime->largest_heap)
+        runtime->largest_heap = size;
+}
+
 static bool sweep(struct scheduler *scheduler)
 {
-    enum { WORTH_A_TRIM = 4096 };
     struct runtime *runtime = container_of(scheduler, struct runtime, scheduler);
-    size_t count_before = runtime->spare_fibers.count;
     for (struct list *link; (link = spares_take_unneeded(&runtime->spare_fibers)) != NULL;) {
         struct lua_fiber *spare = container_of(link, struct lua_fiber, fiber.in_line);
         int anchors[] = {spare->thread_anchor, spare->handle_anchor, spare->message_anchor,
@@ -197,8 +208,7 @@ static bool sweep(struct scheduler *scheduler)
             luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, anchors[i]);
         delete_fiber(spare);
     }
-    if (count_before - runtime->spare_fibers.count >= WORTH_A_TRIM)
-        os_trim_heap();
+    give_memory_back(runtime);
     return runtime->spare_fibers.count > LASTING_SPARES;
 }
 

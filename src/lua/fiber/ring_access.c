@@ -24,7 +24,9 @@ static int commit_put(struct lua_channel *channel)
 
 static int claim_oldest_slot(struct lua_channel *channel)
 {
-    if (channel->claim == CLAIM_TO_PUT || channel->core.count == 0)
+    /* Only C code can let go of a large ring, so the last message in one is left to that. */
+    if (channel->claim == CLAIM_TO_PUT ||
+        channel->core.count <= (channel->core.ring_size > LARGEST_IDLE_RING))
         return NO_SLOT;
     channel->claim = CLAIM_TO_GET;
     return channel_slot(&channel->core, 0);

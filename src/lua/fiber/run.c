@@ -3,9 +3,9 @@
 
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
+#include "lua/wait/driver.h"
 
 void run_shutdown(lua_State *L, struct runtime *runtime, enum shutdown how)
 {

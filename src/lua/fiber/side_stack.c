@@ -1,12 +1,12 @@
 /* A Lua function on a side stack. The rules are resumable.lua's business. */
 #include "core/side_stack.h"
 
-#include "lua/wait/hook_following.h"
 #include "lua/fiber/parts.h"
-#include "lua/wait/reentry.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/driver.h"
+#include "lua/wait/hook_following.h"
+#include "lua/wait/reentry.h"
 
 /* The attached table holds the Lua thread. */
 struct side_handle {
@@ -106,8 +106,9 @@ static bool drive(lua_State *L, struct runtime *runtime, struct lua_fiber *self,
     self->base = side->thread;
     /* The hook that waits to deliver an interruption must follow the fiber onto that thread. */
     if (unlikely(runtime->scheduler.is_interrupted))
-        hook_set_for_user(runtime, side->thread, hook_of_user(runtime, base != NULL ? base : L));
+        hook_apply(runtime, side->thread);
     exchange(self, side);
+    vm_before_switch(L);
     bool has_suspended = side_stack_enter(&side->core, &self->fiber);
     if (!has_suspended) {
         reentry_release(L, runtime, self);
@@ -155,6 +156,7 @@ static int suspend_side_stack(lua_State *L)
     struct side_handle *handle = check_live(L);
     luaL_argcheck(L, self->stack == &handle->side->stack, 1, "not on this side stack");
     handle->sender = L;
+    vm_before_switch(L);
     side_stack_suspend(handle->side);
     return receive(L, runtime, handle);
 }

@@ -4,8 +4,8 @@
 #include "io/outside.h"
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/driver.h"
 
 static struct simulation *simulation_of(lua_State *L)
 {

@@ -2,13 +2,13 @@
 #include <stdlib.h>
 
 #include "lua/fiber/handle.h"
-#include "lua/wait/hook_following.h"
 #include "lua/fiber/life.h"
 #include "lua/fiber/parts.h"
-#include "lua/wait/reentry.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/errors.h"
 #include "lua/vm/protect.h"
+#include "lua/wait/driver.h"
+#include "lua/wait/hook_following.h"
+#include "lua/wait/reentry.h"
 
 /* What fits on a thread at rest for sure. */
 enum { FEW_VALUES = 8 };
@@ -219,7 +219,8 @@ static FLATTENED int fiber_new(lua_State *L)
 }
 
 /* The child's handle is on top of the stack. */
-static int return_handle(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
+static int return_handle(lua_State *L, struct runtime *runtime, void *state,
+                         enum wait_status status)
 {
     (void)L, (void)runtime, (void)state, (void)status;
     return 1;
@@ -239,8 +240,7 @@ static FLATTENED int fiber_create_running(lua_State *L)
     struct fiber *child = life_begin(L, runtime, "fiber.create(function, ...)");
     if (likely(!can_yield || call_stacks_in_use(&runtime->scheduler.stacks) < MANY_STACKS ||
                runtime->scheduler.policy != NULL)) {
-        if (lua_fiber_of(self)->will_yield)
-            vm_check_can_switch(L, runtime);
+        vm_before_switch(L);
         scheduler_call(self, child);
         return 1;
     }
@@ -255,7 +255,8 @@ void start_open(lua_State *L, struct runtime *runtime)
 {
     runtime_push_function(L, runtime, fiber_new);
     lua_setfield(L, -2, "new");
-    static const struct waiting_function waits[] = {{"create", fiber_create_running, .parameters = ANY_COUNT, .results = 1}, {0}};
+    static const struct waiting_function waits[] = {
+        {"create", fiber_create_running, .parameters = ANY_COUNT, .results = 1}, {0}};
     driver_set_functions(L, runtime, waits);
     lua_pushcfunction(L, grow_stack);
     runtime_keep(L, runtime, KEPT_GROW_STACK);

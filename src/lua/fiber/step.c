@@ -4,9 +4,9 @@
 #include "core/exceptions.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/driver.h"
 
 static nanos read_seconds(lua_State *L, struct runtime *runtime, int index)
 {

@@ -73,7 +73,8 @@ int stray_yield_refuse(struct runtime *runtime, struct lua_fiber *self)
     int result = find_pcall_result(thread);
     if (result != 0)
         lua_pushinteger(runtime->scratch, result);
-    hook_add(runtime, thread, HOOK_STRAY_YIELD, LUA_MASKCOUNT, result != 0 ? fail_pcall : raise_for_yield);
+    hook_add(runtime, thread, HOOK_STRAY_YIELD, LUA_MASKCOUNT,
+             result != 0 ? fail_pcall : raise_for_yield);
     runtime_push(thread, runtime, KEPT_STRAY_YIELD);
     int status = vm_resume(thread, 1);
     if (runtime->hooks.masks[HOOK_STRAY_YIELD] == 0)

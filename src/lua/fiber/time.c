@@ -1,7 +1,7 @@
 /* Sleeping, and the clocks. */
 #include "lua/fiber/parts.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
+#include "lua/wait/driver.h"
 
 /* The state is the call itself. */
 static int sleep_step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
@@ -115,19 +115,16 @@ static int read_clock(lua_State *L)
 void time_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"time", fiber_time},
-        {"clock", fiber_clock},
-        {"time64", fiber_time64},
-        {"clock64", fiber_clock64},
-        {"now", fiber_now},
-        {"read_clock", read_clock},
-        {"share_thread", share_thread},
-        {NULL, NULL},
+        {"time", fiber_time},           {"clock", fiber_clock}, {"time64", fiber_time64},
+        {"clock64", fiber_clock64},     {"now", fiber_now},     {"read_clock", read_clock},
+        {"share_thread", share_thread}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
     static const struct waiting_function waits[] = {
-        {"sleep", fiber_sleep, .parameters = 1, .results = 0, .is_miscounted = "count ~= 1", .is_simple = true},
-        {"pause", pause_unwakeably, .parameters = 1, .results = 0, .is_miscounted = "count ~= 1", .is_simple = true},
+        {"sleep", fiber_sleep, .parameters = 1, .results = 0, .is_miscounted = "count ~= 1",
+         .is_simple = true},
+        {"pause", pause_unwakeably, .parameters = 1, .results = 0, .is_miscounted = "count ~= 1",
+         .is_simple = true},
         {"yield", fiber_yield, .parameters = 0, .results = 0, .is_simple = true},
         {0},
     };

@@ -45,7 +45,8 @@ static int compare_ids(const void *a, const void *b)
 
 static struct account *find_account(struct top *top, uint64_t id)
 {
-    struct account **found = (void *)tfind(&(struct account){.id = id}, &top->accounts, compare_ids);
+    struct account **found =
+        (void *)tfind(&(struct account){.id = id}, &top->accounts, compare_ids);
     return found != NULL ? *found : NULL;
 }
 
@@ -94,7 +95,8 @@ static void end_iteration(struct top *top)
     float length = (float)(top->charged_until - top->iteration_started_at);
     top->iteration_started_at = top->charged_until;
     while (!list_is_empty(&top->charged)) {
-        struct account *account = container_of(list_shift(&top->charged), struct account, in_charged);
+        struct account *account =
+            container_of(list_shift(&top->charged), struct account, in_charged);
         catch_up(top, account);
         account->instant = 100 * (float)account->this_iteration / length;
         account->average += (account->instant - account->average) * AVERAGE_WEIGHT;

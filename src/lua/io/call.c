@@ -39,7 +39,8 @@ int call_run(lua_State *L, struct lua_call *call)
     struct runtime *runtime = call_runtime(call);
     struct lua_call *kept = runtime_current(runtime)->memory;
     *kept = *call;
-    return driver_go_on(L, runtime, &kept->method->waiting, kept, wait_as_asked(runtime, &kept->core));
+    return driver_go_on(L, runtime, &kept->method->waiting, kept,
+                        wait_as_asked(runtime, &kept->core));
 }
 
 OUT_OF_LINE int call_fail(lua_State *L, const struct lua_call *call, int failure)

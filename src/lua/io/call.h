@@ -3,8 +3,8 @@
 
 #include "io/borrowed_fd.h"
 #include "io/stream.h"
-#include "lua/wait/driver.h"
 #include "lua/vm/arguments.h"
+#include "lua/wait/driver.h"
 
 /* Constant: one for each function. */
 struct io_method {

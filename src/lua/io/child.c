@@ -271,7 +271,8 @@ void child_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"spawn", spawn}, {"environment", list_environment}, {NULL, NULL}};
     static const luaL_Reg methods[] = {{"signal", method_signal}, {NULL, NULL}};
-    static const struct waiting_function waiting_methods[] = {{"wait", method_wait, .parameters = 4, .results = 2}, {0}};
+    static const struct waiting_function waiting_methods[] = {
+        {"wait", method_wait, .parameters = 4, .results = 2}, {0}};
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &child_tag, "fiber.child", methods, metamethods);

@@ -236,7 +236,9 @@ void fio_open(lua_State *L, struct runtime *runtime)
         {"file_error", file_error},       {NULL, NULL},
     };
     static const struct waiting_function waits[] = {
-        {"file_call", file_call, .parameters = 7, .results = 2}, {"close_file", close_file, .parameters = 4, .results = 2}, {0}};
+        {"file_call", file_call, .parameters = 7, .results = 2},
+        {"close_file", close_file, .parameters = 4, .results = 2},
+        {0}};
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
     driver_set_functions(L, runtime, waits);

@@ -127,7 +127,8 @@ void lookup_open(lua_State *L, struct runtime *runtime)
 {
     runtime_push_function(L, runtime, parse_address);
     lua_setfield(L, -2, "parse_address");
-    static const struct waiting_function waits[] = {{"look_up", look_up, .parameters = 7, .results = 2}, {0}};
+    static const struct waiting_function waits[] = {
+        {"look_up", look_up, .parameters = 7, .results = 2}, {0}};
     driver_set_functions(L, runtime, waits);
     static const luaL_Reg metamethods[] = {{"__gc", collect_guard}, {NULL, NULL}};
     object_define_class(L, runtime, &guard_tag, "fiber.lookup", metamethods + 1, metamethods);

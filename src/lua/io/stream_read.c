@@ -351,7 +351,8 @@ static int method_lines(lua_State *L)
     lua_settop(L, 2);
     lua_pushlightuserdata(L, stream->runtime);
     lua_insert(L, 1);
-    lua_pushcclosure(L, next_line, 3); runtime_current(stream->runtime)->may_yield &= !VM_HAS_COMPILER;
+    lua_pushcclosure(L, next_line, 3);
+    runtime_current(stream->runtime)->may_yield &= !VM_HAS_COMPILER;
     return 1;
 }
 

@@ -1,6 +1,6 @@
 /* Waiting until a stream is ready, without reading or writing it. */
-#include "lua/wait/waitable.h"
 #include "lua/io/stream.h"
+#include "lua/wait/waitable.h"
 
 static int await_step(lua_State *L, struct lua_call *call)
 {

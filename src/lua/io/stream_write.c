@@ -91,6 +91,7 @@ void stream_add_write_methods(lua_State *L, struct runtime *runtime)
 {
     runtime_push_function(L, runtime, method_syswrite);
     lua_setfield(L, -2, "syswrite");
-    static const struct waiting_function waits[] = {{"write", method_write, .parameters = 4, .results = 2}, {0}};
+    static const struct waiting_function waits[] = {
+        {"write", method_write, .parameters = 4, .results = 2}, {0}};
     driver_set_functions(L, runtime, waits);
 }

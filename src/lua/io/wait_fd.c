@@ -62,6 +62,7 @@ static int fiber_wait_fd(lua_State *L)
 
 void wait_fd_open(lua_State *L, struct runtime *runtime)
 {
-    static const struct waiting_function waits[] = {{"wait_fd", fiber_wait_fd, .parameters = 4, .results = 2}, {0}};
+    static const struct waiting_function waits[] = {
+        {"wait_fd", fiber_wait_fd, .parameters = 4, .results = 2}, {0}};
     driver_set_functions(L, runtime, waits);
 }

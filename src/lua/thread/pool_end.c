@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
-#include "lua/wait/driver.h"
 #include "lua/thread/parts.h"
 #include "lua/thread/values.h"
 #include "lua/thread/worker_state.h"
 #include "lua/vm/errors.h"
+#include "lua/wait/driver.h"
 #include "os/cores.h"
 
 static const struct class_tag tag = {sizeof(struct lua_pool_end)};

@@ -239,8 +239,10 @@ static const struct waitable putting = {
 
 SINGLE_WAIT(put, false, &putting, single_wait_push_flag, "channel:put", CANCEL_ANY, false);
 SINGLE_WAIT(get, false, &getting, channel_push_message, "channel:get", CANCEL_ANY, false);
-SINGLE_WAIT(receive, false, &getting, channel_push_flag_and_message, "channel:get", CANCEL_ANY, false);
-SINGLE_WAIT(iterate, false, &getting, channel_push_count_and_message, "channel:get", CANCEL_ANY, false);
+SINGLE_WAIT(receive, false, &getting, channel_push_flag_and_message, "channel:get", CANCEL_ANY,
+            false);
+SINGLE_WAIT(iterate, false, &getting, channel_push_count_and_message, "channel:get", CANCEL_ANY,
+            false);
 
 static ALWAYS_INLINE int run(lua_State *L, const struct single_wait *wait,
                              struct shared_object *self, nanos timeout)
@@ -362,7 +364,8 @@ void shared_channel_open(lua_State *L, struct runtime *runtime)
         {"recv", method_recv, .parameters = 2, .results = 2},
         {0},
     };
-    static const struct waiting_function iterator = {NULL, next_message, .parameters = 2, .results = 2};
+    static const struct waiting_function iterator = {NULL, next_message, .parameters = 2,
+                                                     .results = 2};
     static const luaL_Reg methods[] = {
         {"close", method_close},
         {"size", method_size},

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "lua/wait/driver.h"
 #include "lua/thread/parts.h"
 #include "lua/thread/shared_object.h"
+#include "lua/wait/driver.h"
 
 /* The first byte of a message. */
 enum kind { KIND_NIL, KIND_BOOLEAN, KIND_INTEGER, KIND_FLOAT, KIND_STRING, KIND_PARCEL };

@@ -63,9 +63,11 @@ struct hook hook_of_user(struct runtime *runtime, lua_State *thread)
     if (likely(lua_gethook(thread) == NULL))
         return (struct hook){0};
     if (!hook_is_ours(thread))
-        return (struct hook){lua_gethook(thread), lua_gethookmask(thread), lua_gethookcount(thread)};
+        return (struct hook){lua_gethook(thread), lua_gethookmask(thread),
+                             lua_gethookcount(thread)};
     /* A thread that has inherited our hook inherits the user's with it. */
-    return !is_main(runtime, thread) && thread == hooks->other_thread ? hooks->others : hooks->users;
+    return !is_main(runtime, thread) && thread == hooks->other_thread ? hooks->others
+                                                                      : hooks->users;
 }
 
 static void set(struct runtime *runtime, lua_State *thread, struct hook users)
@@ -78,9 +80,9 @@ static void set(struct runtime *runtime, lua_State *thread, struct hook users)
         hooks->others = users;
         hooks->other_thread = thread;
     }
-    lua_Hook function = mask == 0                                 ? users.function
+    lua_Hook function = mask == 0                                ? users.function
                         : mask == LUA_MASKRET && users.mask == 0 ? dispatch_outer_returns
-                                                                  : dispatch;
+                                                                 : dispatch;
     lua_sethook(thread, function, mask | users.mask, mask & LUA_MASKCOUNT ? 1 : users.count);
 }
 

@@ -62,8 +62,10 @@ void hook_set_for_user(struct runtime *runtime, lua_State *thread, struct hook h
 
 bool hook_is_ours(lua_State *thread);
 
-/* For runtime_wrap: calls a library function that must see, and may change, only the user's hook. */
+/* For runtime_wrap: calls a library function that must see, and may change, only the user's hook.
+ */
 int hook_call_unhooked(lua_State *L);
 
-/* Whether `L` is running inside a hook of LuaJIT's, or a message handler that one has raised into. */
+/* Whether `L` is running inside a hook of LuaJIT's, or a message handler that one has raised into.
+ */
 bool hook_is_running(lua_State *L, struct runtime *runtime);

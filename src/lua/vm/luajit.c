@@ -44,13 +44,10 @@ lua_State *vm_find_main_thread(lua_State *L)
 
 OUT_OF_LINE void vm_check_can_switch(lua_State *L, struct runtime *runtime)
 {
-    /* Raises "bad action while in __gc metamethod" there. Elsewhere it only aborts the recording
-     * of a trace, which must not go on in another fiber. */
-    luaJIT_setmode(L, 0, LUAJIT_MODE_TRACE);
+    /* Raises "bad action while in __gc metamethod" there. */
+    vm_before_switch(L);
     const struct lua_fiber *self = runtime_current(runtime);
     bool has_hook = lua_gethookmask(L) != 0;
-    if (likely(!has_hook && L == self->thread && lua_isyieldable(L)))
-        return;
     /* A hook may have removed itself, and then have raised into a message handler that waits. Only
      * the costly test shows that. But a hook runs deeper in the C stack than the code that it
      * interrupts, so the same caller at the same depth need not be tested again. */

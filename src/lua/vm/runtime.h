@@ -34,11 +34,9 @@ struct lua_fiber {
     bool has_used_thread;
     /* An anchor never holds nil: luaL_ref would take it for free. */
     bool has_nil_message;
-    /* Whether it may give its stack back: at all, which ends if its thread is exposed; in the coming
-     * wait; and whether it is going to. */
+    /* Whether it may give its stack back: until its thread is exposed, and in the coming wait. */
     bool may_yield;
     bool can_yield;
-    bool will_yield;
     /* Tells the driver's yield from a stray one. */
     bool is_yielding;
     /* How many of its last waits were short. */
@@ -98,6 +96,7 @@ enum kept {
     KEPT_HANDLES_BY_ID,
     KEPT_CHANNEL_METATABLE,
     KEPT_BUFFERED_CHANNEL_METATABLE,
+    KEPT_SELF_CLOSING_METATABLE,
     KEPT_NEXT_MESSAGE,
     KEPT_CLOSED,
     KEPT_TIMEOUT,
@@ -130,6 +129,8 @@ struct runtime {
     const struct program_watch *watch;
     /* Finished Lua fibers, by their `in_line`. */
     struct spares spare_fibers;
+    /* In KiB, since memory was last given back. */
+    int largest_heap;
     /* The deadlines, shields and cancel scopes that have been entered. */
     struct list regions;
     struct select_memory *select;

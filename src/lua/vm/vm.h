@@ -88,8 +88,17 @@ lua_State *vm_find_main_thread(lua_State *L);
 /* Raises where a switch would harm the VM: in a finalizer, and in a hook on LuaJIT. */
 void vm_check_can_switch(lua_State *L, struct runtime *runtime);
 
-/* Must come between a switch, or a call on another thread, and anything that may raise. Returning to
- * Lua does as well. The driver sees to it for all waits. */
+/* LuaJIT must not go on recording a trace in another fiber. A yield sees to that by itself. */
+static inline void vm_before_switch(lua_State *L)
+{
+#ifdef VM_LUAJIT
+    luaJIT_setmode(L, 0, LUAJIT_MODE_TRACE);
+#endif
+    (void)L;
+}
+
+/* Must come between a switch, or a call on another thread, and anything that may raise. Returning
+ * to Lua does as well. The driver sees to it for all waits. */
 void vm_resync(lua_State *L, const struct runtime *runtime);
 
 /* Clears what a finished fiber left on its thread, or returns false if that cannot be done.

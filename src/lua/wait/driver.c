@@ -65,8 +65,7 @@ OUT_OF_LINE int driver_go_on(lua_State *L, struct runtime *runtime, const struct
 enum wait_status driver_park(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
                              nanos timeout)
 {
-    if (runtime_current(runtime)->will_yield)
-        vm_check_can_switch(L, runtime);
+    vm_before_switch(L);
     enum wait_status status = scheduler_park(runtime->scheduler.current, kind, timeout);
     vm_resync(L, runtime);
     return status;
@@ -103,7 +102,8 @@ OUT_OF_LINE void driver_push_cancellation(lua_State *L, struct runtime *runtime,
 static int step_again(lua_State *L, struct runtime *runtime, struct lua_fiber *self)
 {
     int result = self->call->step(L, runtime, self->state, self->fiber.wait.status);
-    return likely(result != WAIT) ? result : driver_go_on(L, runtime, self->call, self->state, WAIT);
+    return likely(result != WAIT) ? result
+                                  : driver_go_on(L, runtime, self->call, self->state, WAIT);
 }
 
 static void note_yield(struct lua_fiber *self, const struct waiting_call *call, void *state)
@@ -163,7 +163,8 @@ enum { FEW_VALUES = 7 };
 void driver_reserve_values(lua_State *L, struct runtime *runtime, int count)
 {
     struct lua_fiber *self = runtime_current(runtime);
-    if (likely(count <= self->value_room) || !self->may_yield || L != self->thread || !lua_isyieldable(L))
+    if (likely(count <= self->value_room) || !self->may_yield || L != self->thread ||
+        !lua_isyieldable(L))
         return;
     lua_createtable(L, count, 0);
     if (self->value_room == 0)
@@ -212,8 +213,7 @@ static const struct waiting_function *function_of(lua_State *L)
 static int begin_call(lua_State *L)
 {
     const struct waiting_function *function = function_of(L);
-    if (!function->is_simple)
-        driver_reserve_values(L, runtime_of(L), FEW_VALUES);
+    driver_reserve_values(L, runtime_of(L), FEW_VALUES);
     return wrapper_return(L, function->function(L), function->results);
 }
 
@@ -243,7 +243,11 @@ void driver_push_function(lua_State *L, struct runtime *runtime,
     for (int i = 0; i < 2; i++) {
         lua_pushlightuserdata(L, runtime);
         lua_pushlightuserdata(L, (void *)function);
-        lua_pushcclosure(L, i == 0 ? begin_call : continue_call, 2);
+        lua_pushcclosure(L,
+                         i == 1                ? continue_call
+                         : function->is_simple ? function->function
+                                               : begin_call,
+                         2);
     }
     wrapper_make(L, function->parameters, function->results, function->is_miscounted);
 }

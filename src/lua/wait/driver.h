@@ -9,6 +9,7 @@
 #pragma once
 
 #include "lua/vm/errors.h"
+#include "lua/wait/wrapper.h"
 
 /* A step's result. After its first wait, it gives it by driver_wait_for. */
 enum { WAIT = -2 };
@@ -34,7 +35,8 @@ struct waiting_function {
     int results;
     /* If not NULL: a Lua test of the arguments' `count`, by which the function is sure to raise. */
     const char *is_miscounted;
-    /* Whether all of its calls are. */
+    /* Whether its calls are. It then has exactly that many results, which all come from the driver.
+     */
     bool is_simple;
 };
 
@@ -73,10 +75,7 @@ static ALWAYS_INLINE struct fiber *driver_prepare(lua_State *L, struct runtime *
     /* A fiber's own thread that can yield is in no finalizer, hook or callback. */
     self->can_yield = self->may_yield && L == self->thread && lua_isyieldable(L);
     self->suspended_in = L;
-    /* On LuaJIT a hook could raise in the wrapper, between two steps. */
-    self->will_yield = self->can_yield && !driver_keeps_stack(runtime, self) &&
-                       !(VM_HAS_COMPILER && lua_gethookmask(L) != 0);
-    if (VM_HAS_COMPILER ? !self->will_yield : !self->can_yield)
+    if (!self->can_yield)
         vm_check_can_switch(L, runtime);
     if (!self->can_yield || unlikely(self->callback_thread != NULL))
         driver_prepare_slowly(L, runtime, self);
@@ -118,17 +117,19 @@ static ALWAYS_INLINE int driver_wait(lua_State *L, struct runtime *runtime,
                                      const struct waiting_call *call, void *state, nanos timeout)
 {
     struct lua_fiber *self = runtime_current(runtime);
-    bool yields = self->can_yield &&
-                  (self->will_yield || !scheduler_can_keep_stack(&runtime->scheduler)) &&
-                  (!VM_HAS_COMPILER || call->is_simple || lua_gettop(L) <= self->value_room);
+    /* On LuaJIT a hook could raise in the wrapper, between two steps. */
+    bool yields =
+        self->can_yield &&
+        (!driver_keeps_stack(runtime, self) || !scheduler_can_keep_stack(&runtime->scheduler)) &&
+        (!VM_HAS_COMPILER ||
+         (lua_gethookmask(L) == 0 && (call->is_simple || lua_gettop(L) <= self->value_room)));
     enum wait_status status;
     if (yields) {
         if (likely(wait_begin(&self->fiber, &call->kind, timeout)))
             return driver_yield(L, runtime, call, state);
         status = wait_conclude(&self->fiber);
     } else {
-        if (VM_HAS_COMPILER && unlikely(self->will_yield))
-            vm_check_can_switch(L, runtime);
+        vm_before_switch(L);
         status = scheduler_park(&self->fiber, &call->kind, timeout);
         if (!driver_ends_quietly(&self->fiber, call, status))
             vm_resync(L, runtime);
@@ -140,15 +141,22 @@ static ALWAYS_INLINE int driver_wait(lua_State *L, struct runtime *runtime,
 int driver_go_on(lua_State *L, struct runtime *runtime, const struct waiting_call *call,
                  void *state, int result);
 
-/* Runs all steps of a call: `return driver_run(...)`. Inline, so that those of a hot call are too. */
+/* The end of a call. On LuaJIT a simple one answers its wrapper itself, which spares it a frame. */
+static ALWAYS_INLINE int driver_return(lua_State *L, const struct waiting_call *call, int result)
+{
+    return call->is_simple ? wrapper_return(L, result, result) : result;
+}
+
+/* Runs all steps of a call: `return driver_run(...)`. Inline, so that those of a hot call are too.
+ */
 static ALWAYS_INLINE int driver_run(lua_State *L, struct runtime *runtime,
-                                         const struct waiting_call *call, void *state,
-                                         nanos timeout)
+                                    const struct waiting_call *call, void *state, nanos timeout)
 {
     int result = call->step(L, runtime, state, WAIT_NOT_BEGUN);
     if (result == WAIT)
         result = driver_wait(L, runtime, call, state, timeout);
-    return likely(result != WAIT) ? result : driver_go_on(L, runtime, call, state, result);
+    return driver_return(
+        L, call, likely(result != WAIT) ? result : driver_go_on(L, runtime, call, state, result));
 }
 
 /* For C code that must keep its frame, and so is its own step: the wait that it has prepared. */

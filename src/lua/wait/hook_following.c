@@ -23,7 +23,8 @@ static void push_lua_function(lua_State *L, lua_State *thread)
     }
 }
 
-static void copy_hook(lua_State *L, struct runtime *runtime, lua_State *from, lua_State *to, struct hook hook)
+static void copy_hook(lua_State *L, struct runtime *runtime, lua_State *from, lua_State *to,
+                      struct hook hook)
 {
     push_lua_function(L, from);
     if (!lua_isnil(L, -1)) {
@@ -48,7 +49,8 @@ static void take_over(lua_State *L, lua_Debug *event)
 }
 
 /* Sets the hook of `thread`, and of the coroutines that lead from it to `last`. */
-static void set_along_chain(struct runtime *runtime, lua_State *thread, lua_State *last, struct hook hook)
+static void set_along_chain(struct runtime *runtime, lua_State *thread, lua_State *last,
+                            struct hook hook)
 {
     for (int length = 0; thread != NULL && thread != last && length < LONGEST_CHAIN; length++) {
         hook_set_for_user(runtime, thread, hook);

@@ -85,7 +85,8 @@ static bool is_unsafe(lua_State *L, struct runtime *runtime, const struct lua_fi
     if (self != &runtime->main &&
         (vm_is_main_thread(L) || reentry_top_frame(runtime->main.base) != runtime->main_frame))
         return true;
-    if (loan.thread == NULL || loan.thread == self->callback_thread || loan.thread == self->callback_thread_below)
+    if (loan.thread == NULL || loan.thread == self->callback_thread ||
+        loan.thread == self->callback_thread_below)
         return false;
     if (loan.thread == &UNKNOWN)
         return runtime->unseen_callback_count > 0;

@@ -40,8 +40,8 @@ struct select_case {
     struct waiter waiter;
 };
 
-/* The step's state. While it is read, it is a userdata or on the C stack, since a finalizer may make
- * a select of its own. For the wait it moves to driver_memory. */
+/* The step's state. While it is read, it is a userdata or on the C stack, since a finalizer may
+ * make a select of its own. For the wait it moves to driver_memory. */
 struct selection {
     int count;
     int offer_count;
@@ -236,7 +236,8 @@ static int step(lua_State *L, struct runtime *runtime, void *state, enum wait_st
     return 3;
 }
 
-static const struct waiting_call selecting = {.kind = {"fiber.select", CANCEL_ANY, false}, .step = step};
+static const struct waiting_call selecting = {.kind = {"fiber.select", CANCEL_ANY, false},
+                                              .step = step};
 
 /* Counts the cases by their keys, as `#` may stop at a nil and hide those after it. */
 static int count_cases(lua_State *L, struct runtime *runtime, nanos timeout, bool *has_priority)
@@ -290,7 +291,8 @@ static FLATTENED int select_cases(lua_State *L)
         selection = vm_new_userdata(L, size_of(count));
         top++;
     }
-    *selection = (struct selection){.count = count, .has_priority = has_priority, .may_wait = timeout > 0};
+    *selection =
+        (struct selection){.count = count, .has_priority = has_priority, .may_wait = timeout > 0};
     for (int i = 0; i < count; i++) {
         top = read_case(L, runtime, &selection->cases[i], i + 1, top, timeout > 0);
         selection->offer_count += selection->cases[i].waitable->sends;
@@ -326,6 +328,7 @@ void select_open(lua_State *L, struct runtime *runtime)
     memory->value = new_key(L, "value");
     memory->priority = new_key(L, "priority");
     memory->timeout = new_key(L, "timeout");
-    static const struct waiting_function functions[] = {{"select", select_cases, .parameters = 2, .results = 3}, {0}};
+    static const struct waiting_function functions[] = {
+        {"select", select_cases, .parameters = 2, .results = 3}, {0}};
     driver_set_functions(L, runtime, functions);
 }

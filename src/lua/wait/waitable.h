@@ -84,7 +84,8 @@ static ALWAYS_INLINE void message_take_offer(lua_State *L, const struct waiter *
 
 /* After a cancellation there is one last attempt. If that succeeds, the fiber has not been told of
  * its dismissal after all, and its next wait must not pass for that of a fiber which ignores it. */
-static inline void waitable_note_attempt(struct fiber *self, enum wait_status status, enum attempt attempt)
+static inline void waitable_note_attempt(struct fiber *self, enum wait_status status,
+                                         enum attempt attempt)
 {
     if (unlikely(status == WAIT_CANCELLED) && attempt < ATTEMPT_CLOSED)
         self->knows_dismissal = false;
@@ -102,7 +103,7 @@ struct single_wait {
 #define SINGLE_WAIT(name, is_simple, waitable, push_results, ...) \
     static const struct single_wait name; \
     static FLATTENED int name##_step(lua_State *L, struct runtime *runtime, void *object, \
-                                         enum wait_status status) \
+                                     enum wait_status status) \
     { \
         return single_wait_step(L, runtime, &(name), object, status, true); \
     } \
@@ -141,10 +142,12 @@ static ALWAYS_INLINE int single_wait_step(lua_State *L, struct runtime *runtime,
 
 /* With timeout 0 it makes one attempt, and never suspends. */
 static ALWAYS_INLINE int single_wait_run(lua_State *L, struct runtime *runtime,
-                                         const struct single_wait *wait, void *object, nanos timeout)
+                                         const struct single_wait *wait, void *object,
+                                         nanos timeout)
 {
     if (timeout == 0)
-        return single_wait_step(L, runtime, wait, object, WAIT_NOT_BEGUN, false);
+        return driver_return(L, &wait->call,
+                             single_wait_step(L, runtime, wait, object, WAIT_NOT_BEGUN, false));
     return driver_run(L, runtime, &wait->call, object, timeout);
 }
 

@@ -24,8 +24,10 @@ int wrapper_return_other_count(lua_State *L, int count, int result_count);
 /* What those two return, for a C function's result `count`. */
 static ALWAYS_INLINE int wrapper_return(lua_State *L, int count, int result_count)
 {
+    if (count < 0)
+        return count;
     if (count != result_count)
-        return count < 0 ? count : wrapper_return_other_count(L, count, result_count);
+        return wrapper_return_other_count(L, count, result_count);
     lua_pushnumber(L, (count + 1) * WRAPPER_TOKEN);
     return count + 1;
 }
@@ -33,4 +35,6 @@ static ALWAYS_INLINE int wrapper_return(lua_State *L, int count, int result_coun
 /* Pushes what a thread is resumed with for its call to be continued, and returns the count. */
 int wrapper_push_continue(lua_State *thread);
 
+#else
+#define wrapper_return(L, count, result_count) ((void)(L), count)
 #endif
