@@ -43,6 +43,3 @@ static inline int io_call_fail(struct io_call *call, enum wait_status status)
 
 /* Returns IO_WAIT, or ETIMEDOUT if no time is left. */
 int io_call_wait(struct io_call *call, struct waitq *queue);
-
-/* Whether the fiber has had the thread for so long that others should run first. */
-bool io_call_is_turn_long(const struct fiber *self);

@@ -79,7 +79,7 @@ int descriptor_pace(struct descriptor *descriptor, struct io_call *call)
     /* Timeout 0 never switches, so it is bounded by its own attempts. */
     if (call->timeout == 0)
         return call->attempts++ < MOST_ATTEMPTS ? 0 : io_call_fail(call, WAIT_TIMED_OUT);
-    if (likely(!io_call_is_turn_long(call->self)))
+    if (likely(!scheduler_should_yield(call->self->scheduler)))
         return 0;
     /* The yield would fail, and whether a short clean-up gets to write must not hang on timing. */
     if (fiber_cancellation(call->self) != 0 && descriptor->grace_used++ < MOST_ATTEMPTS)

@@ -245,7 +245,7 @@ static void on_before_sleep(struct ev_loop *ev, ev_prepare *before_sleep, int ev
     (void)ev, (void)events;
     struct sender *sender = container_of(before_sleep, struct sender, before_sleep);
     struct scheduler *scheduler = container_of(sender->watch.loop, struct scheduler, loop);
-    if (!scheduler_has_work(scheduler) || scheduler->simulation != NULL)
+    if (!scheduler_has_work(scheduler) || scheduler->policy != NULL)
         sender->on_event(sender);
     else
         loop_alert_host(&scheduler->loop);

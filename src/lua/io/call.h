@@ -3,8 +3,8 @@
 
 #include "io/borrowed_fd.h"
 #include "io/stream.h"
-#include "lua/fiber/waiting.h"
 #include "lua/vm/arguments.h"
+#include "lua/wait/driver.h"
 
 /* Constant: one for each function. */
 struct io_method {
@@ -17,17 +17,17 @@ struct io_method {
     int direction;
 };
 
-/* The second half of every wait. */
-int call_resume(lua_State *L, struct runtime *runtime, enum wait_status status);
+/* The driver's step for all of them. Its state is the `struct lua_call`. */
+int call_step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status);
 
 #define IO_METHOD(method, arguments, needs) \
     { \
         .usage.text = method arguments, \
-        .waiting = {.kind = {.name = (method), .ended_by = CANCEL_ANY}, .finish = call_resume}, \
+        .waiting = {.kind = {.name = (method), .ended_by = CANCEL_ANY}, .step = call_step}, \
         .direction = (needs) \
     }
 
-/* It moves to the fiber's waiting_state at the first wait, so nothing may point into it. */
+/* It moves to the fiber's driver_memory at the first wait, so nothing may point into it. */
 struct lua_call {
     struct io_call core;
     const struct io_method *method;
@@ -54,7 +54,7 @@ struct lua_call {
 struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout);
 
 /* Runs the steps, and waits between them. A lua_CFunction ends with `return call_run(...)`,
- * and is registered as waiting.h says. */
+ * and is registered as a `struct waiting_function`. */
 int call_run(lua_State *L, struct lua_call *call);
 
 /* For a step that has failed: raises for a cancellation, or else pushes nil and the error, and

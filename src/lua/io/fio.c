@@ -103,8 +103,8 @@ static int conclude(lua_State *L, struct runtime *runtime, struct holder *holder
 static int step(lua_State *L, struct lua_call *call)
 {
     /* Its `ended_by` is empty, so no cancellation ends this wait. */
-    static const struct io_method to_the_end = {
-        .usage.text = "fio", .waiting = {.kind.name = "fio", .finish = call_resume}};
+    static const struct io_method to_the_end = {.usage.text = "fio",
+                                                .waiting = {.kind.name = "fio", .step = call_step}};
     struct holder *holder = call->object;
     struct blocking_call *blocking = &holder->call->call;
     /* A change that has begun cannot be called back, so its caller stays for the result. */
@@ -126,9 +126,9 @@ static int run(lua_State *L, struct runtime *runtime, struct holder *holder)
 {
     static const struct io_method method = IO_METHOD("fio", "", 0);
     /* Before it starts, so that a call which raises here has done nothing. */
-    if (fiber_cancellation(runtime->scheduler.current) != 0 || !waiting_is_possible(L, runtime)) {
+    if (fiber_cancellation(runtime->scheduler.current) != 0 || !driver_can_wait(L, runtime)) {
         release(holder);
-        waiting_prepare(L, runtime);
+        driver_prepare(L, runtime);
         error_raise_cancelled(L, runtime);
     }
     struct lua_call call = {call_begin(L, runtime, FOREVER), &method, step, .object = holder};
@@ -177,7 +177,7 @@ static int close_file(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     struct holder *holder = push_holder(L);
     struct holder *subject = object_test(L, 1, &holder_tag);
-    bool can_wait = waiting_is_possible(L, runtime);
+    bool can_wait = driver_can_wait(L, runtime);
     if (subject == NULL || subject->file == NULL)
         return return_failure(L, runtime, EBADF);
     holder->call = file_call_new(file_operation_find("close"), subject->file, NULL);
@@ -231,11 +231,13 @@ void fio_open(lua_State *L, struct runtime *runtime)
         {"swap_umask", swap_umask},
         {NULL, NULL},
     };
-    static const luaL_Reg waits[] = {
-        {"file_call", file_call}, {"close_file", close_file}, {NULL, NULL}};
+    static const struct waiting_function waits[] = {
+        {"file_call", file_call, .parameters = 6, .results = 2},
+        {"close_file", close_file, .parameters = 1, .results = 2},
+        {0}};
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
-    waiting_set_functions(L, runtime, waits);
+    driver_set_functions(L, runtime, waits);
     object_define_class(L, runtime, &holder_tag, "fiber.open_file", metamethods + 1, metamethods);
     lua_pop(L, 1);
 }

@@ -174,7 +174,7 @@ static int method_close(lua_State *L)
     struct lua_stream *stream = stream_check(L, &closing);
     const struct descriptor *descriptor = &stream->core.descriptor;
     bool may_wait = descriptor->kind != DESCRIPTOR_SOCKET && stream_is_behind(&stream->core) &&
-                    waiting_is_possible(L, stream->runtime);
+                    driver_can_wait(L, stream->runtime);
     close_stream(stream, may_wait);
     int result = descriptor->sender != NULL ? delivery_take_result(descriptor->sender) : 0;
     if (result != 0 && result != EINPROGRESS)
@@ -255,7 +255,8 @@ static int add_transport(lua_State *L)
 
 void stream_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg waiting_functions[] = {{"await_close", await_close}, {NULL, NULL}};
+    static const struct waiting_function waiting_functions[] = {
+        {"await_close", await_close, .parameters = 1, .results = 2}, {0}};
     static const luaL_Reg methods[] = {
         {"close", method_close},
         {"fd", method_fd},
@@ -270,7 +271,8 @@ void stream_open(lua_State *L, struct runtime *runtime)
     lua_rawset(L, LUA_REGISTRYINDEX);
     runtime_push_function(L, runtime, add_transport);
     lua_setfield(L, -2, "add_transport");
-    waiting_set_functions(L, runtime, waiting_functions);
+    driver_set_functions(L, runtime, waiting_functions);
+    stream_add_read_functions(L, runtime);
     stream_add_write_functions(L, runtime);
     object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
     lua_getfield(L, -1, "__index");
@@ -279,6 +281,4 @@ void stream_open(lua_State *L, struct runtime *runtime)
     stream_add_ready_methods(L, runtime);
     lua_pop(L, 1);
     lua_setfield(L, -2, "stream_metatable");
-    stream_push_line_access(L);
-    lua_setfield(L, -2, "line_access");
 }

@@ -93,12 +93,10 @@ int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size
 
 /* Each adds the methods or the functions of its file to the table on top of the stack. */
 void stream_add_read_methods(lua_State *L, struct runtime *runtime);
+void stream_add_read_functions(lua_State *L, struct runtime *runtime);
 void stream_add_write_methods(lua_State *L, struct runtime *runtime);
 void stream_add_write_functions(lua_State *L, struct runtime *runtime);
 void stream_add_ready_methods(lua_State *L, struct runtime *runtime);
-
-/* Pushes the addresses of the functions that compiled_lines.lua calls, by name. */
-void stream_push_line_access(lua_State *L);
 
 /* What a read of a fed stream fails with when its feeder has to be asked. */
 enum { FEED_ALERT = ESTALE };

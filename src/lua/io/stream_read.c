@@ -123,8 +123,9 @@ static int first_attempt(lua_State *L, struct lua_call *call)
     if (unlikely(stream->account->held != stream->account->told))
         stream_tell_collector(L, stream->account);
     /* A buffer holds thousands of lines, each of which may take the fiber long. */
-    bool must_pace = call->core.timeout != 0 && unlikely(io_call_is_turn_long(call->core.self)) &&
-                     waiting_is_possible(L, stream->runtime);
+    bool must_pace = call->core.timeout != 0 &&
+                     unlikely(scheduler_should_yield(call->core.self->scheduler)) &&
+                     driver_can_wait(L, stream->runtime);
     bool is_met = stream_has(&stream->core, &call->request);
     if (is_met && !must_pace)
         return 0;
@@ -330,7 +331,7 @@ static size_t find_plain_line(struct lua_stream *stream)
 {
     enum { LONGEST = 4096 };
     const struct buffer *input = &stream->core.input;
-    if (unlikely(stream->is_copying || scheduler_turn_is_long(&stream->runtime->scheduler)))
+    if (unlikely(stream->is_copying || scheduler_turn_may_be_long(&stream->runtime->scheduler)))
         return 0;
     size_t most = stream->limit < LONGEST ? stream->limit : LONGEST;
     const char *bytes = buffer_bytes(input);
@@ -368,30 +369,31 @@ static void take_line(struct lua_stream *stream, struct line_view *view)
     stream_recount(stream);
 }
 
-void stream_push_line_access(lua_State *L)
+/* read_line(stream, timeout) -> the next line, or nil */
+static int read_line(lua_State *L)
 {
-    lua_createtable(L, 0, 2);
-    lua_pushlightuserdata(L, (void *)view_line);
-    lua_setfield(L, -2, "view_line");
-    lua_pushlightuserdata(L, (void *)take_line);
-    lua_setfield(L, -2, "take_line");
+    struct lua_stream *stream = stream_check(L, &lines);
+    size_t size = find_plain_line(stream);
+    if (size > 0)
+        return push_line(L, stream, size);
+    struct lua_call call =
+        begin(L, stream, &lines, stream_timeout(L, stream, 2, &lines), line_step);
+    call.request =
+        (struct request){.kind = REQUEST_DELIMITED, .most = stream->limit, .delimiter_count = 1};
+    return call_run(L, &call);
 }
 
-/* Its upvalues are the runtime, the stream and the timeout. */
+/* The iterator on Lua 5.4. Its upvalues are the runtime, the stream and the timeout. */
 static int next_line(lua_State *L)
 {
     struct lua_stream *stream = lua_touserdata(L, lua_upvalueindex(2));
     size_t size = find_plain_line(stream);
     if (likely(size > 0))
         return push_line(L, stream, size);
-    nanos timeout = stream_timeout(L, stream, lua_upvalueindex(3), &lines);
-    struct lua_call call = begin(L, stream, &lines, timeout, line_step);
-    call.request =
-        (struct request){.kind = REQUEST_DELIMITED, .most = stream->limit, .delimiter_count = 1};
-    /* Only the stack is sure to keep the stream alive through a wait. */
     lua_settop(L, 0);
     lua_pushvalue(L, lua_upvalueindex(2));
-    return call_run(L, &call);
+    lua_pushvalue(L, lua_upvalueindex(3));
+    return read_line(L);
 }
 
 static int method_lines(lua_State *L)
@@ -402,7 +404,6 @@ static int method_lines(lua_State *L)
     lua_pushlightuserdata(L, stream->runtime);
     lua_insert(L, 1);
     lua_pushcclosure(L, next_line, 3);
-    waiting_wrap(L, stream->runtime);
     return 1;
 }
 
@@ -422,12 +423,23 @@ void stream_add_read_methods(lua_State *L, struct runtime *runtime)
         {"set_limit", method_set_limit},
         {NULL, NULL},
     };
-    static const luaL_Reg waiting_methods[] = {
-        {"read", method_read},
-        {"read_exactly", method_read_exactly},
-        {"read_some", method_read_some},
-        {NULL, NULL},
+    static const struct waiting_function waiting_methods[] = {
+        {"read", method_read, .parameters = 3, .results = 2},
+        {"read_exactly", method_read_exactly, .parameters = 3, .results = 2},
+        {"read_some", method_read_some, .parameters = 3, .results = 2},
+        {0},
     };
     runtime_set_functions(L, runtime, methods);
-    waiting_set_functions(L, runtime, waiting_methods);
+    driver_set_functions(L, runtime, waiting_methods);
+}
+
+void stream_add_read_functions(lua_State *L, struct runtime *runtime)
+{
+    static const struct waiting_function functions[] = {
+        {"read_line", read_line, .parameters = 2, .results = 1}, {0}};
+    driver_set_functions(L, runtime, functions);
+    lua_pushlightuserdata(L, (void *)view_line);
+    lua_setfield(L, -2, "view_line");
+    lua_pushlightuserdata(L, (void *)take_line);
+    lua_setfield(L, -2, "take_line");
 }

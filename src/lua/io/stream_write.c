@@ -77,7 +77,7 @@ static FLATTENED int method_write(lua_State *L)
 {
     struct lua_stream *stream = stream_check_open(L, &writing);
     size_t size = 0;
-    bool may_append = stream->core.descriptor.sender->append_end != 0 && lua_gettop(L) == 2;
+    bool may_append = stream->core.descriptor.sender->append_end != 0 && lua_isnoneornil(L, 3);
     const char *bytes = may_append ? lua_tolstring(L, 2, &size) : NULL;
     if (bytes == NULL || !append(stream, bytes, size))
         return write_slowly(L, stream);
@@ -138,8 +138,9 @@ void stream_add_write_functions(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"set_stream_buffer", set_buffer}, {"is_stream_behind", is_behind}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
-    waiting_push_function(L, runtime, flush_stream);
-    lua_setfield(L, -2, "flush_stream");
+    static const struct waiting_function waits[] = {
+        {"flush_stream", flush_stream, .parameters = 3, .results = 2}, {0}};
+    driver_set_functions(L, runtime, waits);
     lua_pushlightuserdata(L, (void *)append);
     lua_setfield(L, -2, "append_to_stream");
 }
@@ -148,6 +149,7 @@ void stream_add_write_methods(lua_State *L, struct runtime *runtime)
 {
     runtime_push_function(L, runtime, method_syswrite);
     lua_setfield(L, -2, "syswrite");
-    waiting_push_function(L, runtime, method_write);
-    lua_setfield(L, -2, "write");
+    static const struct waiting_function waits[] = {
+        {"write", method_write, .parameters = 3, .results = 2}, {0}};
+    driver_set_functions(L, runtime, waits);
 }

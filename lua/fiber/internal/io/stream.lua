@@ -2,6 +2,7 @@
 local arguments = require('fiber.internal.io.arguments')
 local check = require('fiber.internal.check')
 local core = require('fiber.core')
+local errors = require('fiber.internal.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local position = require('fiber.internal.io.position')
@@ -60,7 +61,7 @@ end
 local in_c = shared('stream', {close = Stream.close, lines = Stream.lines, write = Stream.write})
 local close_now = in_c.close
 
-if vm.is_compiling() then
+if vm.is_luajit then
     rawset(Stream, 'lines', require('fiber.internal.io.compiled_lines')(in_c.lines))
 end
 
