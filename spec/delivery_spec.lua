@@ -16,6 +16,8 @@ local ENDINGS = {
     ['an error'] = {source = "error('on purpose')"},
     ['os.exit'] = {source = 'os.exit(0)'},
     ['Ctrl-C'] = {source = 'fiber.sleep(60)', signal = 'SIGINT'},
+    ['SIGTERM'] = {source = 'fiber.sleep(60)', signal = 'SIGTERM'},
+    ['SIGHUP'] = {source = 'fiber.sleep(60)', signal = 'SIGHUP'},
 }
 
 local function temporary_path()

@@ -20,6 +20,20 @@ describe('a C host #native', function()
         }, '\n')}, process.shell(process.quote(host) .. ' examples/embed/actors.lua'))
     end)
 
+    it('gets no false report if it alone is built with AddressSanitizer #unsanitized #debian',
+        function()
+        local host = native.compile('spec/support/lookalike_host.c', 'sanitized_host',
+            '-fsanitize=address ' .. native.link_vm)
+        local result = process.shell('ASAN_OPTIONS=detect_leaks=0 ' .. process.quote(host) .. [[ "
+            local fiber = require('fiber')
+            fiber.run(fiber.new, function() print(pcall(string.gsub, 'a', '.', function()
+                fiber.yield()
+                error('raised', 0)
+            end)) end)
+            fiber.run()"]])
+        assert.same({status = 0, stdout = 'false\traised\n', stderr = ''}, result)
+    end)
+
     it('is not taken for the interpreter because it has `arg` and handles SIGINT', function()
         local host = native.compile('spec/support/lookalike_host.c', 'lookalike_host',
             native.link_vm)

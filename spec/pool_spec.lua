@@ -269,6 +269,34 @@ describe('fiber.pool', function()
     end)
 end)
 
+describe('a pool of streams', function()
+    local function echo_pool()
+        local port = sockets.serve(function(connection)
+            for line in connection:lines() do
+                connection:write(line .. '\n')
+                if line == 'bye' then return end
+            end
+        end)
+        return fiber.pool({size = 1, open = function() return sockets.connect(port) end})
+    end
+
+    local function ask(connection, text, timeout)
+        connection:write(text .. '\n')
+        return connection:read('\n', timeout) or 'a default'
+    end
+
+    it('lends none again on which a read has timed out', sockets.test(function()
+        local pool = echo_pool()
+        assert.same({'a default', 'bob\n'}, {pool:with(ask, 'alice', 0), pool:with(ask, 'bob')})
+    end))
+
+    it('lends none that its peer has closed', sockets.test(function()
+        local pool = echo_pool()
+        pool:with(function(connection) return ask(connection, 'bye'), connection:readable() end)
+        assert.equal('bob\n', pool:with(ask, 'bob'))
+    end))
+end)
+
 describe('lua-redis under random cancellation', function()
     -- Debian has no lua-redis for 5.4, where the same file works.
     local redis = dofile('/usr/share/lua/5.1/redis.lua')
@@ -355,5 +383,37 @@ describe('lua-redis under random cancellation', function()
         local wrong = find_wrong_reply(function(fn, text) return pool:with(fn, text) end)
         pool:close()
         assert.same({nil, 0, 4}, {wrong, open, most_open})
+    end))
+
+    it('serves on through a stall with timeouts, and through a restart', tidy(function()
+        local pool = fiber.pool({size = 4, open = connect, close = disconnect})
+        -- Four callers at once. Returns how many got a reply, each of which must be their own.
+        local function count_replies(round, timeout)
+            local count = 0
+            fiber.scope(function(scope)
+                for caller = 1, 4 do
+                    scope:spawn(function()
+                        local text = round .. caller
+                        local _, reply = pcall(pool.with, pool, function(client)
+                            client.network.socket:settimeout(timeout)
+                            local ok, echo = pcall(client.echo, client, text)
+                            return ok and echo or 'a default'
+                        end)
+                        assert(reply == text or reply == 'a default', reply)
+                        count = count + (reply == text and 1 or 0)
+                    end)
+                end
+            end)
+            return count
+        end
+        assert.equal(4, count_replies('first'))
+        server.signal('STOP')
+        assert.equal(0, count_replies('stalled', 0.001))
+        server.signal('CONT')
+        assert.equal(4, count_replies('recovered'))
+        server.restart()
+        pcall(pool.with, pool, function(client) client:ping() end)
+        assert.equal(4, count_replies('restarted'))
+        pool:close()
     end))
 end)

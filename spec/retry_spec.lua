@@ -125,3 +125,29 @@ describe('fiber.retry, with deadlines', function()
         end))
     end
 end)
+
+describe('fiber.retry, around a request', function()
+    local sockets = require('spec.support.sockets')
+
+    local function count_arrivals(method, reply, headers)
+        local count, client = 0, sockets.keep(fiber.http.new({proxy = ''}))
+        local port = sockets.serve(function(connection)
+            connection:read('\r\n\r\n')
+            count = count + 1
+            connection:write(reply and ('HTTP/1.0 %d X\r\n\r\n'):format(reply) or '')
+        end)
+        fiber.retry(function()
+            local url = ('http://%s:%d/'):format(sockets.HOST, port)
+            client:request(method, url, '', {headers = headers})
+            return nil, 'in its own words'
+        end, {backoff = 0})
+        return count
+    end
+
+    it('repeats no POST or PATCH on which the server may have acted', sockets.test(function()
+        assert.same({1, 1, 1, 1}, {count_arrivals('POST'), count_arrivals('PATCH'),
+            count_arrivals('POST', 200), count_arrivals('POST', 504)})
+        assert.same({3, 3, 3, 3}, {count_arrivals('PUT'), count_arrivals('POST', 503),
+            count_arrivals('POST', 429), count_arrivals('POST', nil, {['idempotency-key'] = '1'})})
+    end))
+end)

@@ -486,3 +486,21 @@ describe('an interruption of a saga', function()
         assert.equal(3, count)
     end))
 end)
+
+describe('a step whose request went out', function()
+    local sockets = require('spec.support.sockets')
+
+    it('is compensated if no reply comes, whatever it makes of that', sockets.test(function()
+        local port, undone = sockets.serve(function(connection) connection:read('\n') end), false
+        assert.falsy(fiber.saga.run({{
+            name = 'billing',
+            action = function()
+                local bank = sockets.connect(port)
+                bank:write('charge 10\n')
+                return bank:read('\n') ~= '' or error('no receipt')
+            end,
+            compensate = function() undone = true end,
+        }}))
+        assert.is_true(undone)
+    end))
+end)

@@ -38,9 +38,9 @@ end
 
 -- The server lives until its shell's input ends, so it goes even if the specs crash. It must write
 -- `pid` once it listens. Another process may take a port first, hence the further attempts.
-local function start(directory, port_count, make_command)
+local function start(directory, port_count, make_command, fixed_ports)
     for _ = 1, ATTEMPTS do
-        local ports = servers.free_ports(port_count)
+        local ports = fixed_ports or servers.free_ports(port_count)
         local shell = assert(io.popen(([[
             cd %s; PATH=$PATH:/usr/sbin
             { %s; touch ended; } >log 2>&1 </dev/null &
@@ -55,7 +55,14 @@ local function start(directory, port_count, make_command)
             shell:close()
         end
         if not exists(directory .. '/ended') then
-            return {directory = directory, ports = ports, stop = function() tell('stop') end}
+            local server = {directory = directory, ports = ports}
+            function server.stop() tell('stop') end
+            function server.signal(name) run(('kill -%s $(cat %s/pid)'):format(name, directory)) end
+            function server.restart()
+                tell('again')
+                server.stop = start(directory, port_count, make_command, ports).stop
+            end
+            return server
         end
         tell('again')
     end
@@ -121,7 +128,7 @@ function servers.nginx()
     return nginx
 end
 
--- Has `port`, `unix_socket` and `stop()`.
+-- Has `port`, `unix_socket`, `signal(name)`, one `restart()` and `stop()`.
 function servers.redis()
     local directory = run('mktemp -d')
     local redis = start(directory, 1, function(ports)

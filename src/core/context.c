@@ -5,11 +5,11 @@
 
 #include "core/exceptions.h"
 
-#ifdef FIBER_ASAN
-#include <sanitizer/asan_interface.h>
-#endif
 #ifdef FIBER_TSAN
 #include <sanitizer/tsan_interface.h>
+#define IS_THREAD_SANITIZED true
+#else
+#define IS_THREAD_SANITIZED false
 #endif
 #if __has_include(<valgrind/valgrind.h>)
 #include <valgrind/valgrind.h>
@@ -18,29 +18,34 @@
 #define VALGRIND_STACK_DEREGISTER(id) (void)(id)
 #endif
 
+/* AddressSanitizer must hear of every switch, even if it is only the host that was built with it.
+ * Where it is absent, these are NULL. */
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#define WEAK __attribute__((weak, visibility("default")))
+WEAK void __sanitizer_start_switch_fiber(void **fake_stack, const void *bottom, size_t size);
+WEAK void __sanitizer_finish_switch_fiber(void *fake_stack, const void **bottom, size_t *size);
+WEAK void __asan_unpoison_memory_region(const volatile void *start, size_t size);
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
 /* `fake_stack` is NULL when `from` will never run again. */
-static ALWAYS_INLINE void announce_switch(struct context *from, struct context *to,
-                                          void **fake_stack)
+static void announce_switch(struct context *from, struct context *to, void **fake_stack)
 {
-    (void)from, (void)to, (void)fake_stack;
-#ifdef FIBER_ASAN
     to->switched_from = from;
-    __sanitizer_start_switch_fiber(fake_stack, to->bottom, to->size);
-#endif
+    if (__sanitizer_start_switch_fiber != NULL)
+        __sanitizer_start_switch_fiber(fake_stack, to->bottom, to->size);
 #ifdef FIBER_TSAN
     from->tsan_fiber = __tsan_get_current_fiber();
     __tsan_switch_to_fiber(to->tsan_fiber, 0);
 #endif
 }
 
-static ALWAYS_INLINE void announce_arrival(struct context *self, void *fake_stack)
+/* This is also how the bounds of the OS thread's own stack become known. */
+static void announce_arrival(struct context *self, void *fake_stack)
 {
-    (void)self, (void)fake_stack;
-#ifdef FIBER_ASAN
-    /* This is also how the bounds of the OS thread's own stack become known. */
-    __sanitizer_finish_switch_fiber(fake_stack, &self->switched_from->bottom,
-                                    &self->switched_from->size);
-#endif
+    if (__sanitizer_finish_switch_fiber != NULL) {
+        __sanitizer_finish_switch_fiber(fake_stack, &self->switched_from->bottom,
+                                        &self->switched_from->size);
+    }
 }
 
 static void start(struct context *self)
@@ -132,10 +137,8 @@ void context_create(struct context *context, char *bottom, char *top,
     exceptions_look_for_runtime();
     context->entry = entry;
     context->valgrind_id = VALGRIND_STACK_REGISTER(bottom, top);
-#ifdef FIBER_ASAN
     context->bottom = bottom;
     context->size = (size_t)(top - bottom);
-#endif
 #ifdef FIBER_TSAN
     context->tsan_fiber = __tsan_create_fiber(0);
 #endif
@@ -145,15 +148,14 @@ void context_create(struct context *context, char *bottom, char *top,
 void context_destroy(struct context *context)
 {
     VALGRIND_STACK_DEREGISTER(context->valgrind_id);
-#ifdef FIBER_ASAN
-    ASAN_UNPOISON_MEMORY_REGION(context->bottom, context->size);
-#endif
+    if (__asan_unpoison_memory_region != NULL)
+        __asan_unpoison_memory_region(context->bottom, context->size);
 #ifdef FIBER_TSAN
     __tsan_destroy_fiber(context->tsan_fiber);
 #endif
 }
 
-static ALWAYS_INLINE void switch_stacks(struct context *from, struct context *to)
+static OUT_OF_LINE void switch_and_announce(struct context *from, struct context *to)
 {
     void *fake_stack = NULL;
     announce_switch(from, to, &fake_stack);
@@ -167,7 +169,7 @@ static OUT_OF_LINE void switch_with_exceptions(struct context *from, struct cont
     struct exception_state *state = exceptions_getter();
     struct exception_state own = *state;
     *state = (struct exception_state){0};
-    switch_stacks(from, to);
+    switch_and_announce(from, to);
     /* The host may have moved the Lua state to another thread meanwhile. */
     *exceptions_getter() = own;
 }
@@ -176,8 +178,10 @@ void context_switch(struct context *from, struct context *to)
 {
     if (unlikely(exceptions_are_possible()))
         switch_with_exceptions(from, to);
+    else if (unlikely(IS_THREAD_SANITIZED || __sanitizer_start_switch_fiber != NULL))
+        switch_and_announce(from, to);
     else
-        switch_stacks(from, to);
+        jump(from, to);
 }
 
 void context_leave(struct context *from, struct context *to)

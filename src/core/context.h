@@ -15,9 +15,6 @@
 #else
 #define COMPILER_HAS(feature) 0
 #endif
-#if defined(__SANITIZE_ADDRESS__) || COMPILER_HAS(address_sanitizer)
-#define FIBER_ASAN
-#endif
 #if defined(__SANITIZE_THREAD__) || COMPILER_HAS(thread_sanitizer)
 #define FIBER_TSAN
 #endif
@@ -32,11 +29,10 @@ struct context {
     /* Must end in context_leave. */
     void (*entry)(struct context *);
     unsigned valgrind_id;
-#ifdef FIBER_ASAN
+    /* For AddressSanitizer. */
     const void *bottom;
     size_t size;
     struct context *switched_from;
-#endif
 #ifdef FIBER_TSAN
     void *tsan_fiber;
 #endif

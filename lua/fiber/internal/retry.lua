@@ -17,8 +17,8 @@ local DEFAULT_ATTEMPTS, DEFAULT_BACKOFF, DEFAULT_MAX_BACKOFF = 3, 0.05, 5
 ---@field backoff? number Seconds before the second attempt. The pause then doubles.
 ---@field max_backoff? number
 ---@field jitter? number|boolean The share of each pause that may be left out at random; true is 1.
----@field retry_if? fun(err: any): any By default all is retried but a POST or PATCH that has gone
----out.
+---@field retry_if? fun(err: any): any By default all is retried but a POST or PATCH on which a
+---server may have acted.
 ---@field timeout? number Seconds for each attempt.
 ---@field on_retry? fun(err: any, attempt: integer): number? May return the length of the pause.
 

@@ -4,8 +4,13 @@
 ---@class fiber.core
 local core = {}
 
----@type table<string, lightuserdata>
-core.line_access = {}
+---@type lightuserdata, lightuserdata
+core.view_line, core.take_line = nil, nil
+
+---@param stream fiber.Stream
+---@param timeout? number
+---@return string?
+function core.read_line(stream, timeout) end
 
 ---Numbers by name, in the groups flag, mode, seek and kind.
 ---@type table<string, table<string, integer>>

@@ -12,7 +12,6 @@
 #include "lua/wait/hook_following.h"
 #include "lua/wait/reentry.h"
 #include "lua/wait/waitable.h"
-#include "os/memory.h"
 
 /* Drops the storage, and moves the `count` values above index 1 to the record if they are wanted.
  */
@@ -193,7 +192,7 @@ static void give_memory_back(struct runtime *runtime)
     bool has_halved =
         size < runtime->largest_heap / 2 && runtime->largest_heap > KIBIBYTES_WORTH_A_TRIM;
     if (has_halved)
-        os_trim_heap();
+        vm_trim_heap(runtime->scratch, (size_t)(runtime->largest_heap - size) * 1024);
     if (has_halved || size > runtime->largest_heap)
         runtime->largest_heap = size;
 }

@@ -100,19 +100,27 @@ static int conclude(lua_State *L, struct runtime *runtime, struct holder *holder
     return failure == 0 ? 1 : return_failure(L, runtime, failure);
 }
 
+/* A change that has begun cannot be called back, so a cancelled caller stays for the result. */
+static enum wait_status await_despite_cancellation(lua_State *L, struct runtime *runtime,
+                                                   struct completion *completion)
+{
+    static const struct wait_kind kind = {.name = "fio", .ended_by = 0};
+    struct fiber *self = runtime->scheduler.current;
+    if (completion_is_done(completion))
+        return WAIT_DONE;
+    waitq_add(&completion->waiters, self, &self->wait.own_waiter);
+    wait_hold_loop(self);
+    return driver_park(L, runtime, &kind, FOREVER);
+}
+
 static int step(lua_State *L, struct lua_call *call)
 {
-    /* Its `ended_by` is empty, so no cancellation ends this wait. */
-    static const struct io_method to_the_end = {.usage.text = "fio",
-                                                .waiting = {.kind.name = "fio", .step = call_step}};
     struct holder *holder = call->object;
     struct blocking_call *blocking = &holder->call->call;
-    /* A change that has begun cannot be called back, so its caller stays for the result. */
     if (call->core.status == WAIT_CANCELLED && holder->call->has_effect &&
-        !blocking_call_withdraw(blocking)) {
-        call->core.status = WAIT_DONE;
-        call->method = &to_the_end;
-    }
+        !blocking_call_withdraw(blocking))
+        call->core.status =
+            await_despite_cancellation(L, call_runtime(call), &blocking->completion);
     int result = completion_await(&call->core, &blocking->completion);
     if (result == IO_WAIT)
         return IO_WAIT;

@@ -4,6 +4,31 @@
 #ifdef VM_LUAJIT
 
 #include <string.h>
+#include <unistd.h>
+
+#include "os/memory.h"
+
+/* LuaJIT's allocator keeps a whole region for one live object in it. So its free space is taken in
+ * blocks, whose pages are discarded before they are freed again. */
+void vm_trim_heap(lua_State *L, size_t freed)
+{
+    enum { BLOCK = 120 * 1024 };
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    void *heap;
+    lua_Alloc allocate = lua_getallocf(L, &heap);
+    void **taken = NULL;
+    for (void **block; freed >= BLOCK && (block = allocate(heap, NULL, 0, BLOCK)); freed -= BLOCK) {
+        *block = taken;
+        taken = block;
+        size_t skipped = page - (uintptr_t)block % page;
+        os_discard_pages((char *)block + skipped, (BLOCK - skipped) / page * page);
+    }
+    for (void **next; taken != NULL; taken = next) {
+        next = *taken;
+        allocate(heap, taken, BLOCK, 0);
+    }
+    os_trim_heap();
+}
 
 void *vm_new_userdata(lua_State *L, size_t size)
 {

@@ -5,6 +5,14 @@
 
 #include <string.h>
 
+#include "os/memory.h"
+
+void vm_trim_heap(lua_State *L, size_t freed)
+{
+    (void)L, (void)freed;
+    os_trim_heap();
+}
+
 void *vm_new_userdata(lua_State *L, size_t size)
 {
     return lua_newuserdatauv(L, size, 1);

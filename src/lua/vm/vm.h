@@ -57,6 +57,9 @@ static inline void vm_charge_collector(lua_State *L, size_t size)
 #endif
 }
 
+/* Gives the system the free pages of the Lua heap, which has shrunk by that many bytes. */
+void vm_trim_heap(lua_State *L, size_t freed);
+
 /* Pushes a userdata to which one table can be attached. */
 void *vm_new_userdata(lua_State *L, size_t size);
 

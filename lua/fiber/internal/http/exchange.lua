@@ -89,9 +89,6 @@ local function find_whole_response(self)
     end
     found.body, found.trailers = transfer:take(math.huge), response.of_trailers(transfer)
     transfer:close()
-    if self.is_unsafe_to_repeat then
-        response.unsafe_to_repeat[found] = true
-    end
     return found
 end
 
@@ -136,7 +133,7 @@ function Exchange:conclude(ok, result, detail)
     end
     local err = ok and detail or result
     if self.has_started and select(6, self.transfer:progress()) then
-        failure.note_cut_short(err, self.is_unsafe_to_repeat)
+        failure.note_cut_short(err)
     elseif ok then
         err.may_have_arrived = false
     end
@@ -164,6 +161,16 @@ local function start_and_await(self, deadline, step)
     return self:await(deadline, step, self)
 end
 
+---With a 4xx or a 503, a server says that it has not.
+---@param self fiber.http.Exchange
+---@param answer? {status: integer}|boolean True for an upload that has begun.
+local function may_have_acted(self, answer)
+    if type(answer) == 'table' then
+        return answer.status < 400 or answer.status >= 500 and answer.status ~= 503
+    end
+    return answer or self.has_started and select(6, self.transfer:progress())
+end
+
 ---Sends the request, and awaits `step(self)` under its timeout. A failure frees the transfer.
 ---@param step fiber.http.Step
 ---@return any
@@ -174,6 +181,9 @@ function Exchange:open(step)
     local ok, result, detail = lowlevel.try(with_descriptors, start_and_await, self, deadline, step)
     if not (ok and result) then
         self.transfer:close()
+    end
+    if self.is_unsafe_to_repeat and may_have_acted(self, ok and result) then
+        lowlevel.mark('unrepeatable')
     end
     return self:conclude(ok, result, detail)
 end

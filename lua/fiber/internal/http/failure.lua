@@ -1,5 +1,6 @@
 -- The errors of requests.
 local errors = require('fiber.internal.errors')
+local lowlevel = require('fiber.lowlevel')
 
 ---@class fiber.http.Error: fiber.Error
 ---@field code? integer libcurl's error number. Set in an 'HttpError'.
@@ -26,8 +27,8 @@ end
 ---Every request that may have arrived, and whose caller gets no usable reply, passes through here:
 ---after a failure, a timeout or a cancellation, and when its reply cannot be decoded.
 ---@param err any What the caller is about to get, returned or raised.
----@param is_unsafe_to_repeat boolean It is a POST or PATCH without an Idempotency-Key.
-function failure.note_cut_short(err, is_unsafe_to_repeat) -- luacheck: no unused args
+function failure.note_cut_short(err)
+    lowlevel.mark('cut_short')
     if errors.is_error(err) then
         err.may_have_arrived = true
     end

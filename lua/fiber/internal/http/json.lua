@@ -29,9 +29,8 @@ end
 ---Raises for a text that is no JSON.
 ---@param text string
 ---@param content_type? string
----@param is_unsafe_to_repeat boolean Of the request that this answers.
 ---@return any
-function json.decode(text, content_type, is_unsafe_to_repeat)
+function json.decode(text, content_type)
     local ok, value, traceback = lowlevel.try(fiber_json.decode, text)
     if not ok then
         local problem = problem_of(value)
@@ -39,7 +38,7 @@ function json.decode(text, content_type, is_unsafe_to_repeat)
             'response:decode: the body (%s) is not JSON: %s',
             content_type or 'with no Content-Type', text == '' and 'it is empty' or problem)
             or value
-        failure.note_cut_short(err, is_unsafe_to_repeat)
+        failure.note_cut_short(err)
         lowlevel.rethrow(err, traceback)
     end
     return value

@@ -17,19 +17,14 @@ local Response = {}
 local metatable =
     shared('http_response_metatable', {__index = Response, __name = 'fiber.http.response'})
 
-local response = {
-    ---The responses to such requests. It is no field, as users pass a response on as plain data.
-    ---@type table<fiber.http.Response, true?>
-    unsafe_to_repeat = setmetatable({}, {__mode = 'k'}),
-}
+local response = {}
 
 ---Decodes the body as JSON. Raises if it is none.
 ---@return any
 function Response:decode()
     check.self('response:decode', self, metatable, 'response')
     check.type('response:decode', 'body', self.body, 'string')
-    return json.decode(self.body, self.headers['content-type'],
-        response.unsafe_to_repeat[self] == true)
+    return json.decode(self.body, self.headers['content-type'])
 end
 
 -- A repeat of these cannot be joined to the first with a comma.

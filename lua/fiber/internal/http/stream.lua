@@ -228,8 +228,7 @@ function Stream:decode(timeout)
     if not text then
         lowlevel.rethrow(err)
     end
-    return json.decode(text --[[@as string]], self.headers['content-type'],
-        self._exchange.is_unsafe_to_repeat)
+    return json.decode(text --[[@as string]], self.headers['content-type'])
 end
 
 ---Stops the request, and drops what is unread. Never waits.

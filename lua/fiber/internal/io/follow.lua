@@ -10,7 +10,7 @@ local position = require('fiber.internal.io.position')
 local Rotation = require('fiber.internal.io.rotation')
 local positions = require('fiber.internal.io.stream').positions
 
-local ENOENT = core.file_constants().errno.ENOENT
+local ENOENT = core.socket_constants.errno.ENOENT
 local PIECE = 64 * 1024
 -- An unfinished line that is longer is passed on, and meets the limit of its reader.
 local LONGEST_HELD = 16 * 1024 * 1024

@@ -6,7 +6,7 @@ local fio = require('fiber.fio')
 local inotify = require('fiber.internal.io.inotify')
 local position = require('fiber.internal.io.position')
 
-local ENOENT = core.file_constants().errno.ENOENT
+local ENOENT = core.socket_constants.errno.ENOENT
 local MOST_OPEN, MOST_FINISHED, MOST_SEARCHES = 64, 8, 20
 -- How long a removed file stays open for a late writer, and a new one may refuse to be opened.
 local REMOVED_SECONDS, LOCKED_SECONDS = 5, 1

@@ -3,7 +3,6 @@ local check = require('fiber.internal.check')
 local errors = require('fiber.internal.errors')
 local http = require('fiber.http')
 local note_cut_short = require('fiber.internal.http.failure').note_cut_short
-local unsafe_to_repeat = require('fiber.internal.http.response').unsafe_to_repeat
 local vm = require('fiber.internal.vm')
 
 local DEFAULT_TYPE = 'application/json'
@@ -167,7 +166,7 @@ function response_metatable.__index.decode(self)
             find_header(self.headers, 'content-type'))
     end
     if not ok and self.headers then
-        note_cut_short(value, unsafe_to_repeat[self] == true)
+        note_cut_short(value)
     end
     if not ok then
         error(value, 0)
@@ -260,7 +259,6 @@ function Client:request(method, url, body, given)
     end
     result.body = response and response.body ~= '' and response.body or nil
     result.url, result._decoders = url, self.decoders
-    unsafe_to_repeat[result] = unsafe_to_repeat[response]
     return setmetatable(result, response_metatable)
 end
 

@@ -89,7 +89,9 @@ define('startswith', {TEXT, TEXT, POSITION, POSITION}, function(text, head, firs
 end)
 
 define('endswith', {TEXT, TEXT, POSITION, POSITION}, function(text, tail, first, last)
-    return tail == '' or within(text, first, last):sub(-#tail) == tail
+    text = within(text, first, last)
+    -- Compiled by LuaJIT, `sub(-#tail)` is at times wrong for a text that is too short.
+    return #text >= #tail and text:sub(#text - #tail + 1) == tail
 end)
 
 define('hex', {TEXT}, function(text)
