@@ -34,19 +34,21 @@ LINK = $(COMPILE) $(SHARED) $(LDFLAGS)
 OPTIONAL_MODULES = curl openssl
 ALL_LUA_FILES := $(sort $(shell cd lua && find fiber -name '*.lua'))
 
-sources_core = $(wildcard src/os/*.c src/core/*.[cS] src/io/*.c src/thread/*.c src/lua/*.c \
-	src/lua/*/*.c)
+# These layers include no Lua header, so all VMs share their objects.
+LUALESS_FOLDERS = os stack core loop io thread
+
+sources_core = $(wildcard $(LUALESS_FOLDERS:%=src/%/*.[cS]) src/lua/*.c src/lua/*/*.c)
 lua_core = $(filter-out $(foreach name,$(OPTIONAL_MODULES),$(lua_$(name))),$(ALL_LUA_FILES))
 libs_core = -lev -ldl -lm
 needs_core = ev.h libev-dev
 
 sources_curl = $(wildcard src/http/*.c) src/io/buffer.c
-lua_curl = $(filter fiber/internal/http/% fiber/types/curl.lua,$(ALL_LUA_FILES))
+lua_curl = $(filter fiber/http/% fiber/types/curl.lua,$(ALL_LUA_FILES))
 libs_curl = -lcurl -lz -lssl -lcrypto
 needs_curl = curl/curl.h libcurl4-openssl-dev
 
 sources_openssl = $(wildcard src/tls/*.c)
-lua_openssl = $(filter fiber/internal/tls/% fiber/types/openssl.lua,$(ALL_LUA_FILES))
+lua_openssl = $(filter fiber/tls/% fiber/types/openssl.lua,$(ALL_LUA_FILES))
 libs_openssl = -lssl -lcrypto
 needs_openssl = openssl/core.h libssl-dev
 
@@ -58,8 +60,7 @@ need_vm = $(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4, 5.5 or LuaJ
 	apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
 MODULES := core $(foreach name,$(OPTIONAL_MODULES),$(if $(call has_header,$(name)),$(name)))
 
-# These layers include no Lua header, so all VMs share their objects.
-LUALESS = src/os/% src/core/% src/io/% src/thread/%
+LUALESS = $(foreach folder,$(LUALESS_FOLDERS),src/$(folder)/%)
 objects = $(patsubst src/%,$(BUILD)/objects/%.o,$(filter $(LUALESS),$(sources_$(2)))) \
 	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2))))
 

@@ -136,7 +136,7 @@ describe('the C API #native', function()
             assert.same({2, 'failed', 'IllegalParams'}, {results.n, results[1], results[2].type})
         end
         local status, err
-        require('fiber.internal.vm').on_collect(function() status, err = c.sleep(0) end)
+        require('fiber.base.vm').on_collect(function() status, err = c.sleep(0) end)
         collectgarbage()
         collectgarbage()
         assert.equal('failed', status)

@@ -86,7 +86,7 @@ describe('a C host #native', function()
             host.run(state, ([=[
                 local spawn = require('fiber.io').spawn
                 spawn({'true'}):wait()
-                KEPT = require('fiber.internal.vm').on_collect(function()
+                KEPT = require('fiber.base.vm').on_collect(function()
                     local file = io.open(%q, 'w')
                     file:write(spawn({'cat'}).pid)
                     file:close()

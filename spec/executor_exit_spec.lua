@@ -146,7 +146,7 @@ describe('with executors,', function()
         it("runs the workers' finalizers", function()
             assert.equal('finalized\n', assert_ends([[
                 pool:submit(function()
-                    local vm = require('fiber.internal.vm')
+                    local vm = require('fiber.base.vm')
                     KEPT = vm.on_collect(function() print('finalized') end)
                 end)
             ]], 0))
@@ -265,7 +265,7 @@ describe('with executors,', function()
 
     it('a finalizer cannot make a pool, but may use one', function()
         local stdout = assert_ends([[
-            KEPT = require('fiber.internal.vm').on_collect(function()
+            KEPT = require('fiber.base.vm').on_collect(function()
                 print(pcall(fiber.executor.threads))
                 pool:submit('fiber.sleep', 1000):cancel()
             end)

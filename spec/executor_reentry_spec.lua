@@ -17,7 +17,7 @@ describe('finalizers that submit and cancel', function()
     it('are not part of the task that they interrupt', function()
         local pool, future = fiber.executor.fibers(), nil
         local interrupted = pool:submit(function()
-            require('fiber.internal.vm').on_collect(function()
+            require('fiber.base.vm').on_collect(function()
                 future = pool:submit(function() return fiber.sleep(0.001) or 'ran' end)
             end)
             collectgarbage()

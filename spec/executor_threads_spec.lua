@@ -157,7 +157,7 @@ describe('executor.threads', function()
     end)
 
     it('tells reports which tasks run, and whether any does', function()
-        local activity, pool = require('fiber.internal.executor.activity'), new_pool({size = 2})
+        local activity, pool = require('fiber.executor.activity'), new_pool({size = 2})
         tasks.wait_until(function() return not activity.is_busy() end)
         local line = debug.getinfo(1, 'l').currentline + 1
         local future = pool:submit(function(at)

@@ -161,7 +161,7 @@ describe('fiber.fio', function()
     it('closes a file that was dropped, or that a finalizer closes', test(function(path)
         local file, was_closed = assert(fio.open(files.write(path, ''))), nil
         assert(fio.open(path))
-        require('fiber.internal.vm').on_collect(function() was_closed = file:close() end)
+        require('fiber.base.vm').on_collect(function() was_closed = file:close() end)
         collectgarbage()
         assert.is_true(was_closed)
     end))

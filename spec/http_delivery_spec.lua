@@ -242,7 +242,7 @@ describe('fiber.http', function()
     end)
 
     it('sends nothing from a finalizer, and may be closed by one at any allocation', function()
-        local on_collect, peer = require('fiber.internal.vm').on_collect, peers.answering(OK)
+        local on_collect, peer = require('fiber.base.vm').on_collect, peers.answering(OK)
         local outcome
         on_collect(function() outcome = {pcall(client.get, client, peer.url .. '/never')} end)
         collectgarbage()

@@ -6,7 +6,7 @@ local new_certificates = require('spec.support.certificates')
 local peers = require('spec.support.peers')
 local process = require('spec.support.process')
 local servers = require('spec.support.servers')
-local vm = require('fiber.internal.vm')
+local vm = require('fiber.base.vm')
 
 local assert_contains, assert_raises = helpers.assert_contains, helpers.assert_raises
 

@@ -3,7 +3,7 @@ local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local json = require('fiber.json')
 local process = require('spec.support.process')
-local vm = require('fiber.internal.vm')
+local vm = require('fiber.base.vm')
 
 local assert_raises = helpers.assert_raises
 

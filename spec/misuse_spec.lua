@@ -25,7 +25,7 @@ describe('a likely mistake', function()
         ['fiber.create(tostring, 1):set_joinable(true)'] = 'fiber.create runs a fiber at once',
         ['fiber.new(tostring, 1):join()'] = 'call f:set_joinable(true) first',
         ['fiber.new(fiber.join, fiber.self()) fiber.yield()'] = 'call f:set_joinable(true) first',
-        ["_VERSION, package.loaded.jit, package.loaded.fiber = 'Lua 5.3' require('fiber')"] =
+        ["_VERSION = 'Lua 5.3' dofile('lua/fiber/init.lua')"] =
             'fiber needs Lua 5.4, Lua 5.5 or LuaJIT, and this is Lua 5.3',
     }) do
         it('is named: ' .. source, function()

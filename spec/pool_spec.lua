@@ -233,7 +233,7 @@ describe('fiber.pool', function()
 
     it('stays whole while finalizers use it', function()
         assert.equal('true\n', process.output([[
-            local on_collect = require('fiber.internal.vm').on_collect
+            local on_collect = require('fiber.base.vm').on_collect
             local live, uses = {}, 0
             local pool = fiber.pool({
                 size = 3,

@@ -259,7 +259,7 @@ describe('fiber.scope', function()
 
     it('starts nothing in a finalizer, where it could not wait', tidy(function()
         local has_begun, refusal = false, nil
-        require('fiber.internal.vm').on_collect(function()
+        require('fiber.base.vm').on_collect(function()
             refusal = select(2, pcall(fiber.scope, function(scope)
                 has_begun = true
                 scope:spawn(helpers.block)

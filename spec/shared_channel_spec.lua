@@ -338,7 +338,7 @@ describe('fiber.shared_channel', function()
             local log = {}
             assert.equal(0, count_left_by(function()
                 local ch
-                local owner = require('fiber.internal.vm').on_collect(function()
+                local owner = require('fiber.base.vm').on_collect(function()
                     log = {ch:put('last'), ch:get()}
                 end)
                 ch = owner and fiber.shared_channel(1)

@@ -63,7 +63,7 @@ describe('a fiber whose input is always ready', function()
         local text = ''
         far:write(('x'):rep(41))
         near:read(1)
-        require('fiber.internal.vm').on_collect(function()
+        require('fiber.base.vm').on_collect(function()
             compute(0.012)
             for _ = 1, 40 do
                 text = text .. near:read(1)

@@ -337,7 +337,7 @@ describe('a stream', function()
     end))
 
     it('survives a finalizer that closes it in the middle of a read', test(function()
-        local on_collect = require('fiber.internal.vm').on_collect
+        local on_collect = require('fiber.base.vm').on_collect
         local line = ('x'):rep(30000)
         for _ = 1, 5 do
             local stream = stream_of((line .. '\n'):rep(4))

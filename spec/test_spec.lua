@@ -30,7 +30,7 @@ describe('test.run', function()
     end)
 
     it('moves every clock by exactly the time slept', function()
-        local clock = require('fiber.internal.tarantool.clock')
+        local clock = require('fiber.tarantool.clock')
         local clocks = {fiber.now, fiber.clock, fiber.time, clock.monotonic, clock.realtime}
         test.run(function()
             for _, read in ipairs(clocks) do

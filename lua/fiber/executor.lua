@@ -1,19 +1,16 @@
 -- Executors: one interface for running tasks in the caller, on fibers or on OS threads.
-local check = require('fiber.internal.check')
-local code = require('fiber.internal.executor.code')
-local in_state = require('fiber.internal.executor.in_state')
-local message = require('fiber.internal.executor.message')
-local shared = require('fiber.internal.shared')
-local tasks = require('fiber.internal.executor.task')
-local thread = require('fiber.internal.executor.native')
-local threads = require('fiber.internal.executor.threads')
+local check = require('fiber.base.check')
+local code = require('fiber.executor.code')
+local in_state = require('fiber.executor.in_state')
+local message = require('fiber.executor.message')
+local tasks = require('fiber.executor.task')
+local thread = require('fiber.executor.native')
+local threads = require('fiber.executor.threads')
 
 local MOST_THREADS, MOST_COUNTED = 1024, 1000000000
 local KIB_PER_THREAD = 256
 
----`own` is the pool that this Lua state works for, once `init` has returned.
----@type {global: fiber.Executor?, own: fiber.Executor?}
-local pools = shared('executor_pools', {})
+local pools = require('fiber.executor.activity').pools
 
 ---@class fiber.executor
 local executor = {}
@@ -48,7 +45,7 @@ local function new_thread_pool(call, options, is_global)
     local setup = message.encode_request(call, nil, package.path, package.cpath, size, init,
         is_global)
     local pool_end = thread.new_pool(size, tasks_per_thread, setup)
-    thread.feel_memory(size * KIB_PER_THREAD)
+    thread.charge_collector(size * KIB_PER_THREAD)
     return threads.new(pool_end, size, queue)
 end
 
@@ -104,4 +101,4 @@ function executor.current()
     return task and task.executor or pools.own
 end
 
-return executor
+return require('fiber.base.modules').publish('fiber.executor', executor)

@@ -1,11 +1,11 @@
 -- Tarantool's `fio`: files and directories, with waits that suspend only the fiber.
-local calls = require('fiber.internal.fio.calls')
-local core = require('fiber.core')
-local names = require('fiber.internal.fio.names')
-local no_more = require('fiber.internal.io.arguments').no_more
-local trees = require('fiber.internal.fio.trees')
+local calls = require('fiber.fio.calls')
+local native = require('fiber.core').io
+local names = require('fiber.fio.names')
+local no_more = require('fiber.io.arguments').no_more
+local trees = require('fiber.fio.trees')
 
-local constants = core.file_constants
+local constants = native.file_constants
 
 ---`fn`, raising if it is given more than `count` arguments.
 ---@generic F: function
@@ -50,7 +50,7 @@ local fio = {
     chown = taking(3, calls.chown),
     utime = taking(3, calls.utime),
     sync = taking(0, calls.sync),
-    cwd = taking(0, core.get_directory),
+    cwd = taking(0, native.get_directory),
     chdir = taking(1, calls.chdir),
     umask = taking(1, calls.umask),
 
@@ -74,4 +74,4 @@ local fio = {
     c = {flag = constants.flag, mode = constants.mode, seek = constants.seek},
 }
 
-return fio
+return require('fiber.base.modules').publish('fiber.fio', fio)

@@ -5,14 +5,13 @@ if not is_installed then
         .. 'libcurl4-openssl-dev): ' .. tostring(curl), 0)
 end
 
-local check = require('fiber.internal.check')
-local errors = require('fiber.internal.errors')
-local new_exchange = require('fiber.internal.http.exchange')
-local open_stream = require('fiber.internal.http.stream')
-local options = require('fiber.internal.http.options')
-local ownership = require('fiber.internal.http.ownership')
-local request = require('fiber.internal.http.request')
-local shared = require('fiber.internal.shared')
+local check = require('fiber.base.check')
+local errors = require('fiber.base.errors')
+local new_exchange = require('fiber.http.exchange')
+local open_stream = require('fiber.http.stream')
+local options = require('fiber.http.options')
+local ownership = require('fiber.http.ownership')
+local request = require('fiber.http.request')
 
 ---@class fiber.http.ClientOptions: fiber.http.Options
 ---@field cookies? boolean Whether to keep the cookies that responses set, and send them back.
@@ -42,7 +41,7 @@ local shared = require('fiber.internal.shared')
 ---@field patch fiber.http.SendMethod
 local Client = {}
 
-local metatable = shared('http_client_metatable', {__index = Client, __name = 'fiber.http.client'})
+local metatable = {__index = Client, __name = 'fiber.http.client'}
 
 ---@class fiber.http
 ---@field get fiber.http.Fetch
@@ -67,7 +66,7 @@ end
 
 local DOTS = {['.'] = '%2E', ['..'] = '%2E%2E'}
 
-local default_client = shared('http_default_client', http.new())
+local default_client = http.new()
 
 local function send(call, client, method, url, body, request_options, surplus)
     check.self(call, client, metatable, 'client')
@@ -142,4 +141,4 @@ for _, name in ipairs({'post', 'put', 'patch'}) do
     end
 end
 
-return http
+return require('fiber.base.modules').publish('fiber.http', http)

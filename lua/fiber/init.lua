@@ -5,28 +5,33 @@ if _VERSION ~= 'Lua 5.4' and _VERSION ~= 'Lua 5.5' and not is_luajit then
     error('fiber needs Lua 5.4, Lua 5.5 or LuaJIT, and this is ' .. _VERSION, 0)
 end
 
-local batch = require('fiber.internal.batch')
-local context = require('fiber.internal.context')
+local context = require('fiber.base.context')
 local core = require('fiber.core')
-local dump = require('fiber.internal.dump')
-local fan_out = require('fiber.internal.fan_out')
-local future = require('fiber.internal.future')
-local info = require('fiber.internal.info')
-local limiter = require('fiber.internal.limiter')
+local future = require('fiber.base.future')
 local lowlevel = require('fiber.lowlevel')
-local resource_pool = require('fiber.internal.resource_pool')
-local retry = require('fiber.internal.retry')
-local scope = require('fiber.internal.scope')
-local semaphore = require('fiber.internal.semaphore')
-local settings = require('fiber.internal.settings')
-local shared = require('fiber.internal.shared')
-local shutdown = require('fiber.internal.shutdown')
-local signal = require('fiber.internal.signal')
-local slice = require('fiber.internal.slice')
-local ticker = require('fiber.internal.ticker')
-local vm = require('fiber.internal.vm')
+local modules = require('fiber.base.modules')
+local settings = require('fiber.base.settings')
+local shutdown = require('fiber.base.shutdown')
+local signal = require('fiber.base.signal')
+local vm = require('fiber.base.vm')
 
 ---@class fiber
+---@field scope fun(fn: (fun(scope: fiber.Scope, ...: any): ...), ...: any): ...
+---@field gather fun(tasks: table<any, function>, options?: fiber.GatherOptions): table, table
+---@field race fun(tasks: table<any, function>, options?: table): ...
+---@field limiter fun(options: table): fiber.Limiter
+---@field pool fun(options: fiber.PoolOptions): fiber.Pool
+---@field retry fun(fn: (fun(attempt: integer): ...), options?: fiber.RetryOptions): ...
+---@field semaphore fun(permits: integer): fiber.Semaphore
+---@field ticker fun(interval: number): fiber.Channel
+---@field shared_channel fun(capacity?: integer): fiber.Channel
+---@field check_slice fun()
+---@field set_slice fun(slice: number|fiber.Slice)
+---@field extend_slice fun(slice: number|fiber.Slice)
+---@field set_max_slice fun(slice: number|fiber.Slice)
+---@field info fun(options?: fiber.InfoOptions): table<integer, fiber.Info>
+---@field top fun(): {cpu_misses: integer, cpu: table<string, fiber.CpuUsage>}
+---@field dump fun(options?: {group: boolean?}): string
 ---@field executor fiber.executor
 ---@field fio fiber.fio
 ---@field http fiber.http
@@ -62,14 +67,7 @@ local fiber = {
     clock = core.clock,
     now = core.now,
 
-    check_slice = slice.check,
-    set_slice = slice.set,
-    extend_slice = slice.extend,
-    set_max_slice = slice.set_maximum,
-    info = info.of_all,
-    top = info.top,
-    dump = dump.describe,
-    trace = core.trace,
+    trace = core.diagnose.trace,
 
     run = core.run,
     step = core.step,
@@ -85,26 +83,11 @@ local fiber = {
     context = context.public,
     async = future.async,
     promise = future.promise,
-    scope = scope.run,
-    gather = fan_out.gather,
-    race = fan_out.race,
-    semaphore = semaphore,
-    ticker = ticker,
-    limiter = limiter,
-    pool = resource_pool,
-    retry = retry,
     lowlevel = lowlevel,
 
     wait_fd = core.wait_fd,
     signal = signal.subscribe,
 }
-
----A channel that any threads can share. Its messages are copied.
----@param capacity? integer
----@return fiber.Channel
-function fiber.shared_channel(capacity)
-    return require('fiber.internal.shared_channel')(capacity)
-end
 
 ---fiber.time() in microseconds.
 ---@return integer
@@ -120,20 +103,46 @@ end
 
 ---Starts counting CPU time by fiber, from 0.
 function fiber.top_enable()
-    core.enable_top(true)
+    core.diagnose.enable_top(true)
 end
 
 function fiber.top_disable()
-    core.enable_top(false)
+    core.diagnose.enable_top(false)
 end
 
--- A rendezvous and a buffered channel are of different classes.
-getmetatable(core.channel()).__index.batch = batch
-getmetatable(core.channel(1)).__index.batch = batch
-core.thread.shared_channel_methods.batch = batch
+local lazily, methods = modules.lazily, core.fiber_methods
+
+lazily(fiber, 'scope', 'fiber.compose.scope', 'run')
+lazily(fiber, 'gather', 'fiber.compose.fan_out', 'gather')
+lazily(fiber, 'race', 'fiber.compose.fan_out', 'race')
+for _, name in ipairs({'limiter', 'pool', 'retry', 'semaphore'}) do
+    lazily(fiber, name, 'fiber.compose.' .. name)
+end
+lazily(fiber, 'ticker', 'fiber.base.ticker')
+lazily(fiber, 'shared_channel', 'fiber.executor.shared_channel')
+
+-- A rendezvous, a buffered channel and a shared one are of different classes.
+for _, class in ipairs({getmetatable(core.channel()).__index, getmetatable(core.channel(1)).__index,
+    core.thread.shared_channel_methods}) do
+    lazily(class, 'batch', 'fiber.compose.batch')
+end
+
+lazily(fiber, 'check_slice', 'fiber.diagnose.slice', 'check')
+lazily(fiber, 'set_slice', 'fiber.diagnose.slice', 'set')
+lazily(fiber, 'extend_slice', 'fiber.diagnose.slice', 'extend')
+lazily(fiber, 'set_max_slice', 'fiber.diagnose.slice', 'set_maximum')
+lazily(methods, 'set_max_slice', 'fiber.diagnose.slice', 'set_maximum')
+lazily(fiber, 'info', 'fiber.diagnose.info', 'of_all')
+lazily(fiber, 'top', 'fiber.diagnose.info', 'top')
+lazily(methods, 'info', 'fiber.diagnose.info', 'of_fiber')
+lazily(methods, 'csw', 'fiber.diagnose.info', 'count_switches')
+lazily(methods, '__serialize', 'fiber.diagnose.info', 'serialize')
+lazily(getmetatable(core.self()), '__serialize', 'fiber.diagnose.info', 'serialize')
+lazily(fiber, 'dump', 'fiber.diagnose.dump', 'describe')
+lazily(core.callbacks, 'print_dump', 'fiber.diagnose.dump', 'print')
 
 if vm.is_compiling() then
-    fiber.select = require('fiber.internal.compiled_select')
+    fiber.select = require('fiber.base.compiled_select')
 end
 
 local SUBMODULES = {
@@ -152,4 +161,12 @@ setmetatable(fiber, {
     end,
 })
 
-return shared('fiber', fiber)
+-- The modules that stand on this one must find it.
+package.loaded.fiber = modules.publish('fiber', fiber)
+-- A host may take the searchers or the files away from now on. Stacks are on demand where there is
+-- no host.
+if not select(2, core.default_settings()) then
+    modules.load_all()
+end
+
+return fiber

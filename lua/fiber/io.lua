@@ -1,15 +1,15 @@
 -- The standard streams, files and child processes, with waits that suspend only the fiber.
-local arguments = require('fiber.internal.io.arguments')
-local check = require('fiber.internal.check')
-local core = require('fiber.core')
-local position = require('fiber.internal.io.position')
-local process = require('fiber.internal.io.process')
-local run = require('fiber.internal.io.run')
-local with_descriptors = require('fiber.internal.with_descriptors')
+local arguments = require('fiber.io.arguments')
+local check = require('fiber.base.check')
+local native = require('fiber.core').io
+local position = require('fiber.io.position')
+local process = require('fiber.io.process')
+local run = require('fiber.io.run')
+local with_descriptors = require('fiber.io.with_descriptors')
 
 local MODES = {r = 'r', w = 'w', a = 'a', rb = 'r', wb = 'w', ab = 'a'}
 
-local standard = require('fiber.internal.io.stream').standard
+local standard = require('fiber.io.stream').standard
 
 ---@class fiber.io
 local fiber_io = {
@@ -24,7 +24,7 @@ local fiber_io = {
 ---@param places fiber.io.SavedPlace[]
 local function go_to(stream, path, places)
     local saved = places[#places] or {offset = 0}
-    local inode, offset, head, tail = core.place_in_file(stream, position.SAMPLE, saved.offset)
+    local inode, offset, head, tail = native.place_in_file(stream, position.SAMPLE, saved.offset)
     for index = 1, #places - 1 do
         if not places[index].is_done then
             return position.gap(path, 'it has been rotated, which only follow can go on through')
@@ -53,7 +53,7 @@ function fiber_io.open(path, mode, options)
         check.fail(call, 'mode', "'r' with a position", mode)
     end
     local places = saved ~= nil and select(2, position.decode(call, saved))
-    local stream, err = with_descriptors(core.open_file, path, mode)
+    local stream, err = with_descriptors(native.open_file, path, mode)
     local gap = stream and places and go_to(stream, path, places)
     if stream and gap then
         stream:close()
@@ -72,13 +72,13 @@ function fiber_io.follow(path, options)
     options = check.options(call, options, {from_start = true, position = true})
     check.type(call, 'from_start', options.from_start or false, 'boolean')
     -- The path must go on naming the same place after a change of directory.
-    local directory = arguments.text(call, 'path', path):find('^[^/]') and core.get_directory()
+    local directory = arguments.text(call, 'path', path):find('^[^/]') and native.get_directory()
     local since, places
     if options.position ~= nil then
         since, places = position.decode(call, options.position)
     end
-    return with_descriptors(require('fiber.internal.io.follow'),
+    return with_descriptors(require('fiber.io.follow'),
         directory and directory .. '/' .. path or path, options.from_start, since, places)
 end
 
-return fiber_io
+return require('fiber.base.modules').publish('fiber.io', fiber_io)

@@ -1,13 +1,13 @@
 -- The building blocks on which scopes, sagas, executors and the rest stand, for users' own
 -- combinators. docs/lowlevel.md describes them.
-local check = require('fiber.internal.check')
+local check = require('fiber.base.check')
 local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
-local failures = require('fiber.internal.failures')
-local future = require('fiber.internal.future')
-local context = require('fiber.internal.context')
-local shutdown = require('fiber.internal.shutdown')
-require('fiber.internal.runtime')
+local errors = require('fiber.base.errors')
+local failures = require('fiber.base.failures')
+local future = require('fiber.base.future')
+local context = require('fiber.base.context')
+local shutdown = require('fiber.base.shutdown')
+require('fiber.base.runtime')
 
 ---@class fiber.lowlevel
 local lowlevel = {
@@ -117,7 +117,7 @@ function lowlevel.random()
     -- one that stands still, as a test's does.
     local now = core.now()
     local noise = now ~= core.now() and now % 1 * 1e6 or 0
-    return (core.simulation.random(2 ^ 30) / 2 ^ 30 + noise) % 1
+    return (core.random(2 ^ 30) / 2 ^ 30 + noise) % 1
 end
 
-return lowlevel
+return require('fiber.base.modules').publish('fiber.lowlevel', lowlevel)

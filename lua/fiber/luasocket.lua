@@ -2,18 +2,17 @@
 --
 -- The methods are replaced in the classes themselves. So sockets stay what they were, and those
 -- that exist already, or come from a constructor that a library has kept, cooperate too.
-local connect = require('fiber.internal.luasocket.connect')
-local errors = require('fiber.internal.errors')
+local connect = require('fiber.luasocket.connect')
+local errors = require('fiber.base.errors')
 local lowlevel = require('fiber.lowlevel')
-local names = require('fiber.internal.luasocket.names')
-local protect = require('fiber.internal.luasocket.protect')
-local select_sockets = require('fiber.internal.luasocket.select')
-local shared = require('fiber.internal.shared')
-local transfer = require('fiber.internal.luasocket.transfer')
-local waiting = require('fiber.internal.luasocket.waiting')
+local names = require('fiber.luasocket.names')
+local protect = require('fiber.luasocket.protect')
+local select_sockets = require('fiber.luasocket.select')
+local transfer = require('fiber.luasocket.transfer')
+local waiting = require('fiber.luasocket.waiting')
 
 ---The tables that have been changed.
-local patched = shared('luasocket_patched', setmetatable({}, {__mode = 'k'}))
+local patched = setmetatable({}, {__mode = 'k'})
 
 ---Makes a replacement from a method and the original methods of its class.
 ---@alias fiber.luasocket.Wrapper fun(method: function, raw: table<string, function>): function
@@ -113,4 +112,4 @@ function luasocket.install()
     end
 end
 
-return luasocket
+return require('fiber.base.modules').publish('fiber.luasocket', luasocket)

@@ -1,13 +1,12 @@
 -- A call stack that is driven by hand. Unlike a coroutine, it can suspend under C frames.
 require('fiber')
-local side_stacks = require('fiber.internal.side_stacks')
-local check = require('fiber.internal.check')
+local side_stacks = require('fiber.resumable.side_stacks')
+local check = require('fiber.base.check')
 local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
-local failures = require('fiber.internal.failures')
-local shared = require('fiber.internal.shared')
-local shutdown = require('fiber.internal.shutdown')
-local vm = require('fiber.internal.vm')
+local errors = require('fiber.base.errors')
+local failures = require('fiber.base.failures')
+local shutdown = require('fiber.base.shutdown')
+local vm = require('fiber.base.vm')
 
 -- One that is being closed and swallows the error this often is left where it is.
 local MOST_REFUSALS = 100
@@ -27,10 +26,9 @@ local UNCOUNTED_STACKS, STACK_WEIGHT = 256, 8
 ---@field package _guard? any
 local Resumable = {}
 
-local metatable =
-    shared('resumable_metatable', {__index = Resumable, __name = 'fiber.resumable'})
+local metatable = {__index = Resumable, __name = 'fiber.resumable'}
 
-local state = shared('resumables', {
+local state = {
     -- The values are alive on the fibers' stacks, and the keys are while they run.
     running_in = setmetatable({}, {__mode = 'kv'}),
     started = setmetatable({}, {__mode = 'k'}),
@@ -40,7 +38,7 @@ local state = shared('resumables', {
     dropped = {},
     is_unwinding_dropped = false,
     is_unwinding_queued = false,
-})
+}
 
 ---@param call string
 ---@param self fiber.Resumable
@@ -66,7 +64,7 @@ end
 local function terminate(self)
     self._status, self._fn, self._stack = 'terminated', nil, nil
     state.started[self], state.end_count = nil, state.end_count + 1
-    core.count_shutdown_holds(-1)
+    core.count_shutdown_duties(-1)
 end
 
 ---@param self fiber.Resumable
@@ -175,7 +173,7 @@ function Resumable:start(...)
         check_status('resumable:start', self, 'new')
     end
     self._stack = stack
-    core.count_shutdown_holds(1)
+    core.count_shutdown_duties(1)
     state.start_count = state.start_count + 1
     state.started[self] = state.start_count
     return drive(self, run, self, core.context(), ...)
@@ -317,4 +315,4 @@ function shutdown.resumables.close_all()
     end
 end
 
-return resumable
+return require('fiber.base.modules').publish('fiber.resumable', resumable)

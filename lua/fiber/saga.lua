@@ -1,8 +1,8 @@
 -- Steps that are undone, in reverse order, if a later one fails. State is in memory only.
-local errors = require('fiber.internal.errors')
+local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
-local make_plan = require('fiber.internal.saga_plan')
+local make_plan = require('fiber.saga.plan')
 
 ---@class fiber.saga.Context
 ---@field key string The same for every attempt of a step's action and of its compensation.
@@ -254,4 +254,4 @@ function saga.run(steps, options)
     return false, report
 end
 
-return saga
+return require('fiber.base.modules').publish('fiber.saga', saga)

@@ -1,10 +1,10 @@
 -- Tarantool's socket module: TCP, Unix and UDP sockets whose waits suspend only the fiber.
 ---@class fiber.socket
 local socket = {
-    getaddrinfo = require('fiber.internal.io.lookup').getaddrinfo,
-    tcp_connect = require('fiber.internal.io.connect').tcp_connect,
-    tcp_server = require('fiber.internal.io.server').tcp_server,
-    udp = require('fiber.internal.io.udp'),
+    getaddrinfo = require('fiber.socket.lookup').getaddrinfo,
+    tcp_connect = require('fiber.socket.connect').tcp_connect,
+    tcp_server = require('fiber.socket.server').tcp_server,
+    udp = require('fiber.socket.udp'),
 }
 
-return socket
+return require('fiber.base.modules').publish('fiber.socket', socket)

@@ -1,17 +1,17 @@
 -- Makes Tarantool's names work, so that `lua -l fiber.tarantool app.lua` runs its scripts.
 local fiber = require('fiber')
-local settings = require('fiber.internal.settings')
+local settings = require('fiber.base.settings')
 
 local MODULES = {
-    clock = 'fiber.internal.tarantool.clock',
-    compat = 'fiber.internal.tarantool.compat',
-    errno = 'fiber.internal.tarantool.errno',
+    clock = 'fiber.tarantool.clock',
+    compat = 'fiber.tarantool.compat',
+    errno = 'fiber.tarantool.errno',
     fio = 'fiber.fio',
-    ['http.client'] = 'fiber.internal.tarantool.http_client',
-    json = 'fiber.internal.tarantool.json',
-    log = 'fiber.internal.tarantool.log',
-    socket = 'fiber.internal.tarantool.socket',
-    uri = 'fiber.internal.tarantool.uri',
+    ['http.client'] = 'fiber.tarantool.http_client',
+    json = 'fiber.tarantool.json',
+    log = 'fiber.tarantool.log',
+    socket = 'fiber.tarantool.socket',
+    uri = 'fiber.tarantool.uri',
 }
 
 for name, module in pairs(MODULES) do
@@ -48,10 +48,10 @@ local function extend(target, additions)
     end
 end
 
-extend(string, require('fiber.internal.tarantool.string'))
-extend(table, require('fiber.internal.tarantool.table'))
+extend(string, require('fiber.tarantool.string'))
+extend(table, require('fiber.tarantool.table'))
 extend(_G, {
-    box = {NULL = require('fiber.internal.tarantool.cdata').NULL},
+    box = {NULL = require('fiber.tarantool.cdata').NULL},
     -- Libraries choose their calls by it, so it is the version whose API this is.
     _TARANTOOL = '3.0.0-0-fiber',
 })

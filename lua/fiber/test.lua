@@ -1,9 +1,9 @@
 -- Tests of concurrent code: on a virtual clock, in many orders, and cancelled at every wait.
-local check = require('fiber.internal.check')
+local check = require('fiber.base.check')
 local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
-local runs = require('fiber.internal.test.run')
-local vm = require('fiber.internal.vm')
+local errors = require('fiber.base.errors')
+local runs = require('fiber.test.run')
+local vm = require('fiber.base.vm')
 require('fiber')
 
 local SEED_SCALES = core.simulation.SEED_SCALES
@@ -123,4 +123,4 @@ function test.cancel_each_wait(fn, check_state)
         MOST_WAITS))
 end
 
-return test
+return require('fiber.base.modules').publish('fiber.test', test)

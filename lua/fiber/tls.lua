@@ -5,16 +5,15 @@ if not is_installed then
         .. 'libssl-dev): ' .. tostring(why_not), 0)
 end
 
-local arguments = require('fiber.internal.io.arguments')
-local check = require('fiber.internal.check')
-local context_for = require('fiber.internal.tls.context_for')
-local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
+local arguments = require('fiber.io.arguments')
+local check = require('fiber.base.check')
+local context_for = require('fiber.tls.context_for')
+local native = require('fiber.core').io
+local errors = require('fiber.base.errors')
 local lowlevel = require('fiber.lowlevel')
 local openssl = require('fiber.openssl')
-local renewal = require('fiber.internal.tls.renewal')
-local settings = require('fiber.internal.tls.settings')
-local shared = require('fiber.internal.shared')
+local renewal = require('fiber.tls.renewal')
+local settings = require('fiber.tls.settings')
 local socket = require('fiber.socket')
 
 local CONNECT_OPTIONS = settings.names('source', 'source_port')
@@ -43,7 +42,7 @@ local WRAP_OPTIONS = settings.names('server')
 ---@field certificate? fiber.tls.Certificate The peer's.
 
 ---@type table<fiber.Stream, fiber.openssl.Session>
-local sessions = shared('tls_sessions', setmetatable({}, {__mode = 'k'}))
+local sessions = setmetatable({}, {__mode = 'k'})
 
 ---@class fiber.tls
 local tls = {}
@@ -52,8 +51,8 @@ local function shake_hands(stream, context, chosen, timeout)
     local session, transport = openssl.new_session(context, chosen.host, chosen.alpn)
     sessions[stream] = session
     -- Whatever was read ahead must pass for TLS, or a third party could add to it unseen.
-    openssl.feed(session, core.add_transport(stream, transport))
-    return core.flush_stream(stream, timeout)
+    openssl.feed(session, native.add_transport(stream, transport))
+    return native.flush_stream(stream, timeout)
 end
 
 ---After half a handshake a stream is of no use, so it is closed unless that succeeds.
@@ -103,7 +102,7 @@ end
 function tls.wrap(stream, options, ...)
     local call = 'tls.wrap'
     arguments.no_more(call, ...)
-    if not rawequal(getmetatable(stream), core.stream_metatable) then
+    if not rawequal(getmetatable(stream), native.stream_metatable) then
         check.fail(call, 'stream', 'a stream', stream)
     elseif not pcall(stream.fd, stream) then
         errors.misuse('%s: the stream is closed', call)
@@ -178,11 +177,11 @@ end
 ---@param stream fiber.Stream
 ---@return fiber.tls.Info?
 function tls.info(stream)
-    if not rawequal(getmetatable(stream), core.stream_metatable) then
+    if not rawequal(getmetatable(stream), native.stream_metatable) then
         check.fail('tls.info', 'stream', 'a stream', stream)
     end
     local session = sessions[stream]
     return session and openssl.describe(session) or nil
 end
 
-return tls
+return require('fiber.base.modules').publish('fiber.tls', tls)

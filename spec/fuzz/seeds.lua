@@ -1,6 +1,6 @@
 -- usage: seeds.lua DIRECTORY    writes sound messages for the fuzzer to start from
 local encode = require('fiber.core').thread.encode
-local errors = require('fiber.internal.errors')
+local errors = require('fiber.base.errors')
 
 local cycle, shared = {}, {'shared'}
 cycle.self, cycle[cycle] = cycle, true

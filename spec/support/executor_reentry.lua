@@ -1,6 +1,6 @@
 -- Uses an executor while finalizers use it too, and checks that every task is accounted for.
 local fiber = require('fiber')
-local on_collect = require('fiber.internal.vm').on_collect
+local on_collect = require('fiber.base.vm').on_collect
 
 return function(kind)
     local pool = fiber.executor[kind]({size = 2})

@@ -85,7 +85,7 @@ function helpers.reported_by(fn)
     return reports
 end
 
-local on_collect = require('fiber.internal.vm').on_collect
+local on_collect = require('fiber.base.vm').on_collect
 local finalize
 
 local function call_finalize()

@@ -6,7 +6,7 @@
  * `pending`. So a wait tests one word, however deep the tree is. Causes are never cleared. */
 #pragma once
 
-#include "core/list.h"
+#include "base/list.h"
 #include "core/timer.h"
 
 struct fiber;

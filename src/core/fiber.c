@@ -37,13 +37,13 @@ void fiber_begin_main(struct fiber *fiber, struct call_stack *stack)
     take_identity(fiber);
 }
 
-void fiber_begin(struct fiber *fiber, bool borrows_stack)
+void fiber_begin(struct fiber *fiber, bool is_on_demand)
 {
     struct scheduler *scheduler = fiber->scheduler;
     take_identity(fiber);
-    fiber->borrows_stack = borrows_stack;
-    fiber->stack = borrows_stack ? NULL : call_stack_take(&scheduler->stacks);
-    scheduler->borrower_count += borrows_stack;
+    fiber->is_on_demand = is_on_demand;
+    fiber->stack = is_on_demand ? NULL : call_stack_take(&scheduler->stacks);
+    scheduler->on_demand_count += is_on_demand;
     scheduler->fiber_count++;
     scheduler_count_awaited(scheduler, 1);
 }
@@ -66,7 +66,7 @@ void fiber_finish(struct fiber *self)
     if (self->root.parent != NULL)
         cancel_node_move(&self->root, NULL);
     waitq_wake_all(&self->joiners, WAIT_DONE);
-    scheduler->borrower_count -= self->borrows_stack;
+    scheduler->on_demand_count -= self->is_on_demand;
     scheduler->fiber_count--;
     if (!fiber_is_daemon(self))
         scheduler_count_awaited(scheduler, -1);

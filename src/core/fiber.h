@@ -2,9 +2,9 @@
  * and may begin it again. */
 #pragma once
 
-#include "core/call_stack.h"
 #include "core/cancel.h"
 #include "core/wait.h"
+#include "stack/call_stack.h"
 
 struct scheduler;
 
@@ -21,7 +21,7 @@ struct fiber {
     uint64_t switches;
     nanos suspended_at;
     /* Whether it holds a stack only while it runs, or waits under a C frame. */
-    bool borrows_stack;
+    bool is_on_demand;
     /* Whether a wait has failed for CANCEL_DISMISSAL. */
     bool knows_dismissal;
     /* If so, no wait of it succeeds, shielded or not. */
@@ -67,7 +67,7 @@ void fiber_begin_main(struct fiber *fiber, struct call_stack *stack);
 
 /* Gives the struct a new identity; the caller then schedules it. scheduler_reserve_for_fiber must
  * have succeeded, with no switch since. */
-void fiber_begin(struct fiber *fiber, bool borrows_stack);
+void fiber_begin(struct fiber *fiber, bool is_on_demand);
 
 /* Ends the identity of the running fiber and wakes its joiners. */
 void fiber_finish(struct fiber *self);

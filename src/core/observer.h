@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-#include "core/list.h"
+#include "base/list.h"
 
 struct fiber;
 

@@ -7,13 +7,14 @@ enum { SWITCHES_PER_POLL = 256, OVERTIME_CALLS = 16 };
 #define SWEEP_INTERVAL SECOND
 
 void scheduler_create(struct scheduler *scheduler, const struct scheduler_host *host,
-                      struct fiber *main, size_t stack_size)
+                      struct poller *poller, struct fiber *main, size_t stack_size)
 {
     nanos now = clock_coarse();
     *scheduler = (struct scheduler){
         .current = main,
         .main = main,
         .host = host,
+        .poller = poller,
         .next_poll = 1,
         .switches_to_poll = SWITCHES_PER_POLL,
         .turn_started_at = now,
@@ -28,7 +29,6 @@ void scheduler_create(struct scheduler *scheduler, const struct scheduler_host *
     list_create(&scheduler->observers);
     waitq_create(&scheduler->none_awaited);
     timers_create(&scheduler->timers);
-    loop_create(&scheduler->loop);
     call_stacks_create(&scheduler->stacks, stack_size);
     *main = (struct fiber){0};
     fiber_create(main, scheduler);
@@ -39,13 +39,13 @@ void scheduler_stop(struct scheduler *scheduler)
 {
     list_each (link, &scheduler->fibers)
         wait_withdraw(fiber_in_scheduler(link));
-    loop_destroy(&scheduler->loop);
 }
 
 void scheduler_reset(struct scheduler *scheduler, struct call_stack *running)
 {
     call_stacks_destroy(&scheduler->stacks, running);
-    scheduler_create(scheduler, scheduler->host, scheduler->main, scheduler->stack_size);
+    scheduler_create(scheduler, scheduler->host, scheduler->poller, scheduler->main,
+                     scheduler->stack_size);
 }
 
 static bool is_anyone_ready(const struct scheduler *scheduler)
@@ -89,6 +89,7 @@ static nanos sweep_if_due(struct scheduler *scheduler)
 /* One look at the outside world and then the timers. Returns false for an interruption. */
 static bool look_unobserved(struct scheduler *scheduler, nanos patience)
 {
+    struct poller *poller = scheduler->poller;
     scheduler->host->before_poll(scheduler);
     if (deliver_interruption(scheduler))
         return false;
@@ -96,13 +97,13 @@ static bool look_unobserved(struct scheduler *scheduler, nanos patience)
     nanos delay = 0;
     if (!is_anyone_ready(scheduler) && patience > 0)
         delay = nanos_min(timers_delay(&scheduler->timers), patience);
-    if (delay == FOREVER && !loop_can_wake_someone(&scheduler->loop)) {
+    if (delay == FOREVER && !poller->can_wake_someone(poller)) {
         scheduler->deadlocked_in = wait_name(&scheduler->main->wait);
         wait_end(scheduler->main, WAIT_DEADLOCK);
         return true;
     }
     /* A host that gave a limit expects the whole of it, and calls again anyway. */
-    loop_run(&scheduler->loop, patience == FOREVER ? nanos_min(delay, until_sweep) : delay);
+    poller->poll(poller, patience == FOREVER ? nanos_min(delay, until_sweep) : delay);
     timers_fire_due(&scheduler->timers);
     if (delay > 0)
         scheduler->host->before_poll(scheduler);
@@ -265,7 +266,7 @@ bool scheduler_set_stack_size(struct scheduler *scheduler, size_t stack_size)
 {
     struct call_stacks *stacks = &scheduler->stacks;
     size_t before = stacks->memory.stack_size;
-    if (scheduler->borrower_count == 0) {
+    if (scheduler->on_demand_count == 0) {
         call_stacks_resize(stacks, stack_size);
     } else if (stack_size > before) {
         /* The idle stacks may go only once there is a larger one to take their place. */
@@ -280,12 +281,12 @@ bool scheduler_set_stack_size(struct scheduler *scheduler, size_t stack_size)
     return true;
 }
 
-bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool borrows_stack)
+bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool is_on_demand)
 {
     if (unlikely(scheduler->stack_size != scheduler->stacks.memory.stack_size))
         scheduler_set_stack_size(scheduler, scheduler->stack_size);
-    /* A fiber that takes a stack for good must leave one for those that borrow. */
-    size_t needed = !borrows_stack && scheduler->borrower_count > 0 ? 2 : 1;
+    /* A fiber that takes a stack for good must leave one for those that have none. */
+    size_t needed = !is_on_demand && scheduler->on_demand_count > 0 ? 2 : 1;
     while (unlikely(scheduler->stacks.idle.count < needed)) {
         if (!scheduler_add_idle_stack(scheduler))
             return false;

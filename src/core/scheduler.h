@@ -4,13 +4,13 @@
  * There is no scheduler fiber: the one that suspends picks its successor, polling on its own stack
  * if it must. If it keeps that stack, it switches; if not, a successor without one takes it over.
  * Invariants: the main fiber never finishes, so when nothing is ready it is parked in a wait. While
- * fibers borrow stacks, one keeps its stack across a wait only if another is idle; so a switch
- * never has to allocate. */
+ * fibers have stacks on demand, one keeps its stack across a wait only if another is idle; so a
+ * switch never has to allocate. */
 #pragma once
 
 #include "core/fiber.h"
-#include "core/loop.h"
 #include "core/observer.h"
+#include "core/poller.h"
 
 /* What the core needs from the layer above it. */
 struct scheduler_host {
@@ -54,7 +54,9 @@ struct scheduler {
     struct scheduling_policy *policy;
     struct call_stacks stacks;
     struct timers timers;
-    struct loop loop;
+    struct poller *poller;
+    /* Waits that the outside world may end. While there are any, idleness is no deadlock. */
+    size_t outside_waits;
     uint64_t random_state;
     /* The cached clocks, or 0 if they have not been read since the last poll. */
     nanos cached_monotonic;
@@ -70,12 +72,12 @@ struct scheduler {
     /* In order of id, with the main fiber; the counts leave it out. */
     struct list fibers;
     size_t fiber_count;
-    size_t borrower_count;
+    size_t on_demand_count;
     /* Fibers that are not daemons, and who waits for that count to reach 0. */
     size_t awaited_count;
     struct waitq none_awaited;
     uint64_t next_id;
-    /* What was asked for. Stacks stay larger while a fiber that was promised more may borrow one.
+    /* What was asked for. Stacks stay larger while a fiber that was promised more may need one.
      */
     size_t stack_size;
     nanos sweep_due_at;
@@ -87,9 +89,9 @@ struct scheduler {
 
 /* The caller becomes the fiber `main`. */
 void scheduler_create(struct scheduler *scheduler, const struct scheduler_host *host,
-                      struct fiber *main, size_t stack_size);
+                      struct poller *poller, struct fiber *main, size_t stack_size);
 
-/* Withdraws every wait and closes the loop, so that the structs of the fibers can be freed. */
+/* Withdraws every wait, so that the structs of the fibers can be freed. */
 void scheduler_stop(struct scheduler *scheduler);
 
 /* After scheduler_stop: drops all stacks, the caller's aside, and starts afresh with no fiber. */
@@ -100,7 +102,7 @@ static inline void scheduler_enqueue(struct fiber *fiber)
     struct scheduler *scheduler = fiber->scheduler;
     list_append(&scheduler->ready, &fiber->in_line);
     if (unlikely(scheduler->is_observed) && scheduler->current == scheduler->main)
-        loop_alert_host(&scheduler->loop);
+        scheduler->poller->on_ready(scheduler->poller);
 }
 
 /* Whether a fiber other than the running one could run without any time passing. */
@@ -126,12 +128,12 @@ static inline void scheduler_count_awaited(struct scheduler *scheduler, int chan
 /* These three return false, with `stacks.memory.failure` set, if no stack is to be had. */
 bool scheduler_set_stack_size(struct scheduler *scheduler, size_t stack_size);
 bool scheduler_add_idle_stack(struct scheduler *scheduler);
-bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool borrows_stack);
+bool scheduler_reserve_for_fiber(struct scheduler *scheduler, bool is_on_demand);
 
 /* Whether the running fiber may call scheduler_park or scheduler_call. */
 static inline bool scheduler_can_keep_stack(struct scheduler *scheduler)
 {
-    return likely(scheduler->stacks.idle.count > 0) || scheduler->borrower_count == 0 ||
+    return likely(scheduler->stacks.idle.count > 0) || scheduler->on_demand_count == 0 ||
            scheduler_add_idle_stack(scheduler);
 }
 

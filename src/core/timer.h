@@ -2,8 +2,8 @@
  * never allocate. */
 #pragma once
 
-#include "core/clock.h"
-#include "core/list.h"
+#include "base/clock.h"
+#include "base/list.h"
 
 enum timer_state { TIMER_IDLE, TIMER_UNSETTLED, TIMER_IN_HEAP, TIMER_SET_ASIDE };
 

@@ -19,9 +19,9 @@ static ALWAYS_INLINE void withdraw(struct fiber *fiber)
     wait->waiters = NULL;
     wait->kind = NULL;
     wait->reason = NULL;
-    if (wait->is_holding) {
-        wait->is_holding = false;
-        fiber->scheduler->loop.holds--;
+    if (wait->is_outside) {
+        wait->is_outside = false;
+        fiber->scheduler->outside_waits--;
     }
     timer_stop(&fiber->scheduler->timers, &wait->timeout);
 }
@@ -77,10 +77,10 @@ void wait_create(struct fiber_wait *wait)
     *wait = (struct fiber_wait){.timeout.fire = on_timeout};
 }
 
-void wait_hold_loop(struct fiber *self)
+void wait_expect_outside(struct fiber *self)
 {
-    self->scheduler->loop.holds += !self->wait.is_holding;
-    self->wait.is_holding = true;
+    self->scheduler->outside_waits += !self->wait.is_outside;
+    self->wait.is_outside = true;
 }
 
 static ALWAYS_INLINE void arm(struct fiber *self, const struct wait_kind *kind, nanos timeout)

@@ -6,8 +6,8 @@
  * So an operation happens or is cancelled, never both. */
 #pragma once
 
+#include "base/list.h"
 #include "core/cancel.h"
-#include "core/list.h"
 #include "core/timer.h"
 
 struct fiber;
@@ -70,8 +70,8 @@ struct fiber_wait {
     /* The waiter that decided it; meaningful for WAIT_DONE and WAIT_CLOSED. */
     struct waiter *winner;
     enum wait_status status;
-    /* Whether it holds the loop. */
-    bool is_holding;
+    /* See wait_expect_outside. */
+    bool is_outside;
     /* A mark of outside_survey, for as long as that runs. */
     bool is_surveyed;
     /* For timeout 0, the poll that queues the fiber; else 0. Such a wait needs no timer: it times
@@ -129,8 +129,8 @@ void waitq_wake_all(struct waitq *queue, enum wait_status status);
 
 void wait_create(struct fiber_wait *wait);
 
-/* Has the coming wait hold the loop, as one must whose event libev will report. */
-void wait_hold_loop(struct fiber *self);
+/* For a coming wait that the outside world will end, so that it is not taken for a deadlock. */
+void wait_expect_outside(struct fiber *self);
 
 /* The two halves of a wait. wait_begin returns whether the fiber must now suspend, with or without
  * its stack; wait_conclude follows on its next turn, or else at once. Timeout 0 lets the ready

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "core/base.h"
+#include "base/base.h"
 
 struct buffer {
     char *memory;

@@ -8,7 +8,7 @@
 
 #include <errno.h>
 
-#include "core/scheduler.h"
+#include "loop/loop.h"
 
 enum { IO_WAIT = -1 };
 

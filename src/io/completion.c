@@ -14,9 +14,9 @@ static void drop_reference(struct completion *completion)
     completion->destroy(completion);
 }
 
-static void deliver(struct letter *letter)
+static void deliver(struct inbox_message *notice)
 {
-    struct completion *completion = container_of(letter, struct completion, letter);
+    struct completion *completion = container_of(notice, struct completion, notice);
     waitq_wake_all(&completion->waiters, WAIT_DONE);
     if (completion->on_done != NULL)
         completion->on_done(completion);
@@ -28,7 +28,7 @@ int completion_create(struct completion *completion, struct loop *loop)
     completion->inbox = inbox_acquire(loop);
     if (completion->inbox == NULL)
         return errno;
-    completion->letter.deliver = deliver;
+    completion->notice.deliver = deliver;
     waitq_create(&completion->waiters);
     atomic_init(&completion->references, 2);
     return 0;
@@ -37,11 +37,11 @@ int completion_create(struct completion *completion, struct loop *loop)
 void completion_finish(struct completion *completion)
 {
     ASSERT(!completion_is_done(completion));
-    /* Once the letter is posted, the completion and its reference to the inbox may go. */
+    /* Once the notice is posted, the completion and its reference to the inbox may go. */
     struct inbox *inbox = completion->inbox;
     inbox_retain(inbox);
     atomic_store(&completion->is_done, true);
-    if (!inbox_post(inbox, &completion->letter))
+    if (!inbox_post(inbox, &completion->notice))
         drop_reference(completion);
     inbox_release(inbox);
 }
@@ -58,7 +58,7 @@ void completion_release(struct completion *completion)
 {
     completion->on_done = NULL;
     waitq_wake_all(&completion->waiters, WAIT_CLOSED);
-    if (inbox_recall(completion->inbox, &completion->letter))
+    if (inbox_recall(completion->inbox, &completion->notice))
         atomic_fetch_sub(&completion->references, 1);
     drop_reference(completion);
 }

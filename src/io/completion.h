@@ -2,18 +2,18 @@
  * Its owner may leave first, and so may the scheduler; whoever leaves last frees it. */
 #pragma once
 
-#include "core/inbox.h"
 #include "io/call.h"
+#include "loop/inbox.h"
 
 struct completion {
     /* Frees the struct that this is part of, on either thread. */
     void (*destroy)(struct completion *);
     /* May be NULL. Runs as a libev callback does, once it is finished, unless the owner has left.
-     * The loop runs only while something holds it. */
+     * The loop runs only while something waits for the outside. */
     void (*on_done)(struct completion *);
 
     struct inbox *inbox;
-    struct letter letter;
+    struct inbox_message notice;
     struct waitq waiters;
     atomic_int references;
     atomic_bool is_done;

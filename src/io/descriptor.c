@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/borrowed_fd.h"
+#include "io/foreign_fd.h"
 
 enum { MOST_ATTEMPTS = 32 };
 
@@ -18,7 +18,7 @@ enum descriptor_kind descriptor_classify(int fd)
 }
 
 int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
-                    enum descriptor_kind kind, bool is_borrowed)
+                    enum descriptor_kind kind, bool is_foreign)
 {
     ASSERT(descriptor->fd < 0);
     bool is_watched = fd_watch_create(&descriptor->watch, loop, fd);
@@ -26,13 +26,13 @@ int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
     if (descriptor->sender == NULL) {
         int failure = errno;
         fd_watch_destroy(&descriptor->watch);
-        if (!is_borrowed)
+        if (!is_foreign)
             close(fd);
         return failure;
     }
     descriptor->fd = fd;
     descriptor->kind = kind;
-    descriptor->is_borrowed = descriptor->sender->is_shared = is_borrowed;
+    descriptor->is_foreign = descriptor->sender->is_shared = is_foreign;
     descriptor->sender->is_accepted = descriptor->is_accepted;
     return 0;
 }
@@ -43,9 +43,9 @@ void descriptor_close(struct descriptor *descriptor)
         return;
     struct loop *loop = descriptor->watch.loop;
     fd_watch_destroy(&descriptor->watch);
-    if (loop != NULL && !descriptor->is_borrowed)
-        borrowed_fd_note_closing(loop, descriptor->fd);
-    delivery_close(descriptor->sender, loop, descriptor->is_borrowed);
+    if (loop != NULL && !descriptor->is_foreign)
+        foreign_fd_note_closing(loop, descriptor->fd);
+    delivery_close(descriptor->sender, loop, descriptor->is_foreign);
     descriptor->fd = -1;
 }
 

@@ -8,7 +8,7 @@ struct descriptor {
     int fd;
     enum descriptor_kind kind;
     /* If so, closing leaves `fd` open. */
-    bool is_borrowed;
+    bool is_foreign;
     /* Set before it is opened, for a server's end of a connection. */
     bool is_accepted;
     /* Calls that a cancelled fiber has been let make in a turn that is too long. */
@@ -21,15 +21,15 @@ struct descriptor {
 /* The kind of a descriptor that came from elsewhere. */
 enum descriptor_kind descriptor_classify(int fd);
 
-/* Returns 0, or an errno having closed an `fd` that is not borrowed. */
+/* Returns 0, or an errno having closed an `fd` that is not foreign. */
 int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
-                    enum descriptor_kind kind, bool is_borrowed);
+                    enum descriptor_kind kind, bool is_foreign);
 
 /* Wakes the waiters, and leaves the rest to delivery_close. */
 void descriptor_close(struct descriptor *descriptor);
 
 /* The queue that wakes when `event` (EV_READ or EV_WRITE) may be possible; for 0, at fd_watch_wake.
- * A wait in it must hold the loop. */
+ * A wait in it needs wait_expect_outside. */
 struct waitq *descriptor_expect(struct descriptor *descriptor, int event);
 
 /* The next four are parts of a step, and return what one does.

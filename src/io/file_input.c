@@ -114,8 +114,8 @@ int file_input_add(struct stream *stream)
         free(input);
         return ENOMEM;
     }
-    file->is_borrowed = descriptor->is_borrowed;
-    descriptor->is_borrowed = true;
+    file->is_foreign = descriptor->is_foreign;
+    descriptor->is_foreign = true;
     *input = (struct file_input){
         .transport = {.methods = &methods, .has_input = true},
         .loop = descriptor->watch.loop,

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "core/fd.h"
+#include "loop/fd.h"
 #include "os/descriptors.h"
 
 static ssize_t count_or_failure(ssize_t count)

@@ -4,17 +4,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-struct open_file *open_file_new(int fd, bool is_borrowed)
+struct open_file *open_file_new(int fd, bool is_foreign)
 {
     struct open_file *file = malloc(sizeof(*file));
     if (file == NULL) {
-        if (!is_borrowed)
+        if (!is_foreign)
             close(fd);
         return NULL;
     }
     atomic_init(&file->references, 1);
     file->fd = fd;
-    file->is_borrowed = is_borrowed;
+    file->is_foreign = is_foreign;
     file->is_pipe = lseek(fd, 0, SEEK_CUR) < 0 && errno == ESPIPE;
     return file;
 }
@@ -23,7 +23,7 @@ int open_file_release(struct open_file *file)
 {
     if (file == NULL || atomic_fetch_sub(&file->references, 1) > 1)
         return 0;
-    int failure = file->is_borrowed || close(file->fd) == 0 ? 0 : errno;
+    int failure = file->is_foreign || close(file->fd) == 0 ? 0 : errno;
     free(file);
     return failure;
 }

@@ -4,19 +4,19 @@
 
 #include <stdatomic.h>
 
-#include "core/base.h"
+#include "base/base.h"
 
 struct open_file {
     atomic_int references;
     int fd;
     /* If so, the last reference leaves `fd` open. */
-    bool is_borrowed;
+    bool is_foreign;
     /* A pipe or a terminal: it has no position, and a call on it may block for ever. */
     bool is_pipe;
 };
 
-/* Returns NULL if there is no memory, having closed an `fd` that is not borrowed. */
-struct open_file *open_file_new(int fd, bool is_borrowed);
+/* Returns NULL if there is no memory, having closed an `fd` that is not foreign. */
+struct open_file *open_file_new(int fd, bool is_foreign);
 
 /* The rest may be called from any thread. */
 static inline struct open_file *open_file_retain(struct open_file *file)

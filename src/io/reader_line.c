@@ -10,7 +10,7 @@ static void show_to_rest(struct reader_line *line, const struct request *request
                          const struct buffer *input)
 {
     uint64_t state = 2 * input->taken + buffer_size(input);
-    if (state != line->shown && (line->is_mixed || line->wish != hash_of(request))) {
+    if (state != line->shown && (line->is_mixed || line->wanted != hash_of(request))) {
         line->shown = state;
         waitq_wake_all(&line->rest, WAIT_DONE);
     }
@@ -27,8 +27,8 @@ int reader_line_join(struct reader_line *line, struct io_call *call, const struc
             show_to_rest(line, request, input);
         return 0;
     }
-    uint64_t wish = hash_of(request);
-    line->is_mixed = !waitq_is_empty(&line->rest) && (line->is_mixed || line->wish != wish);
-    line->wish = wish;
+    uint64_t wanted = hash_of(request);
+    line->is_mixed = !waitq_is_empty(&line->rest) && (line->is_mixed || line->wanted != wanted);
+    line->wanted = wanted;
     return io_call_wait(call, &line->rest);
 }

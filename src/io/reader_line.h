@@ -10,7 +10,7 @@ struct reader_line {
     struct fiber *first;
     struct waitq rest;
     /* A hash of what all of the rest ask for, unless they differ. */
-    uint64_t wish;
+    uint64_t wanted;
     bool is_mixed;
     /* The state of the buffer that the rest have last been shown. */
     uint64_t shown;

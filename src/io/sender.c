@@ -244,11 +244,11 @@ static void on_before_sleep(struct ev_loop *ev, ev_prepare *before_sleep, int ev
 {
     (void)ev, (void)events;
     struct sender *sender = container_of(before_sleep, struct sender, before_sleep);
-    struct scheduler *scheduler = container_of(sender->watch.loop, struct scheduler, loop);
+    struct scheduler *scheduler = sender->watch.loop->scheduler;
     if (!scheduler_has_work(scheduler) || scheduler->policy != NULL)
         sender->on_event(sender);
     else
-        loop_alert_host(&scheduler->loop);
+        loop_alert_host(scheduler_loop(scheduler));
 }
 
 static bool is_intact(struct fd_watch *watch)
@@ -260,7 +260,7 @@ static void on_loop_end(struct fd_watch *watch)
 {
     struct sender *sender = container_of(watch, struct sender, watch);
     ev_prepare_stop(sender->before_sleep.data, &sender->before_sleep);
-    list_remove(&sender->feed.in_loop);
+    list_remove(&sender->source.in_loop);
     if (sender->stream_watch == NULL)
         sender->on_event(sender);
 }
@@ -275,7 +275,7 @@ bool sender_join_loop(struct sender *sender, struct loop *loop)
     sender->watch.owner = &owner;
     ev_set_cb(&sender->watch.io, on_ready);
     sender->before_sleep.data = loop->ev;
-    list_append(&loop->feeds, &sender->feed.in_loop);
+    list_append(&loop->sources, &sender->source.in_loop);
     loop_alert_host(loop);
     return true;
 }
@@ -285,7 +285,7 @@ void sender_leave_loop(struct sender *sender)
     if (sender->watch.loop == NULL)
         return;
     ev_prepare_stop(sender->watch.loop->ev, &sender->before_sleep);
-    list_remove(&sender->feed.in_loop);
+    list_remove(&sender->source.in_loop);
     fd_watch_destroy(&sender->watch);
 }
 
@@ -342,5 +342,5 @@ void sender_create(struct sender *sender, struct fd_watch *stream_watch, enum de
     sender->on_event = send_in_background;
     ev_prepare_init(&sender->before_sleep, on_before_sleep);
     waitq_create(&sender->nobody);
-    sender->feed.queue = &sender->nobody;
+    sender->source.queue = &sender->nobody;
 }

@@ -11,10 +11,10 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "core/fd.h"
 #include "io/buffer.h"
 #include "io/nonblocking.h"
 #include "io/transport.h"
+#include "loop/fd.h"
 
 /* What the user believes of the last write, and so whether its loss would be news. */
 enum belief {
@@ -60,11 +60,11 @@ struct sender {
 
     /* Where its stream's calls wait. NULL once that is closed. */
     struct fd_watch *stream_watch;
-    /* These are in use only while it has work. The feed keeps the loop polling; it has no waiters,
-     * so it does not keep the script running. */
+    /* These are in use only while it has work. The source keeps the loop polling; it has no
+     * waiters, so it does not keep the script running. */
     struct fd_watch watch;
     ev_prepare before_sleep;
-    struct loop_feed feed;
+    struct loop_source source;
     struct waitq nobody;
     /* Called when it may get on, and when the loop is destroyed under it. */
     void (*on_event)(struct sender *);

@@ -66,7 +66,7 @@ const char *stream_share(struct stream *stream, int direction)
         return "it has input in its buffer, which the child would miss";
     buffer_take(&stream->input, ahead);
     /* Programs expect to block. The flag is shared, so a pipe's own calls must poll from now on. */
-    if (!descriptor->is_borrowed)
+    if (!descriptor->is_foreign)
         os_set_blocking(descriptor->fd, true);
     if (descriptor->kind == DESCRIPTOR_PIPE)
         descriptor->kind = descriptor->sender->kind = DESCRIPTOR_POLLED;
@@ -349,7 +349,7 @@ int stream_shut_down(struct stream *stream, int directions)
 {
     const struct descriptor *descriptor = &stream->descriptor;
     bool is_socket = descriptor->kind == DESCRIPTOR_SOCKET;
-    if (directions == EV_READ && (!is_socket || descriptor->is_borrowed)) {
+    if (directions == EV_READ && (!is_socket || descriptor->is_foreign)) {
         stream->is_input_stopped = true;
         wake_readers(stream);
     } else if (directions != 0 && is_socket) {

@@ -7,11 +7,11 @@ void notifier_destroy(struct notifier *notifier)
     pthread_mutex_destroy(&notifier->lock);
 }
 
-void notifier_connect(struct notifier *notifier, struct inbox *inbox, struct letter *letter)
+void notifier_connect(struct notifier *notifier, struct inbox *inbox, struct inbox_message *notice)
 {
     pthread_mutex_lock(&notifier->lock);
     notifier->inbox = inbox;
-    notifier->letter = letter;
+    notifier->notice = notice;
     pthread_mutex_unlock(&notifier->lock);
 }
 
@@ -21,7 +21,7 @@ void notifier_notify(struct notifier *notifier)
         return;
     pthread_mutex_lock(&notifier->lock);
     if (notifier->inbox != NULL)
-        inbox_post(notifier->inbox, notifier->letter);
+        inbox_post(notifier->inbox, notifier->notice);
     pthread_mutex_unlock(&notifier->lock);
     pthread_cond_signal(&notifier->woken);
 }

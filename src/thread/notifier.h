@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "core/inbox.h"
+#include "loop/inbox.h"
 
 struct notifier {
     /* The listener clears it before it looks. */
@@ -14,7 +14,7 @@ struct notifier {
     pthread_cond_t woken;
     /* NULL unless it is connected. */
     struct inbox *inbox;
-    struct letter *letter;
+    struct inbox_message *notice;
 };
 
 #define NOTIFIER_INITIALIZER \
@@ -24,8 +24,8 @@ struct notifier {
 
 void notifier_destroy(struct notifier *notifier);
 
-/* Makes later notices post `letter` too. After a call with NULLs, no thread touches either. */
-void notifier_connect(struct notifier *notifier, struct inbox *inbox, struct letter *letter);
+/* Makes later notices post `notice` too. After a call with NULLs, no thread touches either. */
+void notifier_connect(struct notifier *notifier, struct inbox *inbox, struct inbox_message *notice);
 
 void notifier_notify(struct notifier *notifier);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/signal.h"
+#include "loop/signal.h"
 
 /* Tasks run on fibers' stacks. This one compiles modules and runs finalizers. */
 #define THREAD_STACK_SIZE ((size_t)4 << 20)

@@ -8,7 +8,7 @@
  * way. One lock guards it all; what is done under it is far shorter than the least of tasks. */
 #pragma once
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "thread/message.h"
 #include "thread/notifier.h"
 

@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-#include "core/list.h"
+#include "base/list.h"
 
 struct shared_channel;
 

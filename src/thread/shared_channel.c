@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "thread/linger.h"
+#include "thread/spin.h"
 
 /* Far longer than the lock is held, unless its holder has lost its core. */
 enum { TRIES_BEFORE_SLEEP = 100 };
@@ -42,7 +42,7 @@ void shared_channel_lock(struct shared_channel *channel)
     for (int tries = 0; tries < TRIES_BEFORE_SLEEP; tries++) {
         if (likely(pthread_mutex_trylock(&channel->lock) == 0))
             return;
-        linger_relax();
+        spin_relax();
     }
     pthread_mutex_lock(&channel->lock);
 }

@@ -21,7 +21,7 @@ struct shared_channel {
     uint32_t capacity;
     uint32_t count;
     bool is_closed;
-    /* For the waiters' `wake`: where the thread that has the lock has posted a letter. */
+    /* For the waiters' `wake`: where the thread that has the lock has posted a notice. */
     struct inbox *to_alert;
     /* These are reference.c's. */
     struct list references;

@@ -13,7 +13,7 @@ struct shared_wait {
     struct shared_case *first;
     struct shared_case *last;
     atomic_bool is_claimed;
-    /* Until this is set, the fiber's thread watches `is_claimed` itself and needs no letter. */
+    /* Until this is set, the fiber's thread watches `is_claimed` itself and needs no notice. */
     atomic_bool is_parked;
     /* Written under the lock of the winner's channel. */
     struct shared_case *winner;
@@ -37,22 +37,22 @@ static struct shared_case *case_at(struct list *link)
     return container_of(link, struct shared_case, waiter.link);
 }
 
-static void set_hold(struct shared_handle *handle, bool holds_loop)
+static void expect_outside(struct shared_handle *handle, bool expects_outside)
 {
-    if (handle->holds_loop == holds_loop)
+    if (handle->expects_outside == expects_outside)
         return;
-    handle->holds_loop = holds_loop;
-    if (holds_loop)
-        handle->scheduler->loop.holds++;
+    handle->expects_outside = expects_outside;
+    if (expects_outside)
+        handle->scheduler->outside_waits++;
     else
-        handle->scheduler->loop.holds--;
+        handle->scheduler->outside_waits--;
 }
 
 static void delete_case(struct shared_case *option)
 {
     list_remove(&option->in_handle);
     if (list_is_empty(&option->handle->cases))
-        set_hold(option->handle, false);
+        expect_outside(option->handle, false);
     message_release(option->waiter.message);
     free(option);
 }
@@ -92,30 +92,30 @@ void shared_handle_unlock(struct shared_handle *handle)
 }
 
 /* Alone is asked first: whoever won a wait before it let go of the channel is then seen too. */
-static void on_letter(struct letter *letter)
+static void on_notice(struct inbox_message *notice)
 {
-    struct shared_handle *handle = container_of(letter, struct shared_handle, letter);
+    struct shared_handle *handle = container_of(notice, struct shared_handle, notice);
     bool is_alone = handle->reference.target->reference_count == 1;
     shared_handle_lock(handle);
     shared_handle_unlock(handle);
     if (is_alone)
-        set_hold(handle, false);
+        expect_outside(handle, false);
 }
 
 static void on_alone(struct reference *reference)
 {
     struct shared_handle *handle = container_of(reference, struct shared_handle, reference);
-    if (handle->holds_loop)
-        inbox_post(handle->inbox, &handle->letter);
+    if (handle->expects_outside)
+        inbox_post(handle->inbox, &handle->notice);
 }
 
 /* The hold comes before the look at the count, as on_alone looks at the hold after the count. */
 static void hold_if_shared(struct shared_handle *handle)
 {
-    if (handle->holds_loop)
+    if (handle->expects_outside)
         return;
-    set_hold(handle, true);
-    set_hold(handle, handle->reference.target->reference_count > 1);
+    expect_outside(handle, true);
+    expect_outside(handle, handle->reference.target->reference_count > 1);
 }
 
 static void on_won(struct shared_waiter *waiter, enum shared_result result)
@@ -129,14 +129,14 @@ static void on_won(struct shared_waiter *waiter, enum shared_result result)
         return;
     list_append(&handle->won, &waiter->link);
     /* With no hold, the only thread that can be here is the handle's own, which now unlocks it. */
-    if (!handle->holds_loop)
+    if (!handle->expects_outside)
         return;
     struct shared_channel *channel = handle->reference.target;
     if (channel->to_alert != NULL)
         alert(channel->to_alert);
     channel->to_alert = handle->inbox;
     inbox_retain(handle->inbox);
-    inbox_post_quietly(handle->inbox, &handle->letter);
+    inbox_post_quietly(handle->inbox, &handle->notice);
 }
 
 static void unlink_cases(struct shared_wait *wait)
@@ -179,7 +179,7 @@ static bool try_case(struct shared_case *option)
 }
 
 /* Nobody is kept waiting by it, and timers and I/O are looked at as often as ever. */
-static bool may_linger(struct scheduler *scheduler)
+static bool may_spin(struct scheduler *scheduler)
 {
     return list_is_empty(&scheduler->ready) && list_is_empty(&scheduler->yielders) &&
            clock_coarse() < scheduler->poll_due_at;
@@ -199,8 +199,8 @@ static bool publish_cases(struct remote_wait *remote)
     }
     struct shared_handle *first = wait->first->handle;
     const struct shared_channel *channel = first->reference.target;
-    if (channel->reference_count > 1 && may_linger(first->scheduler))
-        linger_for(&first->linger, &wait->is_claimed, channel->capacity > 1 ? HEAD_START : 0);
+    if (channel->reference_count > 1 && may_spin(first->scheduler))
+        spin_for(&first->spin, &wait->is_claimed, channel->capacity > 1 ? HEAD_START : 0);
     if (wait->is_claimed)
         return false;
     for (struct shared_case *option = wait->first; option != NULL; option = option->next)
@@ -303,7 +303,7 @@ bool shared_handle_take_result(struct fiber *self, struct message **message)
 bool shared_handle_connect(struct shared_handle *handle)
 {
     if (handle->inbox == NULL)
-        handle->inbox = inbox_acquire(&handle->scheduler->loop);
+        handle->inbox = inbox_acquire(scheduler_loop(handle->scheduler));
     return handle->inbox != NULL;
 }
 
@@ -313,7 +313,7 @@ void shared_handle_share(struct shared_handle *handle, struct reference *referen
     *reference = (struct reference){.target = handle->reference.target, .holder = holder};
     reference_create(reference);
     if (!list_is_empty(&handle->cases))
-        set_hold(handle, true);
+        expect_outside(handle, true);
 }
 
 struct shared_handle *shared_handle_new(struct scheduler *scheduler, struct shared_channel *channel)
@@ -324,7 +324,7 @@ struct shared_handle *shared_handle_new(struct scheduler *scheduler, struct shar
     *handle = (struct shared_handle){
         .reference = {.target = channel, .on_alone = on_alone},
         .scheduler = scheduler,
-        .letter.deliver = on_letter,
+        .notice.deliver = on_notice,
     };
     list_create(&handle->cases);
     list_create(&handle->won);
@@ -353,7 +353,7 @@ void shared_handle_delete(struct shared_handle *handle)
     reference_drop(&handle->reference, &handle->in_hand);
     message_free_all(&handle->in_hand);
     if (handle->inbox != NULL) {
-        inbox_recall(handle->inbox, &handle->letter);
+        inbox_recall(handle->inbox, &handle->notice);
         inbox_release(handle->inbox);
     }
     free(handle);

@@ -2,14 +2,14 @@
  *
  * A wait has a case for each time that it names a shared channel. The cases go into the channels'
  * queues when the wait begins. The thread that wins one does the transfer, and posts the handle's
- * letter; the wait is decided when that is delivered, or by whatever else tries to decide it first.
+ * notice; the wait is decided when that is delivered, or by whatever else tries to decide it first.
  * Invariant: the loop is held while a fiber waits here and another thread could end that wait. */
 #pragma once
 
-#include "core/inbox.h"
-#include "core/scheduler.h"
-#include "thread/linger.h"
+#include "loop/inbox.h"
+#include "loop/loop.h"
 #include "thread/shared_channel.h"
+#include "thread/spin.h"
 
 struct shared_handle {
     struct reference reference;
@@ -17,14 +17,14 @@ struct shared_handle {
     struct list in_owner;
     /* NULL until shared_handle_connect. */
     struct inbox *inbox;
-    struct letter letter;
+    struct inbox_message notice;
     /* All its cases; and, under the channel's lock, those that have won a wait not yet decided. */
     struct list cases;
     struct list won;
     /* Messages that are being turned into values, which may fail. */
     struct list in_hand;
-    atomic_bool holds_loop;
-    struct linger linger;
+    atomic_bool expects_outside;
+    struct spin spin;
 };
 
 /* The caller has a reference to the channel, or has just made it. Returns NULL for no memory. */

@@ -17,7 +17,7 @@ static inline void tarantool_push_helper(lua_State *L, const char *name)
     if (lua_isnil(L, -1)) {
         lua_pop(L, 1);
         lua_getglobal(L, "require");
-        lua_pushliteral(L, "fiber.internal.tarantool.module");
+        lua_pushliteral(L, "fiber.tarantool.module");
         lua_call(L, 1, 1);
         lua_pushvalue(L, -1);
         lua_setfield(L, LUA_REGISTRYINDEX, "fiber.tarantool.module");

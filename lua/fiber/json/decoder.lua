@@ -4,9 +4,9 @@
 -- [] as it reads {}. So it gets a text in which each number is replaced by its position in a list,
 -- and each [] by [0]. One walk over its result then puts the numbers back and marks the tables.
 local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
+local errors = require('fiber.base.errors')
 local library = require('fiber.json.library')
-local vm = require('fiber.internal.vm')
+local vm = require('fiber.base.vm')
 
 local find, gsub, match = string.find, string.gsub, string.match
 local next, setmetatable, tonumber, type = next, setmetatable, tonumber, type

@@ -3,9 +3,9 @@
 -- lua-cjson knows neither `__serialize`, an empty array nor a number of more than 14 digits, and it
 -- fills holes. So it gets only what it writes exactly: strings, and documents with none of those.
 local core = require('fiber.core')
-local errors = require('fiber.internal.errors')
+local errors = require('fiber.base.errors')
 local library = require('fiber.json.library')
-local vm = require('fiber.internal.vm')
+local vm = require('fiber.base.vm')
 
 local concat, getmetatable, next, rawget, type = table.concat, getmetatable, next, rawget, type
 local number_to_text = vm.number_to_text

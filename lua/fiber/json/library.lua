@@ -1,5 +1,5 @@
 -- lua-cjson, which is loaded at its first use, so that a program without JSON does not need it.
-local errors = require('fiber.internal.errors')
+local errors = require('fiber.base.errors')
 
 local instance
 

@@ -258,17 +258,22 @@ function core.wait_fd(fd, mode, timeout) end
 ---@type table<string, function>
 core.callbacks = {}
 
----@type table<string, any>
-core.shared = {}
+---@type lightuserdata
+core.null = nil
+
+---@param count integer
+---@return integer number From 1 to `count`.
+function core.random(count) end
+
+---@class fiber.core.Diagnose
+local diagnose = {}
+core.diagnose = diagnose
 
 ---@type table<string, function>
 core.fiber_methods = {}
 
 ---@type table
 core.error_metatable = {}
-
----@type table<string, integer>
-core.signal_numbers = {}
 
 ---@type string That of the error that unwinds a resumable.
 core.closing_message = ''
@@ -295,9 +300,6 @@ function core.mark(name) end
 ---@param name fiber.Mark
 ---@return boolean
 function core.has_mark(name) end
-
----@return string[] entries Each is "NAME=value".
-function core.environment() end
 
 ---@param list any[]
 ---@param value any
@@ -479,7 +481,7 @@ function core.check_can_enter(stack) end
 
 ---Counts things besides fibers that shutdown has to see to.
 ---@param change integer
-function core.count_shutdown_holds(change) end
+function core.count_shutdown_duties(change) end
 
 ---@param has_main_ended boolean
 function core.await_fibers(has_main_ended) end
@@ -496,7 +498,7 @@ function core.abandon_parked() end
 ---@return boolean
 function core.has_detached_fibers() end
 
----@class fiber.core.Facts: fiber.CpuUsage
+---@class fiber.core.Facts
 ---@field switches integer
 ---@field starter_id? integer
 ---@field stack_size integer
@@ -536,11 +538,11 @@ function core.global_name(fn) end
 ---@alias fiber.core.Awaited {fd: integer, peer: table?, own: table?}
 
 ---@return table<integer, fiber.core.Awaited> by_id
-function core.awaited_descriptors() end
+function diagnose.awaited_descriptors() end
 
 ---@param stall_warning number|false
 ---@param dump_signal integer
-function core.set_watchdog(stall_warning, dump_signal) end
+function diagnose.set_watchdog(stall_warning, dump_signal) end
 
 ---Only under a stand-alone interpreter that runs a script.
 ---@type fun()?
@@ -555,15 +557,32 @@ core.is_output_closed = nil
 ---@param fn function
 ---@param ... any
 ---@return any ... What `fn` returned.
-function core.trace(path, fn, ...) end
+function diagnose.trace(path, fn, ...) end
 
 ---@return fiber.Fiber running
 ---@return integer number
 ---@return number age
 function core.turn() end
 
+---A rendezvous channel that is closed when it is collected.
+---@return fiber.Channel
+function core.self_closing_channel() end
+
+---Waits for `timeout` or a close, or else offers `message`, without keeping the channel alive.
+---@param weak table Has the channel at 1.
+---@param message any
+---@param timeout? number
+function core.wait_weakly(weak, message, timeout) end
+
+---@param id integer
+---@return number time
+---@return number instant
+---@return number average
+---@return boolean is_enabled
+function diagnose.cpu_usage(id) end
+
 ---@param is_enabled boolean
-function core.enable_top(is_enabled) end
+function diagnose.enable_top(is_enabled) end
 
 ---@return fiber.CpuUsage?
 function core.polling_usage() end
@@ -589,11 +608,5 @@ function core.clock64() end
 ---@return integer seconds
 ---@return integer nanoseconds
 function core.read_clock(name) end
-
----@param names string[]
----@param numbers integer[]
----@return fiber.Channel?
----@return fiber.Error?
-function core.subscribe_to_signals(names, numbers) end
 
 return core

@@ -1,7 +1,7 @@
 ---@meta
 -- The part of the C module that works on files.
 
----@class fiber.core
+---@class fiber.core.IO
 local core = {}
 
 ---@type lightuserdata, lightuserdata
@@ -59,13 +59,13 @@ function core.open_inotify() end
 ---@return integer watch
 function core.inotify_watch(fd, path, mask_or_watch) end
 
----@param feeder {[1]: fiber.Cond, [2]: fun(): any}
+---@param supplier {[1]: fiber.Cond, [2]: fun(): any}
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err
-function core.open_feed(feeder) end
+function core.open_supplied(supplier) end
 
 ---@param bytes? string
 ---@param is_alerted? boolean
 ---@return boolean? wants_more
 ---@return integer? taken
-function core.feed(stream, bytes, is_alerted) end
+function core.supply(stream, bytes, is_alerted) end

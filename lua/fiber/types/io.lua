@@ -1,17 +1,13 @@
 ---@meta
 -- The part of the C module that does I/O.
 
----@class fiber.core
+---@class fiber.core.IO
 local core = {}
 
 ---Numbers by name, in the groups family, type, protocol, level, option, flags (of a lookup),
 ---message_flags and errno.
 ---@type table<string, table<string, integer>>
 core.socket_constants = {}
-
----A null pointer.
----@type lightuserdata
-core.null = nil
 
 ---@param number? integer
 ---@return integer before
@@ -230,3 +226,18 @@ function core.socket_get_option(socket, level, option, is_text) end
 ---@return fiber.Stream stdout
 ---@return fiber.Stream stderr
 function core.spawn(owner, argv, environment, directory, starts_group, stdin, stdout, stderr) end
+
+---@type table<string, integer>
+core.signal_numbers = {}
+
+---@param names string[]
+---@param numbers integer[]
+---@return fiber.Channel?
+---@return fiber.Error?
+function core.subscribe_to_signals(names, numbers) end
+
+---@return string[] entries Each is "NAME=value".
+function core.environment() end
+
+---@class fiber.core
+---@field io fiber.core.IO

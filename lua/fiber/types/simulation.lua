@@ -1,5 +1,5 @@
 ---@meta
--- fiber.core's part for fiber.test. src/lua/fiber/simulation.c describes each.
+-- fiber.core's part for fiber.test. src/lua/test/simulation.c describes each.
 
 ---@class fiber.core.Simulation
 ---@field SEED_SCALES integer
@@ -17,7 +17,6 @@
 ---@field is_stuck_since fun(time: number): boolean
 ---@field dismiss fun(by_force: boolean)
 ---@field order fun(): ('usual'|'seeded')?
----@field random fun(n: integer): integer
 
 ---@class fiber.core
 ---@field simulation fiber.core.Simulation

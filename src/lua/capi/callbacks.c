@@ -2,14 +2,14 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/fd.h"
+#include "loop/fd.h"
 #include "lua/capi/capi.h"
 
 _Static_assert((int)FIBER_READABLE == EV_READ && (int)FIBER_WRITABLE == EV_WRITE, "same bits");
 
 struct fiber_watch {
     struct fd_watch core;
-    /* It holds the loop while there are any. */
+    /* It counts as an outside wait while there are any. */
     int events;
     fiber_watch_callback *callback;
     void *data;
@@ -26,7 +26,7 @@ struct fiber_loop *capi_loop(lua_State *L)
 {
     struct runtime *runtime = capi_runtime(L);
     errno = ECANCELED;
-    bool is_open = !runtime->is_closed && loop_open(&runtime->scheduler.loop) != NULL;
+    bool is_open = !runtime->is_closed && loop_open(&runtime->loop) != NULL;
     return is_open ? (struct fiber_loop *)runtime : NULL;
 }
 
@@ -43,8 +43,7 @@ struct fiber_watch *capi_watch_new(struct fiber_loop *loop, int fd, fiber_watch_
                                    void *data)
 {
     struct runtime *runtime = (struct runtime *)loop;
-    if (runtime->is_closed || fd_probe(fd, 0) < 0 ||
-        !loop_can_watch(&runtime->scheduler.loop, fd)) {
+    if (runtime->is_closed || fd_probe(fd, 0) < 0 || !loop_can_watch(&runtime->loop, fd)) {
         errno = EBADF;
         return NULL;
     }
@@ -52,7 +51,7 @@ struct fiber_watch *capi_watch_new(struct fiber_loop *loop, int fd, fiber_watch_
     if (watch == NULL)
         return NULL;
     *watch = (struct fiber_watch){.callback = callback, .data = data};
-    if (!fd_watch_create(&watch->core, &runtime->scheduler.loop, fd)) {
+    if (!fd_watch_create(&watch->core, &runtime->loop, fd)) {
         free(watch);
         return NULL;
     }
@@ -67,7 +66,8 @@ void capi_watch_set(struct fiber_watch *watch, int events)
     events &= FD_BOTH_EVENTS;
     if (loop == NULL || events == watch->events)
         return;
-    loop->holds = loop->holds + (events != 0) - (watch->events != 0);
+    loop->scheduler->outside_waits =
+        loop->scheduler->outside_waits + (events != 0) - (watch->events != 0);
     watch->events = events;
     fd_watch_set(&watch->core, events);
 }
@@ -104,7 +104,7 @@ void capi_timer_set(struct fiber_timer *timer, double seconds)
         timer_start(&scheduler->timers, &timer->core,
                     seconds > 0 ? timeout_from_seconds(seconds) : 1);
         /* A host may be about to sleep for a time that it has asked for already. */
-        loop_alert_host(&scheduler->loop);
+        loop_alert_host(scheduler_loop(scheduler));
     }
 }
 

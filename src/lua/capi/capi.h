@@ -24,7 +24,9 @@ struct capi_request {
 /* Returns the status, having pushed the body's results or its error. */
 int capi_run(lua_State *L, struct capi_request *request);
 
+void capi_state_open(lua_State *L, struct runtime *runtime, const struct fiber_api *table);
 struct runtime *capi_runtime(lua_State *L);
+lua_State *capi_running(void);
 
 /* As Lua's calls take it. */
 void capi_push_timeout(lua_State *L, const struct capi_request *request);

@@ -120,12 +120,12 @@ static int blocking_call_body(lua_State *L, struct capi_request *request)
     struct owner *owner = lua_touserdata(L, -1);
     /* From here on, the completion discards the data. */
     plan->release = NULL;
-    int failure = blocking_call_start(&completion->call, &runtime->scheduler.loop);
+    int failure = blocking_call_start(&completion->call, &runtime->loop);
     if (failure != 0)
         raise_system(L, runtime, failure);
     owner->owned = completion;
     waitq_add(&completion->call.completion.waiters, self, &self->wait.own_waiter);
-    wait_hold_loop(self);
+    wait_expect_outside(self);
     enum wait_status status = driver_park(L, runtime, kind, timeout);
     bool has_succeeded = is_done(owner) && (status == WAIT_DONE || wait_may_attempt(status));
     if (has_succeeded)
@@ -152,8 +152,7 @@ int capi_blocking_call(lua_State *L, fiber_callback *run, fiber_callback *discar
 static int completion_new_body(lua_State *L, struct capi_request *request)
 {
     struct fiber_completion *completion = push_owner(L, request);
-    int failure =
-        completion_create(&completion->call.completion, &request->runtime->scheduler.loop);
+    int failure = completion_create(&completion->call.completion, &request->runtime->loop);
     if (failure != 0) {
         free(completion);
         raise_system(L, request->runtime, failure);
@@ -194,7 +193,7 @@ static enum attempt try_now(lua_State *L, void *owner, int index, int offer)
 
 static void enqueue(void *owner, struct fiber *self, struct waiter *waiter)
 {
-    wait_hold_loop(self);
+    wait_expect_outside(self);
     waitq_add(&((struct owner *)owner)->owned->call.completion.waiters, self, waiter);
 }
 

@@ -204,7 +204,7 @@ static int new_scope(lua_State *L)
 
 void cancel_scope_open(lua_State *L, struct runtime *runtime)
 {
-    static const struct guard guard = {enter, leave};
+    static const struct bracket bracket = {enter, leave};
     static const luaL_Reg functions[] = {
         {"cancel_scope", new_scope},
         {"current_scope", current_scope},
@@ -224,7 +224,7 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
     runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &scope_tag, "fiber.cancel_scope", methods, NULL);
     lua_getfield(L, -1, "__index");
-    protect_push_guarded(L, runtime, &guard);
+    protect_push_bracketed(L, runtime, &bracket);
     lua_setfield(L, -2, "run");
     static const struct waiting_function waits[] = {
         {"join", method_join, .parameters = 1, .results = 1}, {0}};

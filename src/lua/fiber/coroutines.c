@@ -1,4 +1,4 @@
-/* A fiber that borrows its stack runs as a coroutine. These stand-ins for the coroutine library
+/* A fiber whose stack is on demand runs as a coroutine. These stand-ins for the coroutine library
  * keep that from showing. The second upvalue of each is the function that it wraps. */
 #include "lua/fiber/life.h"
 #include "lua/fiber/parts.h"

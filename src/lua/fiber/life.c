@@ -44,7 +44,7 @@ static int conclude(lua_State *L)
         !(fiber_cancellation(&self->fiber) != 0 && error_is_cancellation(L, runtime, 2))) {
         region_lose_child(&self->fiber);
         bool is_joinable = self->handle->is_joinable;
-        runtime_push_callback(L, runtime, is_joinable ? "hold_unjoined" : "report_failure");
+        runtime_push_callback(L, runtime, is_joinable ? "keep_unjoined" : "report_failure");
         lua_pushvalue(L, 2);
         handle_push(L, self);
         protect_take_traceback(L, self);
@@ -63,7 +63,7 @@ static int conclude(lua_State *L)
 }
 
 /* For an error, on top of the fiber's thread, that has escaped our own code: memory ran out. */
-static OUT_OF_LINE void conclude_in_distress(struct runtime *runtime, struct lua_fiber *self)
+static OUT_OF_LINE void conclude_out_of_memory(struct runtime *runtime, struct lua_fiber *self)
 {
     lua_State *L = runtime->scratch;
     struct handle *handle = self->handle;
@@ -102,7 +102,7 @@ static OUT_OF_LINE void drop_thread(struct runtime *runtime, struct lua_fiber *f
 }
 
 /* What few fibers leave behind. */
-static OUT_OF_LINE void release_rare_holdings(struct runtime *runtime, struct lua_fiber *self)
+static OUT_OF_LINE void release_rare_references(struct runtime *runtime, struct lua_fiber *self)
 {
     lua_State *L = runtime->scratch;
     reentry_release(L, runtime, self);
@@ -126,10 +126,10 @@ static ALWAYS_INLINE void finish(struct runtime *runtime, struct lua_fiber *self
     if (likely(status == 0) && (handle->has_record || !lua_toboolean(thread, 1)))
         status = call_conclude(runtime, thread);
     if (unlikely(status != 0))
-        conclude_in_distress(runtime, self);
+        conclude_out_of_memory(runtime, self);
     if (unlikely(self->callback_thread != NULL || self->context != LUA_NOREF ||
                  self->traceback != LUA_NOREF || self->fiber.is_abandoned))
-        release_rare_holdings(runtime, self);
+        release_rare_references(runtime, self);
 
     handle->state = handle->is_joinable ? HANDLE_UNJOINED : HANDLE_GONE;
     handle->fiber = NULL;
@@ -137,7 +137,7 @@ static ALWAYS_INLINE void finish(struct runtime *runtime, struct lua_fiber *self
     lua_pushboolean(runtime->scratch, false);
     lua_rawseti(runtime->scratch, LUA_REGISTRYINDEX, self->handle_anchor);
     /* The user may hold an exposed thread, and could resume it while its next fiber has yielded. */
-    bool is_exposed = self->fiber.borrows_stack && !self->may_yield;
+    bool is_exposed = self->fiber.is_on_demand && !self->may_yield;
     if (likely(status == 0 && !is_exposed && vm_reset_thread(thread, runtime->kept[KEPT_GLOBALS])))
         lua_settop(thread, 0);
     else
@@ -156,7 +156,7 @@ static FLATTENED void run(struct fiber *fiber)
     int status;
     if (self->start_count == 0)
         status = driver_resume(runtime, self);
-    else if (fiber->borrows_stack)
+    else if (fiber->is_on_demand)
         status = vm_resume(self->thread, life_lay_out_call(runtime, self));
     else
         status = lua_pcall(self->thread, life_lay_out_call(runtime, self), LUA_MULTRET, 0);
@@ -225,6 +225,7 @@ static void drop_fibers(struct runtime *runtime)
     /* os.exit(code, true) gets here on the stack of whichever fiber called it. */
     struct call_stack *running = scheduler->current->stack;
     scheduler_stop(scheduler);
+    loop_destroy(&runtime->loop);
     region_delete_all(runtime);
     for (struct list *link = scheduler->main->in_scheduler.next; link != &scheduler->fibers;) {
         struct lua_fiber *fiber = lua_fiber_of(fiber_in_scheduler(link));

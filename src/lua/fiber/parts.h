@@ -4,8 +4,8 @@
 
 #include "lua/wait/waitable.h"
 
+void primitives_open(lua_State *L, struct runtime *runtime);
 void stray_yield_open(lua_State *L, struct runtime *runtime);
-void top_open(lua_State *L, struct runtime *runtime);
 void hook_following_open(lua_State *L, struct runtime *runtime);
 void reentry_open(lua_State *L, struct runtime *runtime);
 void life_open(lua_State *L, struct runtime *runtime);
@@ -27,9 +27,6 @@ void step_open(lua_State *L, struct runtime *runtime);
 void run_open(lua_State *L, struct runtime *runtime);
 void inspect_open(lua_State *L, struct runtime *runtime);
 void settings_open(lua_State *L, struct runtime *runtime);
-void simulation_open(lua_State *L, struct runtime *runtime);
-void watchdog_open(lua_State *L, struct runtime *runtime);
-void trace_open(lua_State *L, struct runtime *runtime);
 
 /* How long a parked fiber has waited. */
 nanos inspect_time_waited(const struct fiber *fiber);
@@ -42,6 +39,7 @@ void settings_prefer_stacks_on_demand(lua_State *L, struct runtime *runtime);
 
 static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
 {
+    primitives_open(L, runtime);
     stray_yield_open(L, runtime);
     driver_open(L, runtime);
     hook_following_open(L, runtime);
@@ -66,8 +64,4 @@ static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
     run_open(L, runtime);
     inspect_open(L, runtime);
     settings_open(L, runtime);
-    simulation_open(L, runtime);
-    watchdog_open(L, runtime);
-    trace_open(L, runtime);
-    top_open(L, runtime);
 }

@@ -38,7 +38,7 @@ bool region_leave(lua_State *L, struct runtime *runtime)
     const struct region *region = lua_touserdata(L, 1);
     /* In a resumable, the fiber that leaves may not be the one that entered. */
     struct fiber *self = runtime->scheduler.current;
-    /* On LuaJIT, a hook's error in a wrapper skips the clean-up of an inner guard. */
+    /* On LuaJIT, a hook's error in a wrapper skips the clean-up of an inner bracket. */
     while (unlikely(self->innermost != &region->core.node))
         leave_innermost(runtime, self);
     bool absorbs = cancel_node_absorbs(&region->core.node);
@@ -161,11 +161,11 @@ static int has_mark(lua_State *L)
 
 void region_open(lua_State *L, struct runtime *runtime)
 {
-    static const struct guard deadline = {enter_deadline, leave_deadline};
-    static const struct guard shield = {enter_shield, leave_shield};
-    protect_push_guarded(L, runtime, &deadline);
+    static const struct bracket deadline = {enter_deadline, leave_deadline};
+    static const struct bracket shield = {enter_shield, leave_shield};
+    protect_push_bracketed(L, runtime, &deadline);
     lua_setfield(L, -2, "with_timeout");
-    protect_push_guarded(L, runtime, &shield);
+    protect_push_bracketed(L, runtime, &shield);
     lua_setfield(L, -2, "shield");
     static const luaL_Reg functions[] = {
         {"time_left", time_left}, {"mark", mark}, {"has_mark", has_mark}, {NULL, NULL}};

@@ -37,7 +37,7 @@ struct region *region_push_new(lua_State *L, struct runtime *runtime);
 /* Leaves and frees the region at index 1. Returns whether a cancellation stops at it. */
 bool region_leave(lua_State *L, struct runtime *runtime);
 
-/* For a fiber that is finishing inside regions, as an error has cut their guards short. */
+/* For a fiber that is finishing inside regions, as an error has skipped their leaving. */
 void region_leave_all(struct runtime *runtime, struct fiber *self);
 
 /* Cancels the cancel scope that the fiber hangs from, if any. */

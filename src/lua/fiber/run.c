@@ -89,14 +89,14 @@ static int has_detached_fibers(lua_State *L)
     return 1;
 }
 
-/* count_shutdown_holds(change) */
-static int count_shutdown_holds(lua_State *L)
+/* count_shutdown_duties(change) */
+static int count_shutdown_duties(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     int change = (int)luaL_checkinteger(L, 1);
     if (runtime->watch != NULL && change > 0)
         runtime->watch->on_more_work(L, runtime);
-    runtime->shutdown_holds += change;
+    runtime->shutdown_duties += change;
     if (runtime->watch != NULL)
         runtime->watch->on_less_work(runtime);
     return 0;
@@ -137,7 +137,7 @@ static int leave_run(lua_State *L, struct runtime *runtime, bool has_succeeded)
 {
     runtime->run_depth--;
     if (runtime->watch != NULL &&
-        (runtime->scheduler.fiber_count > 0 || runtime->shutdown_holds > 0))
+        (runtime->scheduler.fiber_count > 0 || runtime->shutdown_duties > 0))
         runtime->watch->on_more_work(L, runtime);
     return protect_pass_on(L, runtime, has_succeeded);
 }
@@ -150,7 +150,7 @@ static int is_in_main(lua_State *L)
 
 void run_open(lua_State *L, struct runtime *runtime)
 {
-    static const struct guard guard = {enter_run, leave_run};
+    static const struct bracket bracket = {enter_run, leave_run};
     static const luaL_Reg functions[] = {
         {"is_in_main", is_in_main},
         {"await_fibers", await_fibers},
@@ -158,10 +158,10 @@ void run_open(lua_State *L, struct runtime *runtime)
         {"dismiss_all", dismiss_all},
         {"abandon_parked", abandon_parked},
         {"has_detached_fibers", has_detached_fibers},
-        {"count_shutdown_holds", count_shutdown_holds},
+        {"count_shutdown_duties", count_shutdown_duties},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
-    protect_push_guarded(L, runtime, &guard);
+    protect_push_bracketed(L, runtime, &bracket);
     lua_setfield(L, -2, "run");
 }

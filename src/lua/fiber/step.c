@@ -1,12 +1,12 @@
 /* For a host with a loop of its own: fiber.step, and the two calls that tell when to make it. */
 #include <errno.h>
 
-#include "core/exceptions.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
 #include "lua/vm/arguments.h"
 #include "lua/vm/errors.h"
 #include "lua/wait/driver.h"
+#include "stack/exceptions.h"
 
 static nanos read_seconds(lua_State *L, struct runtime *runtime, int index)
 {
@@ -47,7 +47,7 @@ static void alert_host(struct observer *observer, struct fiber *from, struct fib
     (void)observer, (void)from;
     struct scheduler *scheduler = to->scheduler;
     if (to == scheduler->main && scheduler_has_work(scheduler))
-        loop_alert_host(&scheduler->loop);
+        loop_alert_host(scheduler_loop(scheduler));
 }
 
 static int fiber_pollfd(lua_State *L)
@@ -56,7 +56,7 @@ static int fiber_pollfd(lua_State *L)
     struct scheduler *scheduler = &runtime->scheduler;
     if (runtime->is_closed)
         error_raise(L, runtime, "FiberError", "fiber.pollfd: the Lua state is closing");
-    int fd = loop_pollfd(&scheduler->loop);
+    int fd = loop_pollfd(scheduler_loop(scheduler));
     if (fd < 0) {
         int failure = errno;
         lua_pushnil(L);

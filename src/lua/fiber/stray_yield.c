@@ -1,4 +1,4 @@
-/* A fiber that borrows its stack is a coroutine, so coroutine.yield would suspend it for good. It
+/* A fiber whose stack is on demand is a coroutine, so coroutine.yield would suspend it for good. It
  * is resumed at once under a hook that raises, as that call does outside a coroutine. */
 #include "lua/fiber/life.h"
 

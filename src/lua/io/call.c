@@ -17,7 +17,7 @@ static int wait_as_asked(struct runtime *runtime, const struct io_call *call)
     ASSERT(call->timeout > 0);
     if (call->queue != NULL)
         waitq_add(call->queue, call->self, &call->self->wait.own_waiter);
-    wait_hold_loop(call->self);
+    wait_expect_outside(call->self);
     return driver_wait_for(runtime, call->queue != NULL ? call->timeout : 0);
 }
 

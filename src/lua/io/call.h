@@ -1,7 +1,7 @@
 /* Running a call of I/O on behalf of Lua code. This is the only place where one waits. */
 #pragma once
 
-#include "io/borrowed_fd.h"
+#include "io/foreign_fd.h"
 #include "io/stream.h"
 #include "lua/vm/arguments.h"
 #include "lua/wait/driver.h"

@@ -40,7 +40,7 @@ static void on_end(struct completion *completion)
         return;
     luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, self->anchor);
     self->anchor = LUA_NOREF;
-    runtime->shutdown_holds--;
+    runtime->shutdown_duties--;
     if (runtime->watch != NULL)
         runtime->watch->on_less_work(runtime);
 }
@@ -167,8 +167,8 @@ static int open_pipe(struct lua_stream *stream, int *childs_end)
     bool is_output = stream->directions == EV_WRITE;
     *childs_end = ends[!is_output];
     os_set_blocking(ends[is_output], false);
-    return descriptor_open(&stream->core.descriptor, &stream->runtime->scheduler.loop,
-                           ends[is_output], DESCRIPTOR_PIPE, false);
+    return descriptor_open(&stream->core.descriptor, &stream->runtime->loop, ends[is_output],
+                           DESCRIPTOR_PIPE, false);
 }
 
 /* Returns 0, or an errno having closed the streams. */
@@ -201,7 +201,7 @@ static int launch(struct lua_child *self, struct loop *loop, struct spawn_plan p
 static int spawn(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    struct loop *loop = &runtime->scheduler.loop;
+    struct loop *loop = &runtime->loop;
     luaL_checktype(L, AT_OWNER, LUA_TTABLE);
     /* A script that only spawns never polls, and its children's pipes would be kept for good. */
     if (loop->inbox != NULL)
@@ -240,7 +240,7 @@ static int spawn(lua_State *L)
     }
     lua_pushvalue(L, AT_OWNER);
     lua_rawseti(L, LUA_REGISTRYINDEX, anchor);
-    runtime->shutdown_holds++;
+    runtime->shutdown_duties++;
     self->runtime = runtime;
     self->anchor = anchor;
     self->input = plan.descriptors[STDIN_FILENO] == PIPE ? &streams[STDIN_FILENO]->core : NULL;

@@ -137,8 +137,6 @@ void constants_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"swap_errno", swap_errno}, {"explain_errno", explain_errno}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
-    lua_pushlightuserdata(L, NULL);
-    lua_setfield(L, -2, "null");
 
     lua_newtable(L);
     set_group(L, "family", socket_families);

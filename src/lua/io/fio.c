@@ -109,7 +109,7 @@ static enum wait_status await_despite_cancellation(lua_State *L, struct runtime 
     if (completion_is_done(completion))
         return WAIT_DONE;
     waitq_add(&completion->waiters, self, &self->wait.own_waiter);
-    wait_hold_loop(self);
+    wait_expect_outside(self);
     return driver_park(L, runtime, &kind, FOREVER);
 }
 
@@ -140,7 +140,7 @@ static int run(lua_State *L, struct runtime *runtime, struct holder *holder)
         error_raise_cancelled(L, runtime);
     }
     struct lua_call call = {call_begin(L, runtime, FOREVER), &method, step, .object = holder};
-    int failure = file_call_start(holder->call, &runtime->scheduler.loop);
+    int failure = file_call_start(holder->call, &runtime->loop);
     if (failure == 0)
         return call_run(L, &call);
     holder->call = NULL;

@@ -9,34 +9,34 @@
 enum { AT_HOST = 1, AT_SERVICE, AT_FAMILY, AT_TYPE, AT_PROTOCOL, AT_FLAGS, AT_TIMEOUT };
 
 /* Holds what must be given back if the call raises, or the state closes while it waits. */
-struct guard {
+struct owner {
     const struct class_tag *tag;
     struct lookup *lookup;
     struct addrinfo *addresses;
 };
 
-static const struct class_tag guard_tag = {sizeof(struct guard)};
+static const struct class_tag owner_tag = {sizeof(struct owner)};
 
-static void release(struct guard *guard)
+static void release(struct owner *owner)
 {
-    if (guard->lookup != NULL)
-        blocking_call_release(&guard->lookup->call);
-    if (guard->addresses != NULL)
-        freeaddrinfo(guard->addresses);
-    *guard = (struct guard){0};
+    if (owner->lookup != NULL)
+        blocking_call_release(&owner->lookup->call);
+    if (owner->addresses != NULL)
+        freeaddrinfo(owner->addresses);
+    *owner = (struct owner){0};
 }
 
-static int collect_guard(lua_State *L)
+static int collect_owner(lua_State *L)
 {
     release(lua_touserdata(L, 1));
     return 0;
 }
 
-static struct guard *push_guard(lua_State *L)
+static struct owner *push_owner(lua_State *L)
 {
-    struct guard *guard = object_new(L, &guard_tag);
-    object_set_class(L, &guard_tag);
-    return guard;
+    struct owner *owner = object_new(L, &owner_tag);
+    object_set_class(L, &owner_tag);
+    return owner;
 }
 
 static struct addrinfo read_hints(lua_State *L)
@@ -49,7 +49,7 @@ static struct addrinfo read_hints(lua_State *L)
     };
 }
 
-static int return_addresses(lua_State *L, struct guard *guard, const struct addrinfo *entry)
+static int return_addresses(lua_State *L, struct owner *owner, const struct addrinfo *entry)
 {
     /* musl names every entry, asked or not. */
     bool wants_name = lua_tointeger(L, AT_FLAGS) & AI_CANONNAME;
@@ -61,7 +61,7 @@ static int return_addresses(lua_State *L, struct guard *guard, const struct addr
         lua_setfield(L, -2, "canonname");
         lua_rawseti(L, -2, position++);
     }
-    release(guard);
+    release(owner);
     return 1;
 }
 
@@ -90,23 +90,23 @@ static int parse_address(lua_State *L)
     hints.ai_flags |= AI_NUMERICHOST | AI_NUMERICSERV;
     const char *host = lua_tostring(L, AT_HOST);
     const char *service = luaL_checkstring(L, AT_SERVICE);
-    struct guard *guard = push_guard(L);
-    if (getaddrinfo(host, service, &hints, &guard->addresses) != 0)
+    struct owner *owner = push_owner(L);
+    if (getaddrinfo(host, service, &hints, &owner->addresses) != 0)
         return 0;
-    return return_addresses(L, guard, guard->addresses);
+    return return_addresses(L, owner, owner->addresses);
 }
 
 static int step(lua_State *L, struct lua_call *call)
 {
-    struct guard *guard = call->object;
-    int result = completion_await(&call->core, &guard->lookup->call.completion);
+    struct owner *owner = call->object;
+    int result = completion_await(&call->core, &owner->lookup->call.completion);
     if (result == IO_WAIT)
         return IO_WAIT;
-    if (result == 0 && guard->lookup->status == 0)
-        return return_addresses(L, guard, guard->lookup->addresses);
-    int status = result == 0 ? guard->lookup->status : 0;
-    int failure = result == 0 ? guard->lookup->failure : result;
-    release(guard);
+    if (result == 0 && owner->lookup->status == 0)
+        return return_addresses(L, owner, owner->lookup->addresses);
+    int status = result == 0 ? owner->lookup->status : 0;
+    int failure = result == 0 ? owner->lookup->failure : result;
+    release(owner);
     return result == 0 ? return_failure(L, call_runtime(call), status, failure)
                        : call_fail(L, call, failure);
 }
@@ -120,10 +120,10 @@ static int look_up(lua_State *L)
     const char *host = lua_tostring(L, AT_HOST);
     const char *service = luaL_checkstring(L, AT_SERVICE);
     nanos timeout = argument_timeout(L, runtime, AT_TIMEOUT, &method.usage);
-    struct guard *guard = push_guard(L);
-    struct lua_call call = {call_begin(L, runtime, timeout), &method, step, .object = guard};
-    guard->lookup = lookup_start(&runtime->scheduler.loop, host, service, &hints);
-    if (guard->lookup == NULL)
+    struct owner *owner = push_owner(L);
+    struct lua_call call = {call_begin(L, runtime, timeout), &method, step, .object = owner};
+    owner->lookup = lookup_start(&runtime->loop, host, service, &hints);
+    if (owner->lookup == NULL)
         return return_failure(L, runtime, EAI_SYSTEM, errno);
     return call_run(L, &call);
 }
@@ -135,7 +135,7 @@ void lookup_open(lua_State *L, struct runtime *runtime)
     static const struct waiting_function waits[] = {
         {"look_up", look_up, .parameters = 7, .results = 2}, {0}};
     driver_set_functions(L, runtime, waits);
-    static const luaL_Reg metamethods[] = {{"__gc", collect_guard}, {NULL, NULL}};
-    object_define_class(L, runtime, &guard_tag, "fiber.lookup", metamethods + 1, metamethods);
+    static const luaL_Reg metamethods[] = {{"__gc", collect_owner}, {NULL, NULL}};
+    object_define_class(L, runtime, &owner_tag, "fiber.lookup", metamethods + 1, metamethods);
     lua_pop(L, 1);
 }

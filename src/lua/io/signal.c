@@ -1,5 +1,5 @@
 /* Channels that signals are put into. signal.lua checks the names. */
-#include "core/signal.h"
+#include "loop/signal.h"
 
 #include <errno.h>
 
@@ -18,7 +18,7 @@ struct subscription {
     lua_State *courier;
     int anchor;
     struct lua_channel *channel;
-    struct loop_feed feed;
+    struct loop_source source;
     int count;
     struct signal_watch watches[];
 };
@@ -39,7 +39,7 @@ static void unsubscribe(lua_State *L, struct lua_channel *channel)
         return;
     for (int i = 0; i < subscription->count; i++)
         signal_watch_stop(&subscription->watches[i]);
-    list_remove(&subscription->feed.in_loop);
+    list_remove(&subscription->source.in_loop);
     luaL_unref(L, LUA_REGISTRYINDEX, subscription->anchor);
 }
 
@@ -56,7 +56,7 @@ static int number_at(lua_State *L, int position)
 static int subscribe(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
-    struct loop *loop = &runtime->scheduler.loop;
+    struct loop *loop = &runtime->loop;
     luaL_checktype(L, 1, LUA_TTABLE);
     luaL_checktype(L, 2, LUA_TTABLE);
     int count = (int)lua_rawlen(L, 2);
@@ -91,8 +91,8 @@ static int subscribe(lua_State *L)
 
     channel->on_close = unsubscribe;
     channel->owner = subscription;
-    subscription->feed.queue = &channel->core.readers;
-    list_append(&loop->feeds, &subscription->feed.in_loop);
+    subscription->source.queue = &channel->core.readers;
+    list_append(&loop->sources, &subscription->source.in_loop);
     for (int i = 0; i < count; i++) {
         struct signal_watch *watch = &subscription->watches[i];
         *watch = (struct signal_watch){

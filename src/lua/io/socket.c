@@ -49,8 +49,8 @@ static struct lua_stream *push_stream(lua_State *L)
 
 static int own_socket(struct lua_stream *stream, int fd)
 {
-    return descriptor_open(&stream->core.descriptor, &stream->runtime->scheduler.loop, fd,
-                           DESCRIPTOR_SOCKET, false);
+    return descriptor_open(&stream->core.descriptor, &stream->runtime->loop, fd, DESCRIPTOR_SOCKET,
+                           false);
 }
 
 /* socket_open(family, type [, protocol]) -> stream
@@ -96,13 +96,13 @@ static int adopt(lua_State *L)
 {
     int fd = check_int(L, 1);
     struct lua_stream *stream = push_stream(L);
-    struct loop *loop = &stream->runtime->scheduler.loop;
+    struct loop *loop = &stream->runtime->loop;
     if (fcntl(fd, F_GETFD) < 0 || loop_owns(loop, fd))
         return stream_return(L, stream, &plain, EBADF);
-    /* Borrowed until it has worked, so that a failure leaves it open. */
+    /* Foreign until it has worked, so that a failure leaves it open. */
     struct descriptor *descriptor = &stream->core.descriptor;
     int failure = descriptor_open(descriptor, loop, fd, descriptor_classify(fd), true);
-    descriptor->is_borrowed = false;
+    descriptor->is_foreign = false;
     return failure == 0 ? 1 : stream_return(L, stream, &plain, failure);
 }
 
@@ -110,7 +110,7 @@ static int adopt(lua_State *L)
 static int disown(lua_State *L)
 {
     struct descriptor *descriptor = &stream_check_open(L, &plain)->core.descriptor;
-    descriptor->is_borrowed = true;
+    descriptor->is_foreign = true;
     descriptor->sender->is_shared = true;
     return 0;
 }

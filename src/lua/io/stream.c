@@ -155,6 +155,17 @@ int stream_return(lua_State *L, struct lua_stream *stream, const struct io_metho
     return stream_conclude(L, &call, failure);
 }
 
+int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size_t kept)
+{
+    struct buffer *input = &stream->core.input;
+    stream->is_copying = true;
+    lua_pushlstring(L, buffer_bytes(input), kept);
+    stream->is_copying = false;
+    buffer_take(input, size);
+    stream_recount(stream);
+    return 1;
+}
+
 static const struct io_method closing = IO_METHOD("stream:close", "()", 0);
 
 static void close_stream(struct lua_stream *stream, bool may_wait)
@@ -272,13 +283,6 @@ void stream_open(lua_State *L, struct runtime *runtime)
     runtime_push_function(L, runtime, add_transport);
     lua_setfield(L, -2, "add_transport");
     driver_set_functions(L, runtime, waiting_functions);
-    stream_add_read_functions(L, runtime);
-    stream_add_write_functions(L, runtime);
     object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
-    lua_getfield(L, -1, "__index");
-    stream_add_read_methods(L, runtime);
-    stream_add_write_methods(L, runtime);
-    stream_add_ready_methods(L, runtime);
-    lua_pop(L, 1);
     lua_setfield(L, -2, "stream_metatable");
 }

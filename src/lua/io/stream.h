@@ -23,8 +23,8 @@ struct lua_stream {
     /* A Lua string is being made from the buffer. On LuaJIT finalizers run before the copy, and
      * must leave the buffer alone. */
     bool is_copying;
-    /* Lua code feeds it: see stream_feed.c. */
-    bool is_fed;
+    /* Lua code supplies its input: see stream_supplied.c. */
+    bool is_supplied;
     /* Of standard input: the memory of io.stdin, or NULL. */
     void *stdin_handle;
     struct buffer_account *account;
@@ -91,16 +91,9 @@ int stream_return(lua_State *L, struct lua_stream *stream, const struct io_metho
 /* Consumes `size` bytes of the buffer, and pushes the first `kept` of them. Returns 1. */
 int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size_t kept);
 
-/* Each adds the methods or the functions of its file to the table on top of the stack. */
-void stream_add_read_methods(lua_State *L, struct runtime *runtime);
-void stream_add_read_functions(lua_State *L, struct runtime *runtime);
-void stream_add_write_methods(lua_State *L, struct runtime *runtime);
-void stream_add_write_functions(lua_State *L, struct runtime *runtime);
-void stream_add_ready_methods(lua_State *L, struct runtime *runtime);
+/* What a read of a supplied stream fails with when its supplier has to be asked. */
+enum { SUPPLIER_ALERT = ESTALE };
 
-/* What a read of a fed stream fails with when its feeder has to be asked. */
-enum { FEED_ALERT = ESTALE };
-
-/* Asks the feeder of the stream at index 1. Returns true, having pushed its error, if it has one.
+/* Asks the supplier of the stream at index 1. Returns true, having pushed its error, if it has one.
  */
-bool stream_ask_feeder(lua_State *L);
+bool stream_ask_supplier(lua_State *L);

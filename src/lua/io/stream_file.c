@@ -11,11 +11,11 @@
 #include "os/files.h"
 
 /* A regular file gets the layer that keeps the disk from holding its reader's thread. */
-static int open_descriptor(struct lua_stream *stream, int fd, bool is_borrowed, const char *name)
+static int open_descriptor(struct lua_stream *stream, int fd, bool is_foreign, const char *name)
 {
     struct descriptor *descriptor = &stream->core.descriptor;
-    int failure = descriptor_open(descriptor, &stream->runtime->scheduler.loop, fd,
-                                  descriptor_classify(fd), is_borrowed);
+    int failure = descriptor_open(descriptor, &stream->runtime->loop, fd, descriptor_classify(fd),
+                                  is_foreign);
     if (failure == 0 && stream->directions == EV_WRITE)
         delivery_set_name(descriptor->sender, name);
     else if (failure == 0 && descriptor->kind == DESCRIPTOR_FILE)
@@ -151,8 +151,8 @@ static int open_inotify(lua_State *L)
 {
     struct lua_stream *stream = stream_push(L, runtime_of(L), EV_READ);
     int fd = os_inotify_open();
-    return fd >= 0 && descriptor_open(&stream->core.descriptor, &stream->runtime->scheduler.loop,
-                                      fd, DESCRIPTOR_PIPE, false) == 0;
+    return fd >= 0 && descriptor_open(&stream->core.descriptor, &stream->runtime->loop, fd,
+                                      DESCRIPTOR_PIPE, false) == 0;
 }
 
 /* inotify_watch(fd, path, mask) -> the watch, or -1; inotify_watch(fd, nil, watch) ends it */

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "lua/io/parts.h"
 #include "lua/io/stream.h"
 #include "lua/vm/errors.h"
 
@@ -106,17 +107,6 @@ static void reword_error(lua_State *L, const char *format, const char *name, siz
     lua_setfield(L, -2, "message");
 }
 
-int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size_t kept)
-{
-    struct buffer *input = &stream->core.input;
-    stream->is_copying = true;
-    lua_pushlstring(L, buffer_bytes(input), kept);
-    stream->is_copying = false;
-    buffer_take(input, size);
-    stream_recount(stream);
-    return 1;
-}
-
 static int first_attempt(lua_State *L, struct lua_call *call)
 {
     struct lua_stream *stream = call->stream;
@@ -145,7 +135,7 @@ static int fulfil(lua_State *L, struct lua_call *call)
         delimiters[i].bytes = lua_tolstring(L, call->delimiters_at + i, &delimiters[i].size);
     int result = call->core.has_waited ? stream_fill(&stream->core, &call->core, &call->request)
                                        : first_attempt(L, call);
-    while (unlikely(result == FEED_ALERT) && stream->is_fed && !stream_ask_feeder(L))
+    while (unlikely(result == SUPPLIER_ALERT) && stream->is_supplied && !stream_ask_supplier(L))
         result = stream_fill(&stream->core, &call->core, &call->request);
     if (unlikely(stream->core.has_met_end) && result == 0)
         stream_mark_region(stream, 0);
@@ -157,7 +147,7 @@ static int fulfil(lua_State *L, struct lua_call *call)
 
 static OUT_OF_LINE int fail(lua_State *L, const struct lua_call *call, int result)
 {
-    if (result == FEED_ALERT && call->stream->is_fed) {
+    if (result == SUPPLIER_ALERT && call->stream->is_supplied) {
         lua_pushnil(L);
         lua_insert(L, -2);
         return 2;
@@ -298,7 +288,7 @@ static const char byte_order_mark[] = {'\xEF', '\xBB', '\xBF'};
 static size_t skip_byte_order_mark(struct lua_stream *stream, size_t size)
 {
     struct buffer *input = &stream->core.input;
-    if (size < sizeof(byte_order_mark) || (input->taken > 0 && !stream->is_fed) ||
+    if (size < sizeof(byte_order_mark) || (input->taken > 0 && !stream->is_supplied) ||
         memcmp(buffer_bytes(input), byte_order_mark, sizeof(byte_order_mark)) != 0)
         return 0;
     buffer_take(input, sizeof(byte_order_mark));

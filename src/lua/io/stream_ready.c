@@ -1,4 +1,5 @@
 /* Waiting until a stream is ready, without reading or writing it. */
+#include "lua/io/parts.h"
 #include "lua/io/stream.h"
 #include "lua/wait/waitable.h"
 
@@ -66,7 +67,7 @@ static void enqueue(void *object, struct fiber *self, struct waiter *waiter)
     const struct transport *transport = stream_transport(stream);
     int event = transport->lower != NULL ? transport->awaited : EV_READ;
     waitq_add(descriptor_expect(&stream->descriptor, event), self, waiter);
-    wait_hold_loop(self);
+    wait_expect_outside(self);
 }
 
 static const struct waitable input_arriving = {

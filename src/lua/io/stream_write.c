@@ -1,4 +1,5 @@
 /* The methods that write a stream. */
+#include "lua/io/parts.h"
 #include "lua/io/stream.h"
 #include "lua/vm/errors.h"
 
@@ -50,7 +51,7 @@ static ALWAYS_INLINE struct lua_call begin(lua_State *L, struct lua_stream *stre
                       argument_describe(L, 2));
     }
     /* What print and io.write have buffered was written first. */
-    if (unlikely(stream->core.descriptor.is_borrowed))
+    if (unlikely(stream->core.descriptor.is_foreign))
         descriptor_flush_stdio();
     return call;
 }

@@ -41,7 +41,7 @@ static int check_mode(lua_State *L, struct runtime *runtime)
 
 static int step(lua_State *L, struct lua_call *call)
 {
-    int result = borrowed_fd_await(&call->core, &call->query);
+    int result = foreign_fd_await(&call->core, &call->query);
     /* What a driver gives up waiting to read is most likely a reply. */
     if (result > 0 && call->core.has_waited && (call->query.events & EV_READ))
         region_mark(call_runtime(call), MARK_CUT_SHORT);

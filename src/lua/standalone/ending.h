@@ -12,7 +12,7 @@
 
 #include <signal.h>
 
-#include "core/base.h"
+#include "base/base.h"
 
 /* `interrupt` begins the first step, from a signal handler on the calling thread. The signals that
  * are ignored or have a handler are left alone, and a REPL gets none of this but Ctrl-C. */

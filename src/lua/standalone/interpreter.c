@@ -1,12 +1,9 @@
-/* Recognising the stand-alone interpreters, and the report of an error that nobody catches. */
-#include <errno.h>
+/* Recognising the stand-alone interpreters, and giving them a message handler of ours. */
 #include <string.h>
 #include <unistd.h>
 
 #include "lua/fiber/handle.h"
 #include "lua/standalone/standalone.h"
-#include "lua/vm/errors.h"
-#include "lua/vm/protect.h"
 #include "os/program.h"
 
 /* What the C function at the bottom of the interpreter's main thread is called with. */
@@ -79,6 +76,12 @@ static bool is_repl(lua_State *L)
     return !has_code && isatty(STDIN_FILENO);
 }
 
+bool interpreter_handles_sigint(struct sigaction *action)
+{
+    sigaction(SIGINT, NULL, action);
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+}
+
 bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runtime)
 {
     lua_State *thread = runtime->main.thread;
@@ -87,32 +90,7 @@ bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runt
         return lua_getstack(thread, thread == caller ? 2 : 1, &frame);
     /* It handles SIGINT only meanwhile. */
     struct sigaction action;
-    return interrupt_is_handled(&action);
-}
-
-/* The message handler of the script's chunk. */
-static int describe_uncaught(lua_State *L)
-{
-    struct runtime *runtime = runtime_of(L);
-    if (interrupt_is_error(L, runtime, 1) && standalone_of(runtime)->runs_script)
-        ending_begin(SIGINT);
-    if (lua_isstring(L, 1))
-        lua_pushvalue(L, 1);
-    else if (!(luaL_callmeta(L, 1, "explain") || luaL_callmeta(L, 1, "__tostring")) ||
-             !lua_isstring(L, -1))
-        lua_pushfstring(L, "(error object is a %s value)", luaL_typename(L, 1));
-    if ((runtime->is_main_cancelled && error_is_cancellation(L, runtime, 1)) ||
-        (ending_signal() == SIGPIPE && strstr(lua_tostring(L, -1), strerror(EPIPE)) != NULL)) {
-        script_end_hide_report(L, standalone_of(runtime));
-        return 1;
-    }
-    int message = lua_gettop(L);
-    protect_push_traceback(L);
-    lua_pushvalue(L, message);
-    lua_pushliteral(L, "\n");
-    lua_pushvalue(L, -3);
-    lua_concat(L, 3);
-    return 1;
+    return interpreter_handles_sigint(&action);
 }
 
 void interpreter_expect_error(struct standalone *standalone)
@@ -153,7 +131,7 @@ bool interpreter_recognise(lua_State *L, struct standalone *standalone)
 {
     struct runtime *runtime = standalone->runtime;
     lua_State *main_thread = runtime->main.thread;
-    bool handles_interrupt = interrupt_is_handled(&standalone->interpreters_action);
+    bool handles_interrupt = interpreter_handles_sigint(&standalone->interpreters_action);
     vm_push_globals(L);
     lua_pushliteral(L, "arg");
     lua_rawget(L, -2);
@@ -170,7 +148,5 @@ bool interpreter_recognise(lua_State *L, struct standalone *standalone)
     if (is_present && has_arg)
         name_main_fiber(L, runtime);
     lua_pop(L, 2);
-    runtime_push_function(L, runtime, describe_uncaught);
-    standalone->message_handler = luaL_ref(L, LUA_REGISTRYINDEX);
     return is_present;
 }

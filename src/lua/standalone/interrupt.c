@@ -5,7 +5,7 @@
  * the thread. */
 #include <string.h>
 
-#include "core/signal.h"
+#include "loop/signal.h"
 #include "lua/standalone/standalone.h"
 #include "lua/vm/errors.h"
 
@@ -67,7 +67,7 @@ void interrupt_begin(struct standalone *standalone)
 static void on_signal(void)
 {
     interrupt_begin(listener);
-    loop_cut_sleep_short(&listener->runtime->scheduler.loop);
+    loop_cut_sleep_short(&listener->runtime->loop);
 }
 
 static void stop_if_computing(lua_State *L, struct standalone *standalone)
@@ -140,7 +140,7 @@ void interrupt_raise(lua_State *L, struct runtime *runtime)
     }
     if (ending_signal() != SIGINT) {
         /* The end of the script is watched only while there is something to see to. */
-        runtime->shutdown_holds++;
+        runtime->shutdown_duties++;
         runtime->watch->on_more_work(L, runtime);
         runtime->is_main_cancelled = true;
         cancel_node_cancel(&runtime->main.fiber.root, CANCEL_SCOPE);
@@ -174,25 +174,19 @@ void interrupt_ready_fibers(struct standalone *standalone)
     }
 }
 
-bool interrupt_is_handled(struct sigaction *action)
-{
-    sigaction(SIGINT, NULL, action);
-    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
-}
-
 void interrupt_claim(struct standalone *standalone)
 {
     struct sigaction action;
     standalone->next_claim_at = clock_coarse() + CLAIM_INTERVAL;
     interpreter_expect_error(standalone);
-    if (interrupt_is_handled(&action) &&
+    if (interpreter_handles_sigint(&action) &&
         action.sa_handler == standalone->interpreters_action.sa_handler)
         ending_claim_sigint();
 }
 
 void interrupt_claim_after_end(struct standalone *standalone)
 {
-    if (!signal_reinstall(&standalone->runtime->scheduler.loop, SIGINT) &&
+    if (!signal_reinstall(&standalone->runtime->loop, SIGINT) &&
         standalone->interpreters_action.sa_handler != SIG_IGN)
         ending_claim_sigint();
 }
@@ -206,7 +200,7 @@ void interrupt_before_poll(struct standalone *standalone)
         interrupt_claim(standalone);
     /* A press early in a new chunk has met the interpreter's handler, which sets this hook. */
     if (unlikely(lua_gethookmask(thread) == INTERPRETERS_MASK) && lua_gethookcount(thread) == 1 &&
-        !interrupt_is_handled(&action)) {
+        !interpreter_handles_sigint(&action)) {
         hook_set_for_user(standalone->runtime, thread, (struct hook){0});
         ending_begin(SIGINT);
         interrupt_begin(standalone);

@@ -1,14 +1,43 @@
 #include "lua/standalone/standalone.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
 #include "lua/standalone/parts.h"
+#include "lua/vm/errors.h"
+#include "lua/vm/protect.h"
 
 /* A main fiber that has met this many errors since it was cancelled is catching them in a loop. */
 enum { MOST_RAISES = 1000 };
+
+/* The message handler of the script's chunk. */
+static int describe_uncaught(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    if (interrupt_is_error(L, runtime, 1) && standalone_of(runtime)->runs_script)
+        ending_begin(SIGINT);
+    if (lua_isstring(L, 1))
+        lua_pushvalue(L, 1);
+    else if (!(luaL_callmeta(L, 1, "explain") || luaL_callmeta(L, 1, "__tostring")) ||
+             !lua_isstring(L, -1))
+        lua_pushfstring(L, "(error object is a %s value)", luaL_typename(L, 1));
+    if ((runtime->is_main_cancelled && error_is_cancellation(L, runtime, 1)) ||
+        (ending_signal() == SIGPIPE && strstr(lua_tostring(L, -1), strerror(EPIPE)) != NULL)) {
+        script_end_hide_report(L, standalone_of(runtime));
+        return 1;
+    }
+    int message = lua_gettop(L);
+    protect_push_traceback(L);
+    lua_pushvalue(L, message);
+    lua_pushliteral(L, "\n");
+    lua_pushvalue(L, -3);
+    lua_concat(L, 3);
+    return 1;
+}
 
 static int run_on(lua_State *L)
 {
@@ -152,6 +181,8 @@ void standalone_open(lua_State *L, struct runtime *runtime)
     luaL_ref(L, LUA_REGISTRYINDEX);
     if (!interpreter_recognise(L, standalone))
         return;
+    runtime_push_function(L, runtime, describe_uncaught);
+    standalone->message_handler = luaL_ref(L, LUA_REGISTRYINDEX);
     runtime->watch = &standalone->watch;
     settings_prefer_stacks_on_demand(L, runtime);
     interrupt_open(standalone);

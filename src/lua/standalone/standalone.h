@@ -68,7 +68,8 @@ bool interpreter_is_in_chunk(const lua_State *caller, const struct runtime *runt
  * be it an error object or one that was raised again. Never raises. */
 void interpreter_expect_error(struct standalone *standalone);
 
-bool interrupt_is_handled(struct sigaction *action);
+bool interpreter_handles_sigint(struct sigaction *action);
+
 void interrupt_open(struct standalone *standalone);
 void interrupt_close(struct standalone *standalone);
 
@@ -106,5 +107,5 @@ bool script_end_has_exited(struct standalone *standalone);
 
 static inline bool script_end_has_work(const struct runtime *runtime)
 {
-    return runtime->scheduler.fiber_count > 0 || runtime->shutdown_holds > 0;
+    return runtime->scheduler.fiber_count > 0 || runtime->shutdown_duties > 0;
 }

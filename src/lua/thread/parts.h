@@ -10,10 +10,8 @@ void values_open(lua_State *L, struct runtime *runtime);
 
 static inline void thread_parts_open(lua_State *L, struct runtime *runtime)
 {
-    lua_newtable(L);
     bytecode_open(L);
     pool_end_open(L, runtime);
     shared_channel_open(L, runtime);
     values_open(L, runtime);
-    lua_setfield(L, -2, "thread");
 }

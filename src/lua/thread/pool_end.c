@@ -38,21 +38,21 @@ static _Noreturn void raise_out_of_memory(lua_State *L)
     error_raise(L, runtime_of(L), "OutOfMemory", "executor: not enough memory");
 }
 
-static void on_letter(struct letter *letter)
+static void on_notice(struct inbox_message *notice)
 {
-    struct lua_pool_end *self = container_of(letter, struct lua_pool_end, letter);
+    struct lua_pool_end *self = container_of(notice, struct lua_pool_end, notice);
     if (waitq_wake_one(&self->listener, WAIT_DONE) != NULL)
         self->end->notifier.has_news = false;
 }
 
 static void connect_to_inbox(lua_State *L, struct runtime *runtime, struct lua_pool_end *self)
 {
-    self->inbox = inbox_acquire(&runtime->scheduler.loop);
+    self->inbox = inbox_acquire(&runtime->loop);
     if (self->inbox == NULL) {
         error_push_system(L, runtime, "executor: cannot open an event loop", errno);
         error_raise_top(L, runtime);
     }
-    notifier_connect(&self->end->notifier, self->inbox, &self->letter);
+    notifier_connect(&self->end->notifier, self->inbox, &self->notice);
 }
 
 static const struct waiting_call listening;
@@ -65,7 +65,7 @@ static int listen_step(lua_State *L, struct runtime *runtime, void *state, enum 
         return 0;
     struct fiber *fiber = driver_prepare(L, runtime);
     waitq_add(state, fiber, &fiber->wait.own_waiter);
-    wait_hold_loop(fiber);
+    wait_expect_outside(fiber);
     return WAIT;
 }
 
@@ -80,12 +80,12 @@ static int method_wait(lua_State *L)
     struct lua_pool_end *self = self_of(L);
     struct notifier *notifier = &check_end(L)->notifier;
     nanos timeout = lua_isnoneornil(L, 2) ? FOREVER : timeout_from_seconds(lua_tonumber(L, 2));
-    /* Such news may be stale, and must not pass for a success of lingering. */
+    /* Such news may be stale, and must not pass for a success of spinning. */
     if (atomic_exchange(&notifier->has_news, false))
         return 0;
     /* So a worker whose tasks only block or compute never needs a loop, nor its descriptors. */
     if (!is_owner(self->end) && runtime->scheduler.fiber_count == 0) {
-        linger_for(&self->linger, &notifier->has_news, 0);
+        spin_for(&self->spin, &notifier->has_news, 0);
         notifier_sleep(notifier);
         return 0;
     }
@@ -100,7 +100,7 @@ static int method_wait(lua_State *L)
 static int method_nudge(lua_State *L)
 {
     check_end(L)->notifier.has_news = true;
-    on_letter(&self_of(L)->letter);
+    on_notice(&self_of(L)->notice);
     return 0;
 }
 
@@ -185,7 +185,7 @@ static int method_answer(lua_State *L)
                                 .message = lua_isnil(L, 4) ? NULL : values_to_message(L, 4, NULL)};
         was_cancelled = pool_answer(lua_touserdata(L, 2), answer);
         /* A listener that is not waiting will poll anyway. */
-        on_letter(&self_of(L)->letter);
+        on_notice(&self_of(L)->notice);
     }
     lua_pushboolean(L, was_cancelled);
     return 1;
@@ -261,7 +261,7 @@ static int collect(lua_State *L)
         return 0;
     if (self->inbox != NULL) {
         notifier_connect(&self->end->notifier, NULL, NULL);
-        inbox_recall(self->inbox, &self->letter);
+        inbox_recall(self->inbox, &self->notice);
         inbox_release(self->inbox);
     }
     task_delete(self->in_hand);
@@ -275,7 +275,7 @@ struct lua_pool_end *pool_end_push(lua_State *L, struct pool_end *end)
 {
     struct lua_pool_end *self = object_new(L, &tag);
     self->end = end;
-    self->letter.deliver = on_letter;
+    self->notice.deliver = on_notice;
     waitq_create(&self->listener);
     object_set_class(L, &tag);
     return self;

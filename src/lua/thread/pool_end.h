@@ -1,20 +1,20 @@
 /* A Lua state's end of a thread pool: the owner's, or a worker's. The Lua modules under
- * fiber/internal/executor/ are its only users, and name tasks by light userdata. */
+ * fiber/executor/ are its only users, and name tasks by light userdata. */
 #pragma once
 
 #include "lua/vm/object.h"
-#include "thread/linger.h"
 #include "thread/pool.h"
+#include "thread/spin.h"
 
 struct lua_pool_end {
     const struct class_tag *tag;
     /* NULL once it is collected. */
     struct pool_end *end;
-    /* NULL until a fiber has had to wait for the letter. */
+    /* NULL until a fiber has had to wait for the notice. */
     struct inbox *inbox;
-    struct letter letter;
+    struct inbox_message notice;
     struct waitq listener;
-    struct linger linger;
+    struct spin spin;
     /* The answered task that `poll` gave last. */
     struct task *in_hand;
     /* How long the owner's end waits for tasks that ignore their cancellation. A stand-alone

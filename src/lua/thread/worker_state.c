@@ -10,12 +10,11 @@
 
 #define SOURCE_KEY "fiber.worker_states"
 
-int luaopen_fiber_core(lua_State *L);
-
 struct origin {
     struct state_source source;
     /* Fills package.preload, if the library is linked statically. */
     lua_CFunction preload;
+    lua_CFunction open;
 };
 
 struct life {
@@ -43,7 +42,7 @@ struct message *worker_state_new_origin(lua_State *L)
 {
     lua_getfield(L, LUA_REGISTRYINDEX, SOURCE_KEY);
     lua_getfield(L, LUA_REGISTRYINDEX, "fiber.preload");
-    struct origin origin = {.preload = lua_tocfunction(L, -1)};
+    struct origin origin = {.preload = lua_tocfunction(L, -1), .open = runtime_find(L)->open};
     if (lua_isuserdata(L, -2))
         origin.source = *(const struct state_source *)lua_touserdata(L, -2);
     lua_pop(L, 2);
@@ -59,7 +58,7 @@ static struct runtime *open_library(lua_State *L, const struct origin *origin)
     if (origin->preload != NULL)
         origin->preload(L);
     lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
-    lua_pushcfunction(L, luaopen_fiber_core);
+    lua_pushcfunction(L, origin->open);
     lua_call(L, 0, 1);
     lua_setfield(L, -2, "fiber.core");
     lua_settop(L, 0);
@@ -94,7 +93,7 @@ static int serve(lua_State *L)
     lua_replace(L, AT_PATH);
 
     lua_getglobal(L, "require");
-    lua_pushliteral(L, "fiber.internal.executor.worker");
+    lua_pushliteral(L, "fiber.executor.worker");
     lua_call(L, 1, 1);
     lua_insert(L, 1);
     lua_call(L, lua_gettop(L) - 1, 1);

@@ -6,15 +6,13 @@
 
 void errors_open(lua_State *L, struct runtime *runtime);
 void arguments_open(lua_State *L, struct runtime *runtime);
-void steps_open(lua_State *L, struct runtime *runtime);
 void protect_open(lua_State *L, struct runtime *runtime);
-void debugger_open(lua_State *L, struct runtime *runtime);
+void try_open(lua_State *L, struct runtime *runtime);
 
 static inline void vm_parts_open(lua_State *L, struct runtime *runtime)
 {
     errors_open(L, runtime);
     arguments_open(L, runtime);
-    steps_open(L, runtime);
     protect_open(L, runtime);
-    debugger_open(L, runtime);
+    try_open(L, runtime);
 }

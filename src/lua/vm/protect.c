@@ -149,25 +149,8 @@ void protect_check_callable(lua_State *L, struct runtime *runtime, int index, co
         error_raise(L, runtime, "FiberError", "%s: C stack overflow", caller);
 }
 
-static void enter_try(lua_State *L, struct runtime *runtime)
-{
-    protect_check_callable(L, runtime, 1, "lowlevel.try(fn, ...)");
-    lua_pushnil(L);
-    lua_insert(L, 1);
-}
-
-static int leave_try(lua_State *L, struct runtime *runtime, bool has_succeeded)
-{
-    (void)runtime, (void)has_succeeded;
-    return lua_gettop(L) - 1;
-}
-
 void protect_open(lua_State *L, struct runtime *runtime)
 {
-    static const struct guard try_guard = {enter_try, leave_try};
-#ifdef VM_LUAJIT
-    protect_open_vm(L, runtime);
-#endif
     runtime_push_function(L, runtime, record_traceback);
     runtime_keep(L, runtime, KEPT_TRACEBACK_HANDLER);
     lua_pushlightuserdata(L, runtime);
@@ -178,6 +161,4 @@ void protect_open(lua_State *L, struct runtime *runtime)
     lua_pushvalue(L, -1);
     runtime_keep(L, runtime, KEPT_RETHROW);
     lua_setfield(L, -2, "rethrow");
-    protect_push_guarded(L, runtime, &try_guard);
-    lua_setfield(L, -2, "try");
 }

@@ -6,7 +6,7 @@
 
 /* A call of a Lua function between a set-up and a clean-up, such as fiber.with_timeout. It leaves
  * no C frame below a wait of the function, yet no coroutine can yield through it. */
-struct guard {
+struct bracket {
     /* Called with the arguments. Leaves a value of its choice at index 1, the function at 2, and
      * the function's arguments above. Nothing raises between its return and the call. */
     void (*enter)(lua_State *L, struct runtime *runtime);
@@ -15,8 +15,8 @@ struct guard {
     int (*leave)(lua_State *L, struct runtime *runtime, bool has_succeeded);
 };
 
-/* Pushes the function that makes the guarded call. Each VM has its own. */
-void protect_push_guarded(lua_State *L, struct runtime *runtime, const struct guard *guard);
+/* Pushes the function that makes the bracketed call. Each VM has its own. */
+void protect_push_bracketed(lua_State *L, struct runtime *runtime, const struct bracket *bracket);
 
 /* Pushes the function at the bottom of a fiber's thread, which is safe to yield through. It is
  * as xpcall, but on Lua 5.4 the handler comes first. */
@@ -35,7 +35,7 @@ void protect_check_callable(lua_State *L, struct runtime *runtime, int index, co
  */
 void protect_take_traceback(lua_State *L, struct lua_fiber *self);
 
-/* For a guard's `leave`: raises the error again. The next guard out gets the same traceback. */
+/* For a bracket's `leave`: raises the error again. The next bracket out gets the same traceback. */
 _Noreturn void protect_rethrow(lua_State *L, struct runtime *runtime);
 
 /* A `leave` that returns or raises as the function did. */

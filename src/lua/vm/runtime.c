@@ -32,7 +32,9 @@ struct runtime *runtime_new(lua_State *L, const struct scheduler_host *host, lua
     lua_pushcfunction(L, close);
     lua_setfield(L, -2, "__gc");
     struct runtime *runtime = memset(vm_new_userdata(L, sizeof(*runtime)), 0, sizeof(*runtime));
-    scheduler_create(&runtime->scheduler, host, &runtime->main.fiber, stack_default_size());
+    loop_create(&runtime->loop, &runtime->scheduler);
+    scheduler_create(&runtime->scheduler, host, &runtime->loop.poller, &runtime->main.fiber,
+                     stack_default_size());
     spares_create(&runtime->spare_fibers);
     list_create(&runtime->regions);
     runtime->main.thread = runtime->main.base = vm_find_main_thread(L);

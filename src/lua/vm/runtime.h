@@ -1,7 +1,7 @@
 /* Everything that the module keeps for one Lua state. */
 #pragma once
 
-#include "core/scheduler.h"
+#include "loop/loop.h"
 #include "lua/vm/hook.h"
 
 struct handle;
@@ -58,7 +58,7 @@ struct lua_fiber {
 /* What a program around the module may want to know. In a host there is none. Each may be called
  * inside a finalizer. */
 struct program_watch {
-    /* A fiber or a shutdown hold is about to be added. May raise. */
+    /* A fiber, or something else that a shutdown must see to, is about to be added. May raise. */
     void (*on_more_work)(lua_State *L, struct runtime *runtime);
     /* One has gone, or `run_depth` has grown. */
     void (*on_less_work)(struct runtime *runtime);
@@ -117,6 +117,9 @@ struct runtime {
     struct scheduler scheduler;
     struct lua_fiber main;
     int kept[KEPT_COUNT];
+    struct loop loop;
+    /* luaopen_fiber_core, for the states of worker threads. */
+    lua_CFunction open;
     /* A thread of its own, for work on the registry where no other is at hand. */
     lua_State *scratch;
     /* From a step that returns WAIT to the driver. */
@@ -148,7 +151,7 @@ struct runtime {
     bool is_main_cancelled;
     bool is_stopping;
     /* Things besides fibers that shutdown has to see to, and the calls of fiber.run in progress. */
-    int shutdown_holds;
+    int shutdown_duties;
     int run_depth;
     /* Fibers up to this id are in KEPT_HANDLES_BY_ID. */
     uint64_t last_indexed_id;

@@ -4,7 +4,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-#include "core/base.h"
+#include "base/base.h"
 
 #if LUA_VERSION_NUM == 501 && __has_include(<luajit.h>)
 #define VM_LUAJIT

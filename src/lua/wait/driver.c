@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/exceptions.h"
 #include "lua/wait/hook_following.h"
 #include "lua/wait/reentry.h"
 #include "lua/wait/wrapper.h"
+#include "stack/exceptions.h"
 
 OUT_OF_LINE void driver_prepare_slowly(lua_State *L, struct runtime *runtime,
                                        struct lua_fiber *self)
@@ -16,7 +16,7 @@ OUT_OF_LINE void driver_prepare_slowly(lua_State *L, struct runtime *runtime,
     if (self == &runtime->main) {
         reentry_note_main_frame(runtime);
         hook_following_notice(runtime);
-    } else if (self->fiber.borrows_stack && !lua_isyieldable(L)) {
+    } else if (self->fiber.is_on_demand && !lua_isyieldable(L)) {
         exceptions_look_for_runtime();
     }
 }

@@ -2,11 +2,11 @@
 
 #include "lua/vm/errors.h"
 
-/* A loan of a thread that cannot be named: a C function has entered it, and a coroutine runs above
+/* A use of a thread that cannot be named: a C function has entered it, and a coroutine runs above
  * it. Its address stands for that thread. */
 static const char UNKNOWN;
 
-struct loan {
+struct use {
     /* NULL if the fiber has only coroutines of its own. */
     const void *thread;
     /* Whether C code took it from a place where we cannot look. It may then be any unknown one. */
@@ -46,24 +46,24 @@ lua_State *reentry_find_entered(lua_State *thread, lua_State *likeliest)
 
 /* Follows the threads from the bottom of the fiber's call stack up to `L`. One that can yield was
  * resumed, and so is nobody else's meanwhile. */
-static struct loan find_loan(lua_State *L, struct runtime *runtime, const struct lua_fiber *self)
+static struct use find_use(lua_State *L, struct runtime *runtime, const struct lua_fiber *self)
 {
-    struct loan loan = {0};
+    struct use use = {0};
     lua_State *thread = self->base;
     for (int length = 0; thread != L; length++) {
         thread = thread != NULL && length < LONGEST_CHAIN ? reentry_find_entered(thread, L) : NULL;
         if (thread == NULL) {
             /* A host may enter the main fiber on any thread. */
             bool is_known = !lua_isyieldable(L) || self == &runtime->main;
-            return (struct loan){is_known ? (const void *)L : &UNKNOWN, self != &runtime->main};
+            return (struct use){is_known ? (const void *)L : &UNKNOWN, self != &runtime->main};
         }
         if (!lua_isyieldable(thread))
-            loan.thread = thread;
+            use.thread = thread;
     }
-    return loan;
+    return use;
 }
 
-/* Pushes the table of loans, and then the entry of `thread`: nil, or whether it is unseen. */
+/* Pushes the table of uses, and then the entry of `thread`: nil, or whether it is unseen. */
 static void push_entry(lua_State *L, struct runtime *runtime, const void *thread)
 {
     runtime_push(L, runtime, KEPT_CALLBACK_THREADS);
@@ -80,25 +80,24 @@ static bool is_taken(lua_State *L, struct runtime *runtime, const void *thread)
 }
 
 static bool is_unsafe(lua_State *L, struct runtime *runtime, const struct lua_fiber *self,
-                      struct loan loan)
+                      struct use use)
 {
     if (self != &runtime->main &&
         (vm_is_main_thread(L) || reentry_top_frame(runtime->main.base) != runtime->main_frame))
         return true;
-    if (loan.thread == NULL || loan.thread == self->callback_thread ||
-        loan.thread == self->callback_thread_below)
+    if (use.thread == NULL || use.thread == self->callback_thread ||
+        use.thread == self->callback_thread_below)
         return false;
-    if (loan.thread == &UNKNOWN)
+    if (use.thread == &UNKNOWN)
         return runtime->unseen_callback_count > 0;
-    return is_taken(L, runtime, loan.thread) ||
-           (loan.is_unseen && is_taken(L, runtime, &UNKNOWN)) ||
-           runtime_is_fibers_thread(runtime, (lua_State *)loan.thread);
+    return is_taken(L, runtime, use.thread) || (use.is_unseen && is_taken(L, runtime, &UNKNOWN)) ||
+           runtime_is_fibers_thread(runtime, (lua_State *)use.thread);
 }
 
 bool reentry_is_unsafe(lua_State *L, struct runtime *runtime)
 {
     const struct lua_fiber *self = runtime_current(runtime);
-    return is_unsafe(L, runtime, self, find_loan(L, runtime, self));
+    return is_unsafe(L, runtime, self, find_use(L, runtime, self));
 }
 
 void reentry_release(lua_State *L, struct runtime *runtime, struct lua_fiber *self)
@@ -120,22 +119,22 @@ OUT_OF_LINE void reentry_check(lua_State *L, struct runtime *runtime, struct lua
     reentry_release(L, runtime, self);
     if (self->base == NULL && vm_is_main_thread(L))
         self->base = L;
-    struct loan loan = find_loan(L, runtime, self);
-    if (is_unsafe(L, runtime, self, loan)) {
+    struct use use = find_use(L, runtime, self);
+    if (is_unsafe(L, runtime, self, use)) {
         error_raise(L, runtime, "FiberError",
                     "a fiber cannot wait on a Lua thread that another fiber is using, as in a "
                     "callback that C code runs on one stored thread (or a __close after os.exit); "
                     "let the callback start a fiber with fiber.new");
     }
-    if (loan.thread == NULL || loan.thread == self->callback_thread_below)
+    if (use.thread == NULL || use.thread == self->callback_thread_below)
         return;
     runtime_push(L, runtime, KEPT_CALLBACK_THREADS);
-    lua_pushlightuserdata(L, (void *)loan.thread);
-    lua_pushboolean(L, loan.is_unseen);
+    lua_pushlightuserdata(L, (void *)use.thread);
+    lua_pushboolean(L, use.is_unseen);
     lua_rawset(L, -3);
     lua_pop(L, 1);
-    runtime->unseen_callback_count += loan.is_unseen;
-    self->callback_thread = loan.thread;
+    runtime->unseen_callback_count += use.is_unseen;
+    self->callback_thread = use.thread;
 }
 
 void reentry_open(lua_State *L, struct runtime *runtime)

@@ -1,6 +1,6 @@
 /* Most bindings run their callbacks on one stored Lua thread. A fiber that waits inside such a
- * callback has borrowed that thread: its frames stay there. If a second fiber's came on top, the
- * first would return from under them. So a thread has one borrower at a time, and none if it is
+ * callback is using that thread: its frames stay there. If a second fiber's came on top, the
+ * first would return from under them. So a thread has one user at a time, and none if it is
  * the main thread or another fiber's own. */
 #pragma once
 
@@ -13,7 +13,7 @@ enum { LONGEST_CHAIN = 250 };
  * or an upvalue, as coroutine.resume and coroutine.wrap do. `likeliest` is preferred. */
 lua_State *reentry_find_entered(lua_State *thread, lua_State *likeliest);
 
-/* For a fiber that is about to wait in `L`: raises, or notes what it borrows. */
+/* For a fiber that is about to wait in `L`: raises, or notes what it uses. */
 void reentry_check(lua_State *L, struct runtime *runtime, struct lua_fiber *self);
 
 /* Whether that would raise. */

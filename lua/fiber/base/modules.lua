@@ -1,0 +1,84 @@
+-- Loading this project's modules: each once for a Lua state, and the rarer ones on first use.
+local safe_require = require('fiber.base.require')
+
+local modules = {}
+
+local package, globals, first_path = package, _G, package.path
+local loaded, preload = package.loaded, package.preload
+
+local IS_LOADED = {table = true, ['function'] = true, boolean = true}
+
+---By name.
+local kept = {
+    -- It is loaded for what it does to the globals, which a test runner undoes.
+    ['fiber.tarantool'] = true,
+}
+
+modules.kept = kept
+
+local function keep(name, value)
+    if not kept[name] then
+        preload[name] = function() return value end
+        kept[name] = value
+    end
+end
+
+---Ends a public module. Test runners and reloaders clear `package.loaded` while fibers, classes
+---and pools live on, so from now on `require` finds this module and its parts as they are.
+---@generic T
+---@param name string
+---@param module T
+---@return T
+function modules.publish(name, module)
+    for other, value in pairs(loaded) do
+        -- LuaJIT has a mark there for a module that is still loading.
+        if type(other) == 'string' and other:find('^fiber%.') and IS_LOADED[type(value)] then
+            keep(other, value)
+        end
+    end
+    keep(name, module)
+    return module
+end
+
+---The script may have replaced the search path by now, or have taken `require` away.
+local function require_as_at_first(name)
+    local path, require = package.path, rawget(globals, 'require')
+    package.path = first_path
+    rawset(globals, 'require', safe_require)
+    local ok, result = pcall(safe_require, name)
+    package.path = path
+    rawset(globals, 'require', require)
+    return ok and result or error(result, 0)
+end
+
+---@type fun()[]
+local pending = {}
+
+---Sets `target[key]` to a function of a module, which is loaded when that is first called.
+---@param target table
+---@param key string
+---@param name string
+---@param field? string None if the module is the function.
+function modules.lazily(target, key, name, field)
+    local fn, stand_in
+    local function load()
+        local module = modules.publish(name, require_as_at_first(name))
+        fn = field and module[field] or module
+        if target[key] == stand_in then
+            target[key] = fn
+        end
+        return fn
+    end
+    function stand_in(...)
+        return (fn or load())(...)
+    end
+    target[key], pending[#pending + 1] = stand_in, load
+end
+
+function modules.load_all()
+    for _, load in ipairs(pending) do
+        load()
+    end
+end
+
+return modules

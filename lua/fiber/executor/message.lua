@@ -1,0 +1,113 @@
+-- Values on their way to another thread, and what to say of those that cannot go.
+local check = require('fiber.base.check')
+local errors = require('fiber.base.errors')
+local thread = require('fiber.executor.native')
+local vm = require('fiber.base.vm')
+
+local encode = thread.encode
+
+local message = {}
+
+local LONGEST_PATH = 12
+
+local function describe_step(key)
+    if type(key) == 'string' and #key <= 40 and key:find('^[%a_][%w_]*$') then
+        return '.' .. key
+    end
+    return '[' .. (type(key) == 'boolean' and tostring(key) or check.describe(key)) .. ']'
+end
+
+---Searches level by level. A place is {value, parent, key}, and has no key if it is one.
+local function find_place(values, wanted)
+    local places, is_listed = {}, {}
+    local function add(value, parent, key)
+        if rawequal(value, wanted) or type(value) == 'table' and not is_listed[value] then
+            is_listed[value] = true
+            places[#places + 1] = {value = value, parent = parent, key = key}
+        end
+    end
+    for position = 1, values.n do
+        add(values[position], nil, position)
+    end
+    for _, place in ipairs(places) do
+        if rawequal(place.value, wanted) then
+            return place
+        end
+        for key, value in next, place.value do
+            add(key, place, nil)
+            add(value, place, key)
+        end
+    end
+end
+
+---Such as "argument 2 holds a function at .handlers[3]".
+local function describe_culprit(name_of, culprit, ...)
+    local metatable = getmetatable(culprit)
+    local class = type(metatable) == 'table' and rawget(metatable, '__name')
+    local kind = type(culprit) .. (type(class) == 'string' and ' (' .. class .. ')' or '')
+    local place, steps = find_place(vm.pack(...), culprit), {}
+    while place.parent do
+        table.insert(steps, 1, place.key == nil and '<key>' or describe_step(place.key))
+        place = place.parent
+    end
+    if #steps == 0 then
+        return ('%s is a %s'):format(name_of(place.key), kind)
+    end
+    local path = table.concat(steps, '', 1, math.min(#steps, LONGEST_PATH))
+    return ('%s holds a %s at %s%s'):format(name_of(place.key), kind, path,
+        #steps > LONGEST_PATH and '...' or '')
+end
+
+---@param subject string What all the values are called.
+---@param name_of fun(position: integer): string
+local function refuse(call, subject, name_of, excess, culprit, ...)
+    if excess then
+        errors.misuse('%s: %s cannot be copied to another thread: %s', call, subject, excess)
+    end
+    errors.misuse('%s: %s, which cannot be copied to another thread',
+        call, describe_culprit(name_of, culprit, ...))
+end
+
+thread.on_refusal(function(excess, culprit, call, value)
+    refuse(call, 'the message', function() return 'the message' end, excess, culprit, value)
+end)
+
+---@param noun string What one of the values is called.
+---@param offset integer How many of those come before them.
+---@param header string|boolean
+---@return fiber.core.Parcel
+local function encode_or_raise(call, noun, offset, header, ...)
+    local parcel, excess, culprit = encode(header, ...)
+    if not parcel then
+        local function name_of(position) return ('%s %d'):format(noun, offset + position) end
+        refuse(call, 'the ' .. noun .. 's', name_of, excess, culprit, ...)
+    end
+    return parcel --[[@as fiber.core.Parcel]]
+end
+
+---@param call string
+---@param position integer? That of the one argument in its list, if it is an item of one.
+---@param dump string Of the function.
+---@param ... any
+---@return fiber.core.Parcel
+function message.encode_request(call, position, dump, ...)
+    return encode_or_raise(call, position and 'item' or 'argument', (position or 1) - 1, dump, ...)
+end
+
+---@param ... any
+---@return fiber.core.Parcel
+function message.encode_results(...)
+    return encode_or_raise('executor', 'result', 0, true, ...)
+end
+
+---An error that cannot be copied is replaced with one that has its text.
+---@param err any
+---@param traceback string?
+---@return fiber.core.Parcel
+function message.encode_failure(err, traceback)
+    return encode(false, err, traceback) or assert(encode(false, errors.new('FiberError',
+        'executor: a task raised a %s that cannot be copied to another thread: %s',
+        type(err), errors.to_text(err)), traceback))
+end
+
+return message

@@ -1,0 +1,151 @@
+-- The executor over one end of a thread pool: its owner's, or a worker's, which sends subtasks.
+local activity = require('fiber.executor.activity')
+local base = require('fiber.executor.base')
+local code = require('fiber.executor.code')
+local exclusively = require('fiber.executor.exclusively')
+local fiber = require('fiber')
+local jobs = require('fiber.executor.job')
+local lowlevel = require('fiber.lowlevel')
+local message = require('fiber.executor.message')
+local thread = require('fiber.executor.native')
+
+local NOTHING, ANSWER, END = thread.NOTHING, thread.ANSWER, thread.END
+
+---@class fiber.ThreadExecutor: fiber.Executor
+---@field _end fiber.core.PoolEnd
+---@field _sent table<lightuserdata, fiber.Job> The jobs that are not answered yet, by `handle`.
+---@field _sent_by table<boolean, integer> How many those are, by `is_daemon`.
+---@field _is_exiting? boolean
+---@field _collector? fiber.Fiber Lives while any task is unfinished, and so holds the process.
+
+local threads = {}
+
+---The collector is a daemon while all the jobs that it waits for are.
+---@param self fiber.ThreadExecutor
+---@param job fiber.Job
+---@param change 1|-1
+local function count_sent(self, job, change)
+    local sent_by = self._sent_by
+    sent_by[job.is_daemon] = sent_by[job.is_daemon] + change
+    if self._collector and (job.is_daemon or sent_by[true] > 0) then
+        self._collector:set_daemon(sent_by[true] > 0 and sent_by[false] == 0)
+    end
+end
+
+local function settle(job, was_read, ...)
+    if was_read then
+        return jobs.settle(job, ...)
+    end
+    return jobs.settle(job, false, ...)
+end
+
+---Polls the pool, and settles the job if the news is an answer.
+---@param self fiber.ThreadExecutor
+---@param has_room boolean?
+---@return integer news
+---@return lightuserdata handle
+function threads.poll(self, has_room)
+    local news, handle = self._end:poll(has_room)
+    -- A worker also gets the answers for the one that broke down before it.
+    local job = news == ANSWER and self._sent[handle]
+    if job then
+        self._sent[handle] = nil
+        count_sent(self, job, -1)
+        jobs.retire(job)
+        settle(job, pcall(self._end.read_answer, self._end))
+    elseif news == END and self._collector then
+        self._collector, activity.busy[self] = nil, nil
+        if self._is_closed then
+            lowlevel.resolve(self._stopped)
+        end
+    end
+    return news, handle
+end
+
+---@param self fiber.ThreadExecutor
+---@param patience number? Seconds after which the tasks that are left are given up.
+local function take_answers(self, patience)
+    local deadline = patience and fiber.now() + patience
+    repeat
+        local news = exclusively(self, threads.poll)
+        local time_left = deadline and deadline - fiber.now()
+        if news == NOTHING then
+            self._end:wait(time_left)
+        end
+    until news == END or time_left and time_left <= 0
+end
+
+---@param self fiber.ThreadExecutor
+local function cancel_sent(self)
+    jobs.cancel_all(self._sent)
+end
+
+---Only a shutdown can cancel its wait.
+---@param self fiber.ThreadExecutor
+local function collect(self)
+    fiber.self():name('executor')
+    local ok, err = pcall(take_answers, self)
+    if not ok and lowlevel.is_cancellation(err) then
+        exclusively(self, cancel_sent)
+        ok, err = pcall(fiber.shield, take_answers, self,
+            self._is_exiting and self._end:take_patience() or nil)
+    end
+    if self._collector == fiber.self() then
+        self._collector, activity.busy[self] = nil, nil
+    end
+    if not ok then
+        error(err, 0)
+    end
+end
+
+---@param self fiber.ThreadExecutor
+local function start_collector(self)
+    if not self._collector and not self._is_own then
+        self._collector = fiber.new(collect, self)
+        activity.busy[self] = true
+    end
+end
+
+---@param self fiber.ThreadExecutor
+---@param job fiber.Job
+local function send(self, job)
+    start_collector(self)
+    job.handle, job.request = self._end:submit(job.request), nil
+    self._sent[job.handle] = job
+    count_sent(self, job, 1)
+end
+
+---@type fiber.ExecutorKind
+local THREADS = {
+    read_task = code.dump,
+    prepare = message.encode_request,
+    accept = function(self, job)
+        local is_sent, err = pcall(send, self, job)
+        if not is_sent then
+            jobs.settle(job, false, err)
+            jobs.retire(job)
+        end
+    end,
+    hasten = function(self, job) self._end:hasten(job.handle) end,
+    cancel = function(self, job) self._end:cancel(job.handle) end,
+    count = function(self) return self._end:count() end,
+    cancel_all = function(self, is_final)
+        self._is_exiting = is_final
+        cancel_sent(self)
+    end,
+    stop = function(self)
+        start_collector(self)
+        self._end:close()
+    end,
+}
+
+---@param pool_end fiber.core.PoolEnd
+---@param size integer
+---@param queue integer?
+---@return fiber.ThreadExecutor
+function threads.new(pool_end, size, queue)
+    return base.new(THREADS, size, queue,
+        {_end = pool_end, _sent = {}, _sent_by = {[true] = 0, [false] = 0}})
+end
+
+return threads
