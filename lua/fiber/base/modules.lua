@@ -1,9 +1,8 @@
 -- Loading this project's modules: each once for a Lua state, and the rarer ones on first use.
-local safe_require = require('fiber.base.require')
 
 local modules = {}
 
-local package, globals, first_path = package, _G, package.path
+local package, globals, first_path, first_require = package, _G, package.path, require
 local loaded, preload = package.loaded, package.preload
 
 local IS_LOADED = {table = true, ['function'] = true, boolean = true}
@@ -44,10 +43,16 @@ end
 local function require_as_at_first(name)
     local path, require = package.path, rawget(globals, 'require')
     package.path = first_path
-    rawset(globals, 'require', safe_require)
-    local ok, result = pcall(safe_require, name)
+    rawset(globals, 'require', first_require)
+    local ok, result = pcall(first_require, name)
     package.path = path
     rawset(globals, 'require', require)
+    -- After a failure, as for want of memory, LuaJIT would refuse the module for good.
+    for other, value in next, loaded do
+        if not (ok or IS_LOADED[type(value)]) and other:find('fiber.', 1, true) == 1 then
+            loaded[other] = nil
+        end
+    end
     return ok and result or error(result, 0)
 end
 

@@ -80,19 +80,21 @@ for name, share_on_left in pairs({ljust = 0, center = 0.5, rjust = 1}) do
     end)
 end
 
-local function within(text, first, last)
-    return (first or last) and text:sub(first or 1, last or -1) or text
+---Whether `part` is at the start or the end of a range. It takes no substring of a substring, which
+---LuaJIT's compiler at times gets wrong.
+local function has_at_edge(text, part, first, last, is_at_end)
+    first, last = first or 1, last or -1
+    first = math.max(first < 0 and #text + first + 1 or first, 1)
+    last = math.min(last < 0 and #text + last + 1 or last, #text)
+    local start = is_at_end and last - #part + 1 or first
+    return part == '' or last - first + 1 >= #part and text:sub(start, start + #part - 1) == part
 end
 
-define('startswith', {TEXT, TEXT, POSITION, POSITION}, function(text, head, first, last)
-    return within(text, first, last):sub(1, #head) == head
-end)
-
-define('endswith', {TEXT, TEXT, POSITION, POSITION}, function(text, tail, first, last)
-    text = within(text, first, last)
-    -- Compiled by LuaJIT, `sub(-#tail)` is at times wrong for a text that is too short.
-    return #text >= #tail and text:sub(#text - #tail + 1) == tail
-end)
+for name, is_at_end in pairs({startswith = false, endswith = true}) do
+    define(name, {TEXT, TEXT, POSITION, POSITION}, function(text, part, first, last)
+        return has_at_edge(text, part, first, last, is_at_end)
+    end)
+end
 
 define('hex', {TEXT}, function(text)
     return text:gsub('.', function(character) return ('%02x'):format(character:byte()) end)

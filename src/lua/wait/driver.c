@@ -158,7 +158,7 @@ void driver_push_function(lua_State *L, struct runtime *runtime,
 /* On LuaJIT a yield ends the C function, and its values go. So they wait in a table of the fiber's,
  * and the wrapper calls continue_call when the thread is resumed. */
 
-enum { FEW_VALUES = 7 };
+enum { FEW_VALUES = 8 };
 
 void driver_reserve_values(lua_State *L, struct runtime *runtime, int count)
 {
