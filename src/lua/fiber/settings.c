@@ -34,12 +34,8 @@ static int default_settings(lua_State *L)
 
 void settings_prefer_stacks_on_demand(lua_State *L, struct runtime *runtime)
 {
-#ifdef FIBER_STACKS_ALWAYS
-    (void)L, (void)runtime;
-#else
     coroutines_wrap(L, runtime);
     runtime->stacks_on_demand = true;
-#endif
 }
 
 void settings_open(lua_State *L, struct runtime *runtime)
