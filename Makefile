@@ -31,7 +31,7 @@ LINK = $(COMPILE) $(SHARED) $(LDFLAGS)
 
 # Each C module fiber.NAME: its sources, the Lua files that go with it, what it links to, and the
 # header and Debian package of that. All but `core` are optional, and each is a rock of its own.
-OPTIONAL_MODULES = curl openssl
+OPTIONAL_MODULES = curl openssl llhttp
 ALL_LUA_FILES := $(sort $(shell cd lua && find fiber -name '*.lua'))
 
 # These layers include no Lua header, so all VMs share their objects.
@@ -52,17 +52,31 @@ lua_openssl = $(filter fiber/tls/% fiber/types/openssl.lua,$(ALL_LUA_FILES))
 libs_openssl = -lssl -lcrypto
 needs_openssl = openssl/core.h libssl-dev
 
-has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(firstword $(needs_$(1))) -x c /dev/null \
+# Debian 12 has no library of llhttp, only its source, which is then compiled into the module.
+LLHTTP_SOURCE ?= $(if $(call can_include,llhttp.h),,$(wildcard /usr/share/llhttp))
+LLHTTP_INCDIR ?= /usr/share/include/llhttp
+can_include = $(shell $(CC) $(CPPFLAGS) $(2) -E $(addprefix -include ,$(1)) -x c /dev/null \
 	>/dev/null 2>&1 && echo yes)
-need_header = $(if $(call has_header,$(1)),,$(error $(firstword $(needs_$(1))) is missing. \
-	On Debian: apt-get install $(lastword $(needs_$(1)))))
+llhttp_files := $(if $(LLHTTP_SOURCE),$(addprefix $(LLHTTP_SOURCE)/,api.c http.c llhttp.c))
+
+sources_llhttp = $(wildcard src/httpd/*.c)
+foreign_llhttp = $(addprefix $(BUILD)/llhttp/,$(notdir $(llhttp_files:=.o)))
+flags_llhttp = $(if $(llhttp_files),-isystem $(LLHTTP_INCDIR) -DLLHTTP_STRICT_MODE=1)
+lua_llhttp = $(filter fiber/httpd/% fiber/websocket/% fiber/types/llhttp.lua,$(ALL_LUA_FILES))
+libs_llhttp = $(if $(llhttp_files),,-lllhttp) -lcrypto
+needs_llhttp = llhttp.h openssl/rand.h libssl-dev libllhttp-dev (before 13: node-llhttp)
+
+has_header = $(call can_include,$(filter %.h,$(needs_$(1))),$(flags_$(1)))
+need_header = $(if $(call has_header,$(1)),,$(error Needs $(filter %.h,$(needs_$(1))). \
+	On Debian: apt-get install $(filter-out %.h,$(needs_$(1)))))
 need_vm = $(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4, 5.5 or LuaJIT. On Debian: \
 	apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
 MODULES := core $(foreach name,$(OPTIONAL_MODULES),$(if $(call has_header,$(name)),$(name)))
 
 LUALESS = $(foreach folder,$(LUALESS_FOLDERS),src/$(folder)/%)
 objects = $(patsubst src/%,$(BUILD)/objects/%.o,$(filter $(LUALESS),$(sources_$(2)))) \
-	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2))))
+	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2)))) \
+	$(foreign_$(2))
 
 .PHONY: all clean static install dist demo test bench lint sanitize portability soak rocks
 .PHONY: objects check-vm install-module
@@ -82,12 +96,18 @@ $(BUILD)/objects/%.o: src/% Makefile
 	@mkdir -p $(@D)
 	@$(COMPILE) -MMD -MP -c -o $@ $<
 
+# Its files declare one another's functions with other types, which LTO would warn of.
+$(BUILD)/llhttp/%.o: $(LLHTTP_SOURCE)/% Makefile
+	@mkdir -p $(@D)
+	@$(COMPILE) $(flags_llhttp) -w -fno-lto -c -o $@ $<
+
 # The rules for the VM $(1).
 define vm_rules
 $(BUILD)/$(1)/objects/%.o: src/% Makefile $(call lua_names,$(1))
 	@mkdir -p $$(@D)
 	@$$(call compile_for,$(1)) -MMD -MP -c -o $$@ $$<
 
+$(BUILD)/$(1)/objects/httpd/%: C_OPTIONS += $(flags_llhttp)
 $(BUILD)/$(1)/objects/static/preload.c.o: src/static/part.h
 $(BUILD)/$(1)/objects/static/preload.c.o: \
 	C_OPTIONS += -D'FIBER_OPTIONAL_PARTS=$(patsubst %,PART(%),$(OPTIONAL_MODULES))'
@@ -169,11 +189,11 @@ dist:
 check-vm:
 	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" -include lua/vm/vm.h -x c /dev/null >/dev/null
 
-install-module:
+install-module: $(foreign_$(MODULE))
 	$(call need_header,$(MODULE))
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
 	@$(LINK) -I"$(LUA_INCDIR)" -o "$(LIBDIR)/fiber/$(MODULE).so" $(sources_$(MODULE)) \
-		$(libs_$(MODULE))
+		$(flags_$(MODULE)) $^ $(libs_$(MODULE))
 	@tar -C lua -cf - $(lua_$(MODULE)) | tar -C "$(LUADIR)" -xof -
 
 FILE ?= README.md

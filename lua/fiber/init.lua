@@ -35,6 +35,7 @@ local vm = require('fiber.base.vm')
 ---@field executor fiber.executor
 ---@field fio fiber.fio
 ---@field http fiber.http
+---@field httpd fiber.httpd
 ---@field io fiber.io
 ---@field json fiber.json
 ---@field luasocket fiber.luasocket
@@ -43,6 +44,7 @@ local vm = require('fiber.base.vm')
 ---@field socket fiber.socket
 ---@field test fiber.test
 ---@field tls fiber.tls
+---@field websocket fiber.websocket
 local fiber = {
     _VERSION = '0.2.0',
 
@@ -67,6 +69,7 @@ local fiber = {
     clock = core.clock,
     now = core.now,
 
+    stats = core.stats,
     trace = core.diagnose.trace,
 
     run = core.run,
@@ -146,8 +149,9 @@ if vm.is_compiling() then
 end
 
 local SUBMODULES = {
-    executor = true, fio = true, http = true, io = true, json = true, luasocket = true,
-    resumable = true, saga = true, socket = true, test = true, tls = true,
+    executor = true, fio = true, http = true, httpd = true, io = true, json = true,
+    luasocket = true, resumable = true, saga = true, socket = true, test = true, tls = true,
+    websocket = true,
 }
 
 setmetatable(fiber, {

@@ -175,6 +175,7 @@ static ALWAYS_INLINE void pass_turn(struct scheduler *scheduler, struct fiber *s
 {
     ASSERT(self == scheduler->current && next->id != 0);
     self->switches++;
+    scheduler->switches++;
     scheduler->turn_started_at = now;
     /* A signal handler either sees the new fiber, or has set the flag before it is tested. */
     *(struct fiber *volatile *)&scheduler->current = next;
@@ -196,6 +197,7 @@ static ALWAYS_INLINE struct fiber *end_turn(struct scheduler *scheduler, struct 
                              ? fiber_in_line(scheduler->ready.next)
                              : scheduler->policy->choose_next(scheduler->policy);
     list_remove(&next->in_line);
+    scheduler->ready_count--;
     if (is_anyone_ready(scheduler))
         prefetch(fiber_in_line(scheduler->ready.next));
     pass_turn(scheduler, self, next, now);

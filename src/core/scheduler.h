@@ -36,6 +36,9 @@ struct scheduler {
     /* They join the ready queue at the poll with this number. */
     struct list yielders;
     uint64_t next_poll;
+    /* How many fibers are in those two lists, and how often one has given up control. */
+    size_t ready_count;
+    uint64_t switches;
     /* Switches left until yielders, timers and I/O are looked at although fibers are ready. */
     unsigned switches_to_poll;
     volatile sig_atomic_t is_observed;
@@ -101,6 +104,7 @@ static inline void scheduler_enqueue(struct fiber *fiber)
 {
     struct scheduler *scheduler = fiber->scheduler;
     list_append(&scheduler->ready, &fiber->in_line);
+    scheduler->ready_count++;
     if (unlikely(scheduler->is_observed) && scheduler->current == scheduler->main)
         scheduler->poller->on_ready(scheduler->poller);
 }
@@ -115,6 +119,7 @@ static inline bool scheduler_has_work(const struct scheduler *scheduler)
 static inline void scheduler_enqueue_first(struct fiber *fiber)
 {
     list_prepend(&fiber->scheduler->ready, &fiber->in_line);
+    fiber->scheduler->ready_count++;
     fiber->scheduler->switches_to_poll++;
 }
 

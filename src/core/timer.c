@@ -148,11 +148,23 @@ bool timers_may_have_reached(const struct timers *timers, nanos time)
     return (timers->virtual_now != 0 ? timers->virtual_now : clock_coarse() + COARSE_LAG) >= time;
 }
 
+nanos timers_lag(struct timers *timers, nanos now)
+{
+    nanos overdue = timers->earliest != NULL ? now - timers->earliest->deadline : 0;
+    /* Unsigned, since time goes back when the virtual clock ends. */
+    if (overdue >= timers->lag || (uint64_t)(now - timers->lagged_at) > SECOND) {
+        timers->lag = overdue > 0 ? overdue : 0;
+        timers->lagged_at = now;
+    }
+    return timers->lag;
+}
+
 void timers_fire_due(struct timers *timers)
 {
     if (!has_deadlines(timers))
         return;
     nanos now = settle(timers);
+    timers_lag(timers, now);
     while (timers->earliest != NULL && timers->earliest->deadline <= now) {
         struct timer *timer = timers->earliest;
         timer_stop(timers, timer);

@@ -34,6 +34,9 @@ struct timers {
     struct list unsettled;
     struct timer *earliest;
     uint64_t next_sequence;
+    /* The most that one has lately been late by, and when that was. */
+    nanos lag;
+    nanos lagged_at;
     /* If not 0, the time that timers go by. It stands still until its owner moves it. */
     nanos virtual_now;
     /* While it is: what the time of day is ahead of it, and the timers from before, in order. */
@@ -69,6 +72,9 @@ void timers_go_real(struct timers *timers);
 bool timers_may_have_reached(const struct timers *timers, nanos time);
 
 void timers_fire_due(struct timers *timers);
+
+/* The most that a timer has been late by in the last second, or is by now. */
+nanos timers_lag(struct timers *timers, nanos now);
 
 /* Time until timers_fire_due has work: 0 if it has already, FOREVER if it never will. */
 nanos timers_delay(struct timers *timers);

@@ -35,6 +35,7 @@ static ALWAYS_INLINE void decide(struct fiber *fiber, enum wait_status status)
         if (fiber->wait.queued_by_poll != fiber->scheduler->next_poll)
             return;
         list_remove(&fiber->in_line);
+        fiber->scheduler->ready_count--;
     }
     scheduler_enqueue(fiber);
 }
@@ -90,6 +91,7 @@ static ALWAYS_INLINE void arm(struct fiber *self, const struct wait_kind *kind, 
     if (timeout == 0) {
         self->wait.queued_by_poll = scheduler->next_poll;
         list_append(&scheduler->yielders, &self->in_line);
+        scheduler->ready_count++;
     } else if (timeout != FOREVER) {
         timer_start(&scheduler->timers, &self->wait.timeout, timeout);
     }

@@ -564,6 +564,9 @@ function diagnose.trace(path, fn, ...) end
 ---@return number age
 function core.turn() end
 
+---@return {fibers: integer, ready: integer, switches: integer, lag: number}
+function core.stats() end
+
 ---A rendezvous channel that is closed when it is collected.
 ---@return fiber.Channel
 function core.self_closing_channel() end

@@ -192,11 +192,28 @@ static int describe_turn(lua_State *L)
     return 3;
 }
 
+static int get_stats(lua_State *L)
+{
+    struct scheduler *scheduler = &runtime_of(L)->scheduler;
+    lua_createtable(L, 0, 4);
+    set_integer(L, "fibers", scheduler->fiber_count + 1);
+    set_integer(L, "ready", scheduler->ready_count);
+    set_integer(L, "switches", scheduler->switches);
+    nanos lag = timers_lag(&scheduler->timers, scheduler_now(scheduler));
+    set_number(L, "lag", nanos_to_seconds(lag));
+    return 1;
+}
+
 void inspect_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"fibers", list_fibers},           {"inspect", inspect},    {"frames", list_frames},
-        {"global_name", find_global_name}, {"turn", describe_turn}, {NULL, NULL},
+        {"fibers", list_fibers},
+        {"inspect", inspect},
+        {"frames", list_frames},
+        {"global_name", find_global_name},
+        {"turn", describe_turn},
+        {"stats", get_stats},
+        {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
 }

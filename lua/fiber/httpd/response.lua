@@ -1,0 +1,208 @@
+-- From a handler's result to bytes.
+local check = require('fiber.base.check')
+local errors = require('fiber.base.errors')
+local fiber = require('fiber')
+local headers = require('fiber.httpd.headers')
+local json = require('fiber.json')
+local llhttp = require('fiber.llhttp')
+local lowlevel = require('fiber.lowlevel')
+
+---@class fiber.httpd.Response
+---@field status? integer 200 by default.
+---@field headers? fiber.httpd.Headers
+---@field body? string|fun(write: fun(piece: string): true?, fiber.Error?): ...
+---@field json? any In place of `body`.
+
+---A result that has been checked.
+---@class fiber.httpd.Reply
+---@field status integer
+---@field lines string The headers, but for those of the connection and the length.
+---@field body string|function
+---@field length? integer
+---@field closes? boolean
+
+local CALL = "httpd: the handler's result"
+local FIELDS = {status = true, headers = true, body = true, json = true}
+local RESERVED = {
+    ['content-type'] = true, ['content-length'] = true, ['transfer-encoding'] = true,
+    connection = true, date = true,
+}
+local HAS_NO_BODY = {[101] = true, [204] = true, [304] = true}
+local NONE = {}
+-- A longer body is worth a write of its own, to spare its copy.
+local LONGEST_JOINED = 16 * 1024
+
+local response = {}
+
+local reasons = {[200] = 'OK'}
+for status, name in pairs(llhttp.status_names) do
+    reasons[status] = reasons[status] or name:gsub('_', ' '):gsub('%f[%u](%u)(%u+)',
+        function(first, rest) return first .. rest:lower() end)
+end
+
+local status_lines = setmetatable({}, {__index = function(lines, status)
+    lines[status] = ('HTTP/1.1 %d %s\r\n'):format(status, reasons[status] or '')
+    return lines[status]
+end})
+
+local date_line, date_second
+
+---The names in os.date are the locale's.
+local function current_date_line()
+    local now = fiber.time()
+    if now - now % 1 ~= date_second then
+        date_second = now - now % 1
+        local t = os.date('!*t', math.floor(now))
+        date_line = ('Date: %s, %02d %s %d %02d:%02d:%02d GMT\r\n'):format(
+            ('SunMonTueWedThuFriSat'):sub(3 * t.wday - 2, 3 * t.wday), t.day,
+            ('JanFebMarAprMayJunJulAugSepOctNovDec'):sub(3 * t.month - 2, 3 * t.month),
+            t.year, t.hour, t.min, t.sec)
+    end
+    return date_line
+end
+
+---An answer of the server's own.
+---@param status integer
+---@param cause? string
+---@param extra_headers? fiber.httpd.Headers
+---@return fiber.httpd.Response
+function response.plain(status, cause, extra_headers)
+    local body = reasons[status] .. (cause and ': ' .. cause or '') .. '\n'
+    return {status = status, headers = extra_headers, body = body}
+end
+
+local function check_body(result)
+    local body = result.body
+    if result.json ~= nil then
+        if body ~= nil then
+            errors.misuse('%s has both body and json', CALL)
+        end
+        return json.encode(result.json), 'application/json'
+    elseif body ~= nil and type(body) ~= 'string' and type(body) ~= 'function' then
+        check.fail(CALL, 'body', 'a string or a function (json takes a value)', body)
+    end
+    return body or '', body and 'text/plain; charset=utf-8'
+end
+
+---Raises for a result that is not valid, before a byte of it is sent.
+---@param request fiber.httpd.Request
+---@param result string|fiber.httpd.Response
+---@return fiber.httpd.Reply
+function response.check(request, result)
+    if type(result) == 'string' then
+        result = {body = result}
+    elseif type(result) ~= 'table' then
+        check.fail('httpd', "the handler's result", 'a string or a table', result)
+    end
+    check.options(CALL, result, FIELDS)
+    local status = result.status == nil and 200
+        or check.count(CALL, 'status', result.status, request._upgrade and 101 or 200, 599)
+    local body, content_type = check_body(result)
+    local lines, given = '', NONE
+    if result.headers ~= nil then
+        lines, given = headers.format(CALL, result.headers, RESERVED)
+    end
+    local length = type(body) == 'string' and #body or nil
+    if HAS_NO_BODY[status] then
+        body, length, content_type = '', nil, nil
+    elseif given['content-length'] then
+        local stated = check.count(CALL, 'Content-Length', given['content-length'], 0, 2 ^ 53)
+        if length and length ~= stated and request.method ~= 'HEAD' then
+            errors.misuse('%s: Content-Length is %d, and the body has %d bytes',
+                CALL, stated, length)
+        end
+        length = stated
+    end
+    content_type = given['content-type'] or content_type
+    return {
+        status = status, body = body, length = length,
+        closes = given.connection and headers.has(given.connection, 'close'),
+        lines = (given.date and 'Date: ' .. given.date .. '\r\n' or current_date_line())
+            .. (content_type and 'Content-Type: ' .. content_type .. '\r\n' or '') .. lines,
+    }
+end
+
+---Calls the body's function. Returns whether all of the body has gone out.
+local function stream_body(wire, reply, is_chunked, patience)
+    local left, failure = reply.length, nil
+    local function write(piece)
+        check.type('httpd: write', 'piece', piece, 'string')
+        -- A loop that ignores the results would otherwise never learn that its client has left.
+        if failure then
+            lowlevel.rethrow(failure)
+        elseif left and #piece > left then
+            errors.misuse('httpd: write: the body is longer than its Content-Length')
+        elseif piece == '' then
+            return true
+        end
+        left = left and left - #piece
+        local has_returned, result, err = lowlevel.try(wire.send, wire,
+            is_chunked and ('%x\r\n'):format(#piece) .. piece .. '\r\n' or piece, patience)
+        failure = failure or not has_returned and result or err
+        if not has_returned then
+            lowlevel.rethrow(result, err)
+        end
+        return result, err
+    end
+    local has_failed, err, traceback = lowlevel.has_failed(lowlevel.try(reply.body, write))
+    local is_whole = not (has_failed or failure)
+    if is_whole and left and left > 0 then
+        is_whole, has_failed = false, true
+        err = errors.new('IllegalParams', 'httpd: the body is shorter than its Content-Length')
+    end
+    has_failed = has_failed and not rawequal(err, failure)
+    failure = errors.new('Closed', "httpd: write: the body's function has returned")
+    if has_failed then
+        response.report(err, traceback)
+    end
+    -- Where only the close ends a body, nothing but a reset tells that it was cut short.
+    if not (is_whole or is_chunked or left) then
+        wire.stream:linger(true, 0)
+    end
+    return is_whole and (not is_chunked or wire:send('0\r\n\r\n', patience))
+end
+
+---The status that a handler's failure stands for. If it is the server's own, it goes to on_error.
+---@return integer status
+---@return string? cause
+function response.report(err, traceback)
+    if errors.is_error(err) and err.type == 'RequestError' then
+        return err.status, err.cause
+    elseif lowlevel.is_cancellation(err) and lowlevel.is_cancelled() then
+        return 503
+    end
+    lowlevel.report(err, nil, traceback, true)
+    return 500
+end
+
+---@param wire fiber.httpd.Wire
+---@param request fiber.httpd.Request
+---@param reply fiber.httpd.Reply
+---@param is_last boolean
+---@param patience number
+---@return any may_go_on Whether the connection can be used further.
+function response.send(wire, request, reply, is_last, patience)
+    local body, length = reply.body, reply.length
+    local is_streamed = type(body) == 'function'
+    local is_chunked = is_streamed and not length and request._is_http_1_1
+    is_last = is_last or is_streamed and not (length or is_chunked)
+    local head = status_lines[reply.status] .. reply.lines
+        .. (reply.status == 101 and 'Connection: Upgrade\r\n'
+            or is_last and 'Connection: close\r\n'
+            or request._is_http_1_1 and '' or 'Connection: keep-alive\r\n')
+        .. (length and ('Content-Length: %d\r\n\r\n'):format(length)
+            or is_chunked and 'Transfer-Encoding: chunked\r\n\r\n' or '\r\n')
+    local is_sent
+    if request.method == 'HEAD' then
+        is_sent = wire:send(head, patience)
+    elseif is_streamed then
+        is_sent = wire:send(head, patience) and stream_body(wire, reply, is_chunked, patience)
+    elseif #body > LONGEST_JOINED then
+        is_sent = wire:send(head, patience) and wire:send(body, patience)
+    else
+        is_sent = wire:send(head .. body, patience)
+    end
+    return is_sent and (reply.status == 101 or not is_last)
+end
+
+return response

@@ -1,0 +1,31 @@
+---@meta fiber.llhttp
+-- The C module under fiber.httpd and fiber.websocket. It is private. No call here waits.
+--
+-- The two parse_ calls take a string and how many of its bytes are taken, and return the new count
+-- first. For a message that must be refused, `false`, a status and a text follow it.
+
+---@class fiber.llhttp
+---@field status_names table<integer, string> Such as 'NOT_FOUND'.
+---@field new_parser fun(is_for_responses: boolean, max_head: number, max_body: number): userdata
+---@field new_key fun(): string For Sec-WebSocket-Key.
+---@field answer_key fun(key: string): string For Sec-WebSocket-Accept.
+---@field new_mask fun(): string
+---@field apply_mask fun(bytes: string, mask: string): string
+---@field is_utf8 fun(bytes: string): boolean
+local llhttp = {}
+
+---Fills in `head.headers`, and `method` and `target` or else `status`.
+---@return integer taken
+---@return boolean? is_complete
+---@return any has_body
+---@return any keeps_alive
+---@return boolean? is_http_1_1
+function llhttp.parse_head(parser, input, taken, head) end
+
+---@return integer taken
+---@return string|false piece All that the input has of the body.
+---@return any is_complete
+---@return string? problem
+function llhttp.parse_body(parser, input, taken) end
+
+return llhttp
