@@ -6,6 +6,7 @@ local message = require('fiber.executor.message')
 local tasks = require('fiber.executor.task')
 local thread = require('fiber.executor.native')
 local threads = require('fiber.executor.threads')
+local vm = require('fiber.base.vm')
 
 local MOST_THREADS, MOST_COUNTED = 1024, 1000000000
 local KIB_PER_THREAD = 256
@@ -42,11 +43,14 @@ local function new_thread_pool(call, options, is_global)
     local queue = read_limit(call, 'queue', options.queue, 0)
     local tasks_per_thread = read_limit(call, 'tasks_per_thread', options.tasks_per_thread, 1)
     local init = options.init ~= nil and code.dump(call, 'init', options.init) or nil
-    local setup = message.encode_request(call, nil, package.path, package.cpath, size, init,
-        is_global)
+    local setup = message.encode_request(call, package.path, package.cpath, size, init, is_global,
+        tasks_per_thread ~= nil)
     local pool_end = thread.new_pool(size, tasks_per_thread, setup)
-    thread.charge_collector(size * KIB_PER_THREAD)
-    return threads.new(pool_end, size, queue)
+    -- The collector cannot see what threads cost, and would let dropped pools pile up.
+    if collectgarbage and collectgarbage('isrunning') then
+        vm.charge_collector(size * KIB_PER_THREAD)
+    end
+    return threads.new(pool_end, size, queue, tasks_per_thread ~= nil)
 end
 
 ---Runs each task at once, in the caller.

@@ -19,6 +19,8 @@ local vm = require('fiber.base.vm')
 ---@field scope fun(fn: (fun(scope: fiber.Scope, ...: any): ...), ...: any): ...
 ---@field gather fun(tasks: table<any, function>, options?: fiber.GatherOptions): table, table
 ---@field race fun(tasks: table<any, function>, options?: table): ...
+---@field main fun(fn: fun(scope: fiber.Scope, stop: fiber.Channel): ..., options?: table): integer
+---@field topic fun(): fiber.Topic
 ---@field limiter fun(options: table): fiber.Limiter
 ---@field pool fun(options: fiber.PoolOptions): fiber.Pool
 ---@field retry fun(fn: (fun(attempt: integer): ...), options?: fiber.RetryOptions): ...
@@ -115,16 +117,18 @@ local lazily, methods = modules.lazily, core.fiber_methods
 lazily(fiber, 'scope', 'fiber.compose.scope', 'run')
 lazily(fiber, 'gather', 'fiber.compose.fan_out', 'gather')
 lazily(fiber, 'race', 'fiber.compose.fan_out', 'race')
-for _, name in ipairs({'limiter', 'pool', 'retry', 'semaphore'}) do
+for _, name in ipairs({'limiter', 'pool', 'retry', 'semaphore', 'topic'}) do
     lazily(fiber, name, 'fiber.compose.' .. name)
 end
+lazily(fiber, 'main', 'fiber.base.main')
 lazily(fiber, 'ticker', 'fiber.base.ticker')
 lazily(fiber, 'shared_channel', 'fiber.executor.shared_channel')
 
 -- A rendezvous, a buffered channel and a shared one are of different classes.
 for _, class in ipairs({getmetatable(core.channel()).__index, getmetatable(core.channel(1)).__index,
     core.thread.shared_channel_methods}) do
-    lazily(class, 'batch', 'fiber.compose.batch')
+    lazily(class, 'batch', 'fiber.compose.batch', 'one')
+    lazily(class, 'batches', 'fiber.compose.batch', 'all')
 end
 
 lazily(fiber, 'check_slice', 'fiber.diagnose.slice', 'check')

@@ -17,6 +17,7 @@ local lowlevel = {
     is_interruption = core.is_interruption,
 
     cancel_scope = core.cancel_scope,
+    background = core.background,
     current_scope = core.current_scope,
     current_label = core.current_label,
     is_cancelled = core.is_cancelled,
@@ -33,10 +34,12 @@ local lowlevel = {
     can_wait = core.can_wait,
     check_can_wait = core.check_can_wait,
     name_waits = core.name_waits,
+    was_read = core.was_read,
 
     is_main = core.is_in_main,
     is_daemon = core.is_daemon,
     clear_storage = core.clear_storage,
+    next_task = core.next_task,
     capture_context = context.capture,
     with_context = context.with_captured,
 

@@ -21,7 +21,19 @@ static bool can_attach(lua_State *L, int index)
     return true;
 }
 
-static const struct codec_context context = {AT_METATABLE, AT_ATTACHMENTS, can_attach};
+static void to_name(lua_State *L)
+{
+    lua_pop(L, 1);
+    lua_pushliteral(L, "error");
+}
+
+static void from_name(lua_State *L)
+{
+    lua_pop(L, 1);
+    lua_pushvalue(L, AT_METATABLE);
+}
+
+static const struct codec_context context = {to_name, from_name, AT_ATTACHMENTS, can_attach};
 
 /* Takes two rows of values. Keys that are tables cannot be looked up in the copy, so they are only
  * counted. */
@@ -44,7 +56,7 @@ static const char compare[] =
     "        surplus = surplus + 1\n"
     "    end\n"
     "    for _ in next, b do surplus = surplus - 1 end\n"
-    "    return surplus == 0 and getmetatable(a) == getmetatable(b)\n"
+    "    return surplus == 0 and not getmetatable(a) == not getmetatable(b)\n"
     "end\n"
     "return function(...)\n"
     "    local values, count = {...}, select('#', ...) // 2\n"

@@ -1,5 +1,5 @@
 -- usage: seeds.lua DIRECTORY    writes sound messages for the fuzzer to start from
-local encode = require('fiber.core').thread.encode
+local encode = require('fiber.executor.native').encode
 local errors = require('fiber.base.errors')
 
 local cycle, shared = {}, {'shared'}

@@ -100,7 +100,7 @@ void cancel_node_move(struct cancel_node *node, struct cancel_node *parent)
         leave_parent(node);
     node->parent = parent;
     if (parent != NULL)
-        list_append(&parent->children, &node->in_parent);
+        (node->is_background ? list_prepend : list_append)(&parent->children, &node->in_parent);
     cancel_node_refresh(node);
 }
 
@@ -120,16 +120,22 @@ void cancel_enter(struct fiber *self, struct cancel_node *node, enum cancel_node
     cancel_node_move(node, cancel_run_under(self, node));
 }
 
+void cancel_node_orphan_children(struct cancel_node *node)
+{
+    while (unlikely(!list_is_empty(&node->children))) {
+        struct cancel_node *orphan = node_at(node->children.next);
+        bool has_heir = node->parent != NULL && node->parent->kind != CANCEL_NODE_BASE;
+        cancel_node_cancel(orphan, CANCEL_SCOPE);
+        cancel_node_move(orphan, orphan->is_background && has_heir ? node->parent : NULL);
+    }
+}
+
 void cancel_leave(struct fiber *self, struct cancel_node *node)
 {
     ASSERT(self->innermost == node && node->kind != CANCEL_NODE_ROOT);
     if (node->deadline != NULL)
         timer_stop(&self->scheduler->timers, node->deadline);
-    while (!list_is_empty(&node->children)) {
-        struct cancel_node *orphan = node_at(node->children.next);
-        cancel_node_cancel(orphan, CANCEL_SCOPE);
-        cancel_node_move(orphan, NULL);
-    }
+    cancel_node_orphan_children(node);
     cancel_run_under(self, node->parent);
     leave_parent(node);
 }

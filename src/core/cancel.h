@@ -27,9 +27,11 @@ enum mark { MARK_CANCELLED_PART = 1 };
 enum cancel_node_kind {
     CANCEL_NODE_ROOT,
     CANCEL_NODE_PLAIN,
-    /* The only kind that other fibers hang from. */
+    /* The only kind that other fibers hang from, but for those in the background. */
     CANCEL_NODE_SCOPE,
-    CANCEL_NODE_SHIELD
+    CANCEL_NODE_SHIELD,
+    /* At the bottom of a side stack. No fiber hangs from it. */
+    CANCEL_NODE_BASE,
 };
 
 struct cancel_node {
@@ -41,6 +43,8 @@ struct cancel_node {
     bool is_shielded;
     /* The layer above may give a node a label other than 0. The rest have their parent's. */
     bool has_own_label;
+    /* Of a root: its fiber only serves the others under its parent, and comes before them there. */
+    bool is_background;
     /* What has happened under it: `enum mark` bits. A node that leaves hands them to its parent. */
     uint8_t marks;
     int label;
@@ -76,6 +80,10 @@ void cancel_node_move(struct cancel_node *node, struct cancel_node *parent);
 
 /* Makes `node` the one that `fiber` runs under, and returns the one before. */
 struct cancel_node *cancel_run_under(struct fiber *fiber, struct cancel_node *node);
+
+/* Cancels the fibers that hang from a node that ends. Those in the background move to its parent,
+ * so that a scope further out waits for their clean-up. */
+void cancel_node_orphan_children(struct cancel_node *node);
 
 /* Enter and leave nest. Fibers that still hang from a node that is left are cancelled. */
 void cancel_enter(struct fiber *self, struct cancel_node *node, enum cancel_node_kind kind);

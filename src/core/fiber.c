@@ -63,6 +63,7 @@ void fiber_finish(struct fiber *self)
     ASSERT(self->innermost == &self->root && self->wait.waiters == NULL);
     self->id = 0;
     list_remove(&self->in_scheduler);
+    cancel_node_orphan_children(&self->root);
     if (self->root.parent != NULL)
         cancel_node_move(&self->root, NULL);
     waitq_wake_all(&self->joiners, WAIT_DONE);

@@ -26,7 +26,7 @@ struct side_stack *side_stack_new(struct scheduler *scheduler, size_t size,
     if (side == NULL)
         return NULL;
     side->body = body;
-    cancel_node_create(&side->base, CANCEL_NODE_PLAIN);
+    cancel_node_create(&side->base, CANCEL_NODE_BASE);
     side->innermost = &side->base;
     return side;
 }

@@ -35,7 +35,11 @@ static void poll_loop(struct poller *poller, nanos delay)
 
 static bool can_wake_someone(struct poller *poller)
 {
-    return loop_can_wake_someone(container_of(poller, struct loop, poller));
+    struct loop *loop = container_of(poller, struct loop, poller);
+    if (loop_can_wake_someone(loop))
+        return true;
+    loop->is_parked = loop->waits_for_peers > 0 && loop->peers != NULL && loop->peers->park(loop);
+    return loop->is_parked;
 }
 
 static void on_ready(struct poller *poller)
@@ -211,10 +215,14 @@ static void run_watchers(struct loop *loop, nanos delay)
 
 void loop_run(struct loop *loop, nanos delay)
 {
-    if (loop->scheduler->outside_waits > 0 || !list_is_empty(&loop->sources) || loop->outer != NULL)
+    if (loop->scheduler->outside_waits > 0 || (loop->waits_for_peers > 0 && loop->ev != NULL) ||
+        !list_is_empty(&loop->sources) || loop->outer != NULL)
         run_watchers(loop, delay);
     else if (delay > 0)
         nap(loop, delay);
+    if (loop->is_parked)
+        loop->peers->unpark(loop);
+    loop->is_parked = false;
     if (!atomic_load(&loop->is_alerted))
         return;
     atomic_store(&loop->is_alerted, false);

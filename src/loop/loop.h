@@ -25,6 +25,15 @@ struct loop_part {
     void (*on_destroy)(struct loop_part *);
 };
 
+struct loop;
+
+/* The other threads that run fibers, and can end this one's waits. */
+struct loop_peers {
+    /* Before a sleep that only they can end. Returns false if none of them ever will. */
+    bool (*park)(struct loop *);
+    void (*unpark)(struct loop *);
+};
+
 struct loop {
     struct poller poller;
     struct scheduler *scheduler;
@@ -37,6 +46,10 @@ struct loop {
     /* How long to sleep while libev is not needed. */
     struct timespec nap;
     struct list sources;
+    /* NULL if there are none. */
+    struct loop_peers *peers;
+    size_t waits_for_peers;
+    bool is_parked;
 
     /* Alerts do not use ev_async, which writes to its descriptor only while libev itself sleeps,
      * and so would not wake a host. */
@@ -109,6 +122,7 @@ bool loop_owns(const struct loop *loop, int fd);
 /* Whether libev can watch the open descriptor `fd`. It aborts for one that the kernel refuses. */
 bool loop_can_watch(const struct loop *loop, int fd);
 
+/* Peers aside. */
 bool loop_can_wake_someone(struct loop *loop);
 
 /* Runs the callbacks of what has happened, first sleeping for up to `delay` if nothing has.

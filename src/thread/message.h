@@ -9,6 +9,8 @@ struct message {
     uint32_t reference_count;
     size_t size;
     char *bytes;
+    /* Of an item or a result of a mapping. */
+    int64_t position;
     /* In the buffer of a shared channel. */
     struct list link;
     struct reference references[];

@@ -26,12 +26,12 @@ void notifier_notify(struct notifier *notifier)
     pthread_cond_signal(&notifier->woken);
 }
 
-void notifier_sleep(struct notifier *notifier)
+void notifier_sleep(struct notifier *notifier, nanos timeout)
 {
-    if (atomic_exchange(&notifier->has_news, false))
-        return;
+    nanos end = clock_read(CLOCK_REALTIME) + nanos_min(timeout, LONGEST_TIMEOUT / 100);
+    struct timespec limit = {.tv_sec = end / SECOND, .tv_nsec = end % SECOND};
     pthread_mutex_lock(&notifier->lock);
-    while (!atomic_exchange(&notifier->has_news, false))
-        pthread_cond_wait(&notifier->woken, &notifier->lock);
+    for (int failure = 0; !notifier->has_news && failure == 0;)
+        failure = pthread_cond_timedwait(&notifier->woken, &notifier->lock, &limit);
     pthread_mutex_unlock(&notifier->lock);
 }

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "loop/inbox.h"
 
 struct notifier {
@@ -29,5 +30,5 @@ void notifier_connect(struct notifier *notifier, struct inbox *inbox, struct inb
 
 void notifier_notify(struct notifier *notifier);
 
-/* Blocks the thread until there is news, and takes it. */
-void notifier_sleep(struct notifier *notifier);
+/* Blocks the thread until there is news, or for about `timeout`. */
+void notifier_sleep(struct notifier *notifier, nanos timeout);

@@ -50,6 +50,23 @@ static void notify_workers(struct thread_pool *pool)
     }
 }
 
+static void hurry(struct thread_pool *pool)
+{
+    pool->is_hurried = true;
+    each_worker (worker, pool)
+        worker->has_cancellation = true;
+    notify_workers(pool);
+}
+
+static void set_has_fibers(struct pool_end *worker, bool has_fibers)
+{
+    struct thread_pool *pool = worker->pool;
+    pool->workers_with_fibers += (size_t)has_fibers - worker->has_fibers;
+    if (worker->has_fibers && pool->workers_with_fibers == 0)
+        notifier_notify(&pool->owner.notifier);
+    worker->has_fibers = has_fibers;
+}
+
 static void stop_waiting(struct pool_end *worker)
 {
     list_remove(&worker->in_waiting);
@@ -101,6 +118,8 @@ static void deliver(struct thread_pool *pool, struct task *task, struct answer a
     ASSERT(task->sender->expected > 0);
     task->sender->expected--;
     list_append(&task->sender->answered, &task->link);
+    if (is_drained(pool))
+        pool->most_threads = pool->options.size;
     if (is_drained(pool) && is_subtask(task))
         notifier_notify(&pool->owner.notifier);
     if (is_drained(pool) && pool->is_closing)
@@ -129,10 +148,13 @@ static int start_thread(struct pool_end *worker)
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
     pthread_t thread;
+    family_join(&worker->member, worker->pool->options.owner);
     int failure = pthread_create(&thread, &attributes, run_thread, worker);
     pthread_attr_destroy(&attributes);
-    if (failure != 0)
+    if (failure != 0) {
+        family_leave(&worker->member);
         return failure;
+    }
     worker->has_thread = true;
     worker->has_asked_for_task = false;
     worker->pool->counts.threads++;
@@ -146,7 +168,7 @@ static void staff(struct thread_pool *pool)
 {
     struct pool_end *vacant = pool->workers;
     int failure = 0;
-    while (is_short_of_workers(pool) && pool->counts.threads < pool->options.size &&
+    while (is_short_of_workers(pool) && pool->counts.threads < pool->most_threads &&
            !pool->is_aborted && failure == 0) {
         while (vacant->has_thread)
             vacant++;
@@ -208,8 +230,9 @@ static enum pool_news find_work(struct thread_pool *pool, struct pool_end *worke
     return POOL_TASK;
 }
 
-/* A thread that breaks down before its first task takes one with it. So the failure is heard of,
- * and a pool whose threads all fail does not start them for ever. */
+/* A thread that lacks the memory or the descriptors to begin leaves the queue to the others. The
+ * last one, or one whose `init` raises, takes a task with it. So the failure is heard of, and a
+ * pool whose threads all fail does not start them for ever. */
 static void leave(struct thread_pool *pool, struct pool_end *worker, struct answer failure)
 {
     bool is_unused = worker->allowance == pool->options.tasks_per_thread;
@@ -217,14 +240,22 @@ static void leave(struct thread_pool *pool, struct pool_end *worker, struct answ
     stop_waiting(worker);
     fail_all(pool, &worker->running, failure);
     fail_all(pool, &worker->queued, failure);
-    if (failure.kind != ANSWER_RETURNED && is_unused && pool->counts.queued > 0) {
+    if (failure.kind == ANSWER_LOST && is_unused && pool->counts.threads > 1) {
+        pool->most_threads = pool->counts.threads - 1;
+    } else if (failure.kind != ANSWER_RETURNED && is_unused && pool->counts.queued > 0) {
         bool has_subtask = pool->queued_subtasks > 0;
         fail(pool, has_subtask ? steal(pool, worker) : task_at(pool->owner.queued.next), failure);
     }
     worker->has_thread = false;
     pool->counts.threads--;
-    staff(pool);
+    set_has_fibers(worker, false);
+    /* First, so that the family does not seem parked before a successor has joined it. */
     notifier_notify(&pool->owner.notifier);
+    family_leave(&worker->member);
+    /* It may have been called for a task that is still queued. */
+    if (pool->counts.queued > 0 && !list_is_empty(&pool->idle))
+        notifier_notify(call_up(&pool->idle));
+    staff(pool);
 }
 
 /* Unlocks the pool, and then waits the moment until the thread that left it last is quite gone. */
@@ -273,13 +304,14 @@ static void destroy_end(struct pool_end *end)
 struct thread_pool *pool_new(struct pool_options options)
 {
     struct thread_pool *pool = malloc(sizeof(*pool) + options.size * sizeof(struct pool_end));
-    if (pool == NULL || options.origin == NULL || options.setup == NULL) {
+    if (pool == NULL || options.origin == NULL || options.setup == NULL || options.owner == NULL) {
         free(pool);
         message_release(options.origin);
         message_release(options.setup);
         return NULL;
     }
-    *pool = (struct thread_pool){.options = options, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *pool = (struct thread_pool){
+        .options = options, .lock = PTHREAD_MUTEX_INITIALIZER, .most_threads = options.size};
     list_create(&pool->idle);
     list_create(&pool->helpers);
     create_end(&pool->owner, pool);
@@ -291,7 +323,7 @@ struct thread_pool *pool_new(struct pool_options options)
 void pool_close(struct thread_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
-    pool->is_closing = true;
+    pool->is_closing = pool->is_heard = true;
     notify_workers(pool);
     pthread_mutex_unlock(&pool->lock);
 }
@@ -301,19 +333,17 @@ void pool_delete(struct thread_pool *pool, nanos patience)
     pthread_mutex_lock(&pool->lock);
     bool has_work = !is_drained(pool);
     each_worker (worker, pool)
-        has_work |= worker->has_thread && !worker->has_asked_for_task;
+        has_work |= worker->has_fibers || (worker->has_thread && !worker->has_asked_for_task);
     pool->is_aborted = true;
-    notify_workers(pool);
+    pool->is_heard = false;
+    hurry(pool);
     pthread_mutex_unlock(&pool->lock);
 
-    bool is_hurried = has_work && patience != FOREVER;
-    nanos deadline = is_hurried ? clock_now() + patience : FOREVER;
+    nanos deadline = has_work && patience != FOREVER ? clock_now() + patience : FOREVER;
     size_t threads;
     while ((threads = pool_count(pool).threads) > 0 && clock_now() < deadline) {
-        if (is_hurried)
-            nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
-        else
-            notifier_sleep(&pool->owner.notifier);
+        notifier_sleep(&pool->owner.notifier, deadline - clock_now());
+        pool->owner.notifier.has_news = false;
     }
     pthread_mutex_lock(&pool->lock);
     unlock_and_join(pool, false);
@@ -364,6 +394,7 @@ struct task *pool_submit(struct pool_end *sender, struct message *request)
     pthread_mutex_lock(&pool->lock);
     list_append(&sender->queued, &task->link);
     sender->expected++;
+    pool->is_heard |= !is_subtask(task);
     pool->counts.queued++;
     pool->queued_subtasks += is_subtask(task);
     struct notifier *taker = list_is_empty(&pool->idle) ? NULL : call_up(&pool->idle);
@@ -403,34 +434,74 @@ void pool_hasten(struct task *task)
     pthread_mutex_unlock(&task->sender->pool->lock);
 }
 
-enum pool_news pool_poll(struct pool_end *end, bool has_room, struct task **task)
+static bool take_answer(struct pool_end *end, struct task **task)
 {
-    struct thread_pool *pool = end->pool;
+    *task = list_is_empty(&end->answered) ? NULL : task_at(list_shift(&end->answered));
+    return *task != NULL;
+}
+
+enum pool_news pool_poll_as_owner(struct thread_pool *pool, bool is_hurried, struct task **task)
+{
     enum pool_news news = POOL_NOTHING;
     pthread_mutex_lock(&pool->lock);
-    stop_waiting(end);
-    if (!list_is_empty(&end->answered) && !pool->is_aborted) {
-        *task = task_at(list_shift(&end->answered));
+    if (is_hurried && pool->is_closing && !pool->is_hurried && is_drained(pool))
+        hurry(pool);
+    if (take_answer(&pool->owner, task)) {
         news = POOL_ANSWER;
-    } else if (end != &pool->owner && !pool->is_aborted) {
-        news = has_room ? find_work(pool, end, task) : POOL_NOTHING;
-    } else if (pool->is_closing && pool->counts.threads == 0) {
-        ASSERT(is_drained(pool));
-        unlock_and_join(pool, false);
-        return POOL_END;
-    } else if (pool->is_aborted || (!pool->is_closing && is_drained(pool))) {
+    } else if (pool->is_closing
+                   ? pool->counts.threads == 0
+                   : is_drained(pool) && (is_hurried || pool->workers_with_fibers == 0)) {
         news = POOL_END;
+        pool->is_heard = false;
     }
+    if (news == POOL_END && pool->is_closing)
+        unlock_and_join(pool, false);
+    else
+        pthread_mutex_unlock(&pool->lock);
+    return news;
+}
+
+enum pool_news pool_poll(struct pool_end *worker, bool has_room, bool has_fibers,
+                         struct task **task)
+{
+    struct thread_pool *pool = worker->pool;
+    pthread_mutex_lock(&pool->lock);
+    stop_waiting(worker);
+    set_has_fibers(worker, has_fibers);
+    enum pool_news news = pool->is_aborted            ? POOL_END
+                          : take_answer(worker, task) ? POOL_ANSWER
+                          : has_room                  ? find_work(pool, worker, task)
+                                                      : POOL_NOTHING;
     pthread_mutex_unlock(&pool->lock);
     return news;
 }
 
-bool pool_answer(struct task *task, struct answer answer)
+bool pool_report(struct thread_pool *pool, struct message *message)
+{
+    struct task *report = message != NULL ? malloc(sizeof(*report)) : NULL;
+    pthread_mutex_lock(&pool->lock);
+    bool is_sent = report != NULL && pool->is_heard;
+    if (is_sent) {
+        *report = (struct task){.answer = {ANSWER_REPORT, .message = message}};
+        list_append(&pool->owner.answered, &report->link);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    if (is_sent) {
+        notifier_notify(&pool->owner.notifier);
+    } else {
+        free(report);
+        message_release(message);
+    }
+    return is_sent;
+}
+
+bool pool_answer(struct task *task, struct answer answer, bool has_fibers)
 {
     struct pool_end *sender = task->sender;
     pthread_mutex_lock(&sender->pool->lock);
     ASSERT(task->state == TASK_RUNNING);
     bool was_cancelled = task->is_cancelled;
+    set_has_fibers(task->worker, has_fibers);
     deliver(sender->pool, task, answer);
     pthread_mutex_unlock(&sender->pool->lock);
     notifier_notify(&sender->notifier);
@@ -448,7 +519,7 @@ struct task *pool_take_cancelled(struct pool_end *worker)
         list_append(&worker->running, list_shift(&worker->running));
     } else {
         task = NULL;
-        worker->has_cancellation = false;
+        worker->has_cancellation = worker->pool->is_hurried;
     }
     pthread_mutex_unlock(&worker->pool->lock);
     return task;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "thread/family.h"
 #include "thread/message.h"
 #include "thread/notifier.h"
 
@@ -22,6 +23,8 @@ struct answer {
         ANSWER_UNSTAFFED,
         /* It was cancelled in the queue. */
         ANSWER_DROPPED,
+        /* It answers no task: a worker tells the owner of an error that nobody caught. */
+        ANSWER_REPORT,
     } kind;
     int error_number;
     /* In the first three kinds, NULL only if there was no memory. */
@@ -31,7 +34,7 @@ struct answer {
 struct task {
     struct list link;
     enum { TASK_QUEUED, TASK_RUNNING, TASK_ANSWERED } state;
-    bool is_cancelled;
+    atomic_bool is_cancelled;
     /* Its worker has yet to hear that. Such tasks are at the front of `running`. */
     bool is_newly_cancelled;
     struct pool_end *sender;
@@ -39,6 +42,8 @@ struct task {
     nanos started_at;
     struct message *request;
     struct answer answer;
+    /* Its worker's own: what to cancel. */
+    void *scope;
 };
 
 void task_delete(struct task *task);
@@ -53,6 +58,7 @@ struct pool_end {
     size_t expected;
 
     /* The rest is for workers. */
+    struct family_member member;
     struct list running;
     /* In the pool's `idle` or `helpers`, or linked to itself. */
     struct list in_waiting;
@@ -62,6 +68,8 @@ struct pool_end {
     /* It has no task in hand, and will take one. */
     bool is_free;
     bool has_asked_for_task;
+    /* Tasks have left fibers running, which are no daemons. */
+    bool has_fibers;
     atomic_bool has_cancellation;
 };
 
@@ -73,6 +81,7 @@ struct pool_counts {
 struct pool_options {
     size_t size;
     size_t tasks_per_thread;
+    const struct family_member *owner;
     /* The body of a thread. It polls until POOL_END and returns ANSWER_RETURNED; or gives up, and
      * returns the answer for the tasks that this costs. */
     struct answer (*serve)(struct pool_end *worker);
@@ -91,7 +100,14 @@ struct thread_pool {
     /* Workers that are free, those that are still starting included. */
     size_t free_count;
     size_t queued_subtasks;
+    size_t workers_with_fibers;
+    /* Below `size` from when a thread could not set itself up, until the pool is drained. */
+    size_t most_threads;
+    /* The owner will poll again. */
+    bool is_heard;
     bool is_closing;
+    /* The workers cancel their fibers as they end, and do not wait for them. */
+    atomic_bool is_hurried;
     atomic_bool is_aborted;
     /* Each thread that ends joins the one that ended before it, so only the last is left to join.
      */
@@ -106,7 +122,8 @@ enum pool_news {
     POOL_NOTHING,
     POOL_ANSWER,
     POOL_TASK,
-    /* To a worker: stop. To the owner: all tasks have ended, and the threads too if it is closing.
+    /* To a worker: stop. To the owner: all tasks have ended, and the fibers that they left;
+     * and the threads too if it is closing.
      */
     POOL_END,
 };
@@ -142,11 +159,17 @@ void pool_cancel(struct task *task);
 /* For the sender of a subtask: if that is still queued, makes it the newest. */
 void pool_hasten(struct task *task);
 
-/* Never waits. `task` is set for POOL_ANSWER and POOL_TASK; the latter needs `has_room`. */
-enum pool_news pool_poll(struct pool_end *end, bool has_room, struct task **task);
+/* Neither waits. `task` is set for POOL_ANSWER and POOL_TASK; the latter needs `has_room`. An owner
+ * that is hurried does not wait for the fibers that tasks have left. */
+enum pool_news pool_poll_as_owner(struct thread_pool *pool, bool is_hurried, struct task **task);
+enum pool_news pool_poll(struct pool_end *worker, bool has_room, bool has_fibers,
+                         struct task **task);
+
+/* Takes the message over. Returns false if the owner would not get it. */
+bool pool_report(struct thread_pool *pool, struct message *message);
 
 /* For the task's worker: hands it back to its sender. Returns whether it was cancelled. */
-bool pool_answer(struct task *task, struct answer answer);
+bool pool_answer(struct task *task, struct answer answer, bool has_fibers);
 
 /* One of the worker's running tasks that is newly cancelled, or NULL. Cheap if there is none. */
 struct task *pool_take_cancelled(struct pool_end *worker);

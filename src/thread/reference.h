@@ -18,8 +18,6 @@ struct reference {
     struct shared_channel *holder;
     /* Those with no holder come first. */
     struct list in_target;
-    /* If set, is called when no other reference to the target is left. It has the lock. */
-    void (*on_alone)(struct reference *);
 };
 
 /* `target` and `holder` are set, and the caller has a reference to each, or has just made it. */

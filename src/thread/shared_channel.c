@@ -64,21 +64,27 @@ static struct shared_waiter *claim_oldest(struct list *queue)
     return NULL;
 }
 
+static bool hand_to_reader(struct shared_channel *channel, struct message *message)
+{
+    struct shared_waiter *reader = claim_oldest(&channel->readers);
+    if (reader == NULL)
+        return false;
+    ASSERT(channel->count == 0 && reader->message == NULL);
+    reader->message = message;
+    reader->wake(reader, SHARED_DONE);
+    return true;
+}
+
 enum shared_result shared_channel_put(struct shared_channel *channel, struct message *message)
 {
     if (channel->is_closed)
         return SHARED_CLOSED;
-    struct shared_waiter *reader = claim_oldest(&channel->readers);
-    if (reader != NULL) {
-        ASSERT(channel->count == 0 && reader->message == NULL);
-        reader->message = message;
-        reader->wake(reader, SHARED_DONE);
-    } else if (channel->count < channel->capacity) {
-        list_append(&channel->buffer, &message->link);
-        channel->count++;
-    } else {
+    if (hand_to_reader(channel, message))
+        return SHARED_DONE;
+    if (channel->count >= channel->capacity)
         return SHARED_MUST_WAIT;
-    }
+    list_append(&channel->buffer, &message->link);
+    channel->count++;
     return SHARED_DONE;
 }
 
@@ -86,7 +92,7 @@ enum shared_result shared_channel_get(struct shared_channel *channel, struct mes
 {
     struct shared_waiter *writer = claim_oldest(&channel->writers);
     if (writer != NULL) {
-        ASSERT(channel->count == channel->capacity && !channel->is_closed);
+        ASSERT(channel->count >= channel->capacity && !channel->is_closed);
         list_append(&channel->buffer, &writer->message->link);
         writer->message = NULL;
         writer->wake(writer, SHARED_DONE);
@@ -97,6 +103,14 @@ enum shared_result shared_channel_get(struct shared_channel *channel, struct mes
     }
     *message = message_at(list_shift(&channel->buffer));
     return SHARED_DONE;
+}
+
+void shared_channel_put_back(struct shared_channel *channel, struct message *message)
+{
+    if (!hand_to_reader(channel, message)) {
+        list_prepend(&channel->buffer, &message->link);
+        channel->count++;
+    }
 }
 
 bool shared_channel_has_waiter(const struct list *queue, const atomic_bool *own)
@@ -113,7 +127,8 @@ bool shared_channel_enqueue(struct shared_channel *channel, struct shared_waiter
 {
     bool is_writer = waiter->message != NULL;
     const struct list *peers = is_writer ? &channel->readers : &channel->writers;
-    if (channel->is_closed || channel->count != (is_writer ? channel->capacity : 0) ||
+    if (channel->is_closed ||
+        (is_writer ? channel->count < channel->capacity : channel->count > 0) ||
         shared_channel_has_waiter(peers, waiter->is_claimed))
         return false;
     list_append(is_writer ? &channel->writers : &channel->readers, &waiter->link);

@@ -27,7 +27,9 @@ struct shared_channel {
     struct list references;
     atomic_size_t reference_count;
     uint64_t last_search;
-    struct shared_channel *next_in_search;
+    struct shared_channel *next_in_search, *found_from;
+    struct shared_channel *anchor;
+    uint64_t anchored_in;
 };
 
 enum shared_result { SHARED_MUST_WAIT, SHARED_DONE, SHARED_CLOSED };
@@ -57,6 +59,9 @@ void shared_channel_unlock(struct shared_channel *channel);
 /* The message changes hands only with SHARED_DONE. */
 enum shared_result shared_channel_put(struct shared_channel *channel, struct message *message);
 enum shared_result shared_channel_get(struct shared_channel *channel, struct message **message);
+
+/* Undoes a get. The buffer may then hold more than its capacity. */
+void shared_channel_put_back(struct shared_channel *channel, struct message *message);
 
 /* Queues a waiter, as a writer if it has a message; or returns false, if the call need not wait. */
 bool shared_channel_enqueue(struct shared_channel *channel, struct shared_waiter *waiter);

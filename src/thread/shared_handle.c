@@ -37,22 +37,9 @@ static struct shared_case *case_at(struct list *link)
     return container_of(link, struct shared_case, waiter.link);
 }
 
-static void expect_outside(struct shared_handle *handle, bool expects_outside)
-{
-    if (handle->expects_outside == expects_outside)
-        return;
-    handle->expects_outside = expects_outside;
-    if (expects_outside)
-        handle->scheduler->outside_waits++;
-    else
-        handle->scheduler->outside_waits--;
-}
-
 static void delete_case(struct shared_case *option)
 {
     list_remove(&option->in_handle);
-    if (list_is_empty(&option->handle->cases))
-        expect_outside(option->handle, false);
     message_release(option->waiter.message);
     free(option);
 }
@@ -91,31 +78,11 @@ void shared_handle_unlock(struct shared_handle *handle)
     unlock_and_alert(handle->reference.target);
 }
 
-/* Alone is asked first: whoever won a wait before it let go of the channel is then seen too. */
 static void on_notice(struct inbox_message *notice)
 {
     struct shared_handle *handle = container_of(notice, struct shared_handle, notice);
-    bool is_alone = handle->reference.target->reference_count == 1;
     shared_handle_lock(handle);
     shared_handle_unlock(handle);
-    if (is_alone)
-        expect_outside(handle, false);
-}
-
-static void on_alone(struct reference *reference)
-{
-    struct shared_handle *handle = container_of(reference, struct shared_handle, reference);
-    if (handle->expects_outside)
-        inbox_post(handle->inbox, &handle->notice);
-}
-
-/* The hold comes before the look at the count, as on_alone looks at the hold after the count. */
-static void hold_if_shared(struct shared_handle *handle)
-{
-    if (handle->expects_outside)
-        return;
-    expect_outside(handle, true);
-    expect_outside(handle, handle->reference.target->reference_count > 1);
 }
 
 static void on_won(struct shared_waiter *waiter, enum shared_result result)
@@ -128,9 +95,6 @@ static void on_won(struct shared_waiter *waiter, enum shared_result result)
     if (!option->wait->is_parked)
         return;
     list_append(&handle->won, &waiter->link);
-    /* With no hold, the only thread that can be here is the handle's own, which now unlocks it. */
-    if (!handle->expects_outside)
-        return;
     struct shared_channel *channel = handle->reference.target;
     if (channel->to_alert != NULL)
         alert(channel->to_alert);
@@ -178,13 +142,6 @@ static bool try_case(struct shared_case *option)
     return result != SHARED_MUST_WAIT;
 }
 
-/* Nobody is kept waiting by it, and timers and I/O are looked at as often as ever. */
-static bool may_spin(struct scheduler *scheduler)
-{
-    return list_is_empty(&scheduler->ready) && list_is_empty(&scheduler->yielders) &&
-           clock_coarse() < scheduler->poll_due_at;
-}
-
 static bool publish_cases(struct remote_wait *remote)
 {
     struct shared_wait *wait = container_of(remote, struct shared_wait, remote);
@@ -199,12 +156,11 @@ static bool publish_cases(struct remote_wait *remote)
     }
     struct shared_handle *first = wait->first->handle;
     const struct shared_channel *channel = first->reference.target;
-    if (channel->reference_count > 1 && may_spin(first->scheduler))
+    if (channel->reference_count > 1 && spin_is_harmless(first->scheduler))
         spin_for(&first->spin, &wait->is_claimed, channel->capacity > 1 ? HEAD_START : 0);
     if (wait->is_claimed)
         return false;
-    for (struct shared_case *option = wait->first; option != NULL; option = option->next)
-        hold_if_shared(option->handle);
+    scheduler_loop(first->scheduler)->waits_for_peers++;
     wait->is_parked = true;
     return !wait->is_claimed;
 }
@@ -213,6 +169,7 @@ static enum wait_status revoke_cases(struct remote_wait *remote, enum wait_statu
 {
     struct shared_wait *wait = container_of(remote, struct shared_wait, remote);
     wait->is_claimed = true;
+    scheduler_loop(wait->first->handle->scheduler)->waits_for_peers -= wait->is_parked;
     unlink_cases(wait);
     struct shared_case *winner = wait->winner;
     if (winner != NULL) {
@@ -312,8 +269,6 @@ void shared_handle_share(struct shared_handle *handle, struct reference *referen
 {
     *reference = (struct reference){.target = handle->reference.target, .holder = holder};
     reference_create(reference);
-    if (!list_is_empty(&handle->cases))
-        expect_outside(handle, true);
 }
 
 struct shared_handle *shared_handle_new(struct scheduler *scheduler, struct shared_channel *channel)
@@ -322,13 +277,12 @@ struct shared_handle *shared_handle_new(struct scheduler *scheduler, struct shar
     if (handle == NULL)
         return NULL;
     *handle = (struct shared_handle){
-        .reference = {.target = channel, .on_alone = on_alone},
+        .reference = {.target = channel},
         .scheduler = scheduler,
         .notice.deliver = on_notice,
     };
     list_create(&handle->cases);
     list_create(&handle->won);
-    list_create(&handle->in_hand);
     reference_create(&handle->reference);
     return handle;
 }
@@ -349,9 +303,10 @@ void shared_handle_delete(struct shared_handle *handle)
         next = link->next;
         delete_case(container_of(link, struct shared_case, in_handle));
     }
-    message_free_all(&handle->in_hand);
-    reference_drop(&handle->reference, &handle->in_hand);
-    message_free_all(&handle->in_hand);
+    struct list garbage;
+    list_create(&garbage);
+    reference_drop(&handle->reference, &garbage);
+    message_free_all(&garbage);
     if (handle->inbox != NULL) {
         inbox_recall(handle->inbox, &handle->notice);
         inbox_release(handle->inbox);

@@ -1,9 +1,9 @@
-/* One scheduler's hold on a shared channel, and the waits of its fibers there.
+/* One scheduler's reference to a shared channel, and the waits of its fibers there.
  *
  * A wait has a case for each time that it names a shared channel. The cases go into the channels'
  * queues when the wait begins. The thread that wins one does the transfer, and posts the handle's
  * notice; the wait is decided when that is delivered, or by whatever else tries to decide it first.
- * Invariant: the loop is held while a fiber waits here and another thread could end that wait. */
+ */
 #pragma once
 
 #include "loop/inbox.h"
@@ -21,9 +21,6 @@ struct shared_handle {
     /* All its cases; and, under the channel's lock, those that have won a wait not yet decided. */
     struct list cases;
     struct list won;
-    /* Messages that are being turned into values, which may fail. */
-    struct list in_hand;
-    atomic_bool expects_outside;
     struct spin spin;
 };
 

@@ -131,4 +131,22 @@ function check.options(call, options, known)
     return options
 end
 
+local IS_CHANNEL = {['fiber.channel'] = true, ['fiber.shared_channel'] = true}
+
+---@param value any
+---@return boolean
+function check.is_channel(value)
+    local class = type(value) == 'userdata' and getmetatable(value)
+    return type(class) == 'table' and IS_CHANNEL[class.__name] or false
+end
+
+---@param call string
+---@param value any
+function check.executor(call, value)
+    local class = getmetatable(value)
+    if type(class) ~= 'table' or class.__name ~= 'fiber.executor' then
+        check.fail(call, 'executor', 'an executor', value)
+    end
+end
+
 return check

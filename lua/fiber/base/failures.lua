@@ -4,7 +4,11 @@ local errors = require('fiber.base.errors')
 local settings = require('fiber.base.settings')
 local vm = require('fiber.base.vm')
 
-local failures = {}
+local failures = {
+    ---In a pool's thread: gives a failure to the pool's owner, and returns whether it could.
+    ---@type (fun(err: any, f: fiber.Fiber, traceback: string?, is_harmless: boolean?): boolean)?
+    pass_on = nil,
+}
 
 ---@class fiber.Failure
 ---@field error any
@@ -34,8 +38,11 @@ function failures.report(err, f, traceback, is_harmless)
         return
     end
     local on_error = settings.current.on_error
-    if is_harmless and on_error == settings.report_error then
-        on_error = settings.print_error
+    if on_error == settings.report_error then
+        if failures.pass_on and failures.pass_on(err, f, traceback, is_harmless) then
+            return
+        end
+        on_error = is_harmless and settings.print_error or on_error
     end
     local ok, own_error = pcall(core.shield, on_error, err, f, traceback)
     if not ok then
@@ -113,7 +120,7 @@ function failures.keep_unjoined(err, f, traceback)
 end
 
 ---@return fiber.Failure[] unseen Oldest first.
-local function list_unseen()
+function failures.list_unseen()
     -- This also runs in a finalizer, where a compiled pairs() loop can spin for ever on LuaJIT.
     local list, next_one = {}, next(state.unseen)
     while next_one do
@@ -126,7 +133,7 @@ end
 ---Reports those that are held, oldest first.
 ---@param may_join_later? boolean If so, the failures of joinable fibers are left.
 function failures.report_unseen(may_join_later)
-    for _, failure in ipairs(list_unseen()) do
+    for _, failure in ipairs(failures.list_unseen()) do
         if not (may_join_later and failure.unjoined) then
             report_if_unseen(failure)
         end
@@ -141,7 +148,7 @@ function failures.keep_unseen()
     state.is_keeping = true
     return function()
         local taken = {}
-        for _, failure in ipairs(list_unseen()) do
+        for _, failure in ipairs(failures.list_unseen()) do
             if failure.number > count_before and failures.mark_seen(failure) then
                 taken[#taken + 1] = failure
             end

@@ -1,6 +1,10 @@
 -- Loading this project's modules: each once for a Lua state, and the rarer ones on first use.
 
-local modules = {}
+local modules = {
+    ---The metatables of plain values, which may cross between threads: to 'module field'.
+    ---@type table<table, string>
+    homes = {},
+}
 
 local package, globals, first_path, first_require = package, _G, package.path, require
 local loaded, preload = package.loaded, package.preload
@@ -56,6 +60,12 @@ local function require_as_at_first(name)
     return ok and result or error(result, 0)
 end
 
+---@param name string
+---@return any
+function modules.load(name)
+    return modules.publish(name, require_as_at_first(name))
+end
+
 ---@type fun()[]
 local pending = {}
 
@@ -67,7 +77,7 @@ local pending = {}
 function modules.lazily(target, key, name, field)
     local fn, stand_in
     local function load()
-        local module = modules.publish(name, require_as_at_first(name))
+        local module = modules.load(name)
         fn = field and module[field] or module
         if target[key] == stand_in then
             target[key] = fn

@@ -1,5 +1,6 @@
 -- Text about fibers, for people: frames, deadlocks, and fibers that are stuck at the end.
 local core = require('fiber.core')
+local errors = require('fiber.base.errors')
 
 local report = {}
 
@@ -101,11 +102,19 @@ local LIKELY_CAUSES = {
 report.DEADLOCK = 'deadlock: every fiber waits, and nothing can wake any of them'
 
 ---@param own_wait string What the main fiber, which is the caller, was waiting in.
+---@param unseen fiber.Failure[] One of them is often why no message came.
 ---@return string
-function report.describe_deadlock(own_wait)
+function report.describe_deadlock(own_wait, unseen)
     local lines = list_fibers(function(facts)
         return ' waits in ' .. (facts.waits_for or own_wait)
     end)
+    for _, other in ipairs(core.thread.list_parked()) do
+        lines[#lines + 1] = report.on_one_line(other[1] .. ' waits in ' .. other[2] .. other[3])
+    end
+    for position = 1, math.min(#unseen, MOST_LISTED) do
+        lines[#lines + 1] = 'nobody has awaited this failure: '
+            .. report.on_one_line(errors.to_text(unseen[position].error))
+    end
     return report.DEADLOCK .. '\n\t' .. table.concat(lines, '\n\t')
         .. (LIKELY_CAUSES[own_wait] or '')
 end
@@ -120,15 +129,22 @@ function report.describe_waits(headline, is_wanted)
     end), '\n\t')
 end
 
+local function describe_loss(wait, is_excused)
+    return wait and wait:find(':put$') and not is_excused
+        and ' loses its message, as no reader came and the channel has no room'
+        .. ' (is its capacity missing?): it is stuck in ' .. wait
+end
+
 ---Names on stderr the fibers that lose work as the script ends.
-function report.print_stuck()
+---@param is_deadlocked boolean If so, those of other threads are stuck too.
+function report.print_stuck(is_deadlocked)
     local lines = list_fibers(function(facts)
-        local wait = facts.waits_for
-        if wait and wait:find(':put$') and not (facts.is_daemon or facts.is_dismissed) then
-            return ' loses its message, as no reader came and the channel has no room'
-                .. ' (is its capacity missing?): it is stuck in ' .. wait
-        end
+        return describe_loss(facts.waits_for, facts.is_daemon or facts.is_dismissed)
     end)
+    for _, other in ipairs(is_deadlocked and core.thread.list_parked() or {}) do
+        local loss = describe_loss(other[2], other[4])
+        lines[#lines + 1] = loss and report.on_one_line(other[1] .. loss .. other[3]) or nil
+    end
     for _, line in ipairs(lines) do
         core.report_loss(line .. '\n')
     end

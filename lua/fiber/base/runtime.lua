@@ -15,10 +15,12 @@ local callbacks = core.callbacks
 callbacks.report_failure = failures.report
 callbacks.keep_unjoined = failures.keep_unjoined
 callbacks.report_abandoned = shutdown.note_abandoned
-callbacks.describe_deadlock = report.describe_deadlock
 callbacks.replay = require('fiber.base.replay')
 callbacks.shut_down = shutdown.run
 callbacks.before_close = failures.report_unseen
+function callbacks.describe_deadlock(wait)
+    return report.describe_deadlock(wait, failures.list_unseen())
+end
 
 if rawget(_G, 'require') == require then
     rawset(_G, 'require', (require('fiber.base.require')))

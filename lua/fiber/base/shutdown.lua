@@ -94,7 +94,7 @@ local function await_fibers(is_final)
     if find_dropped and core.count_fibers() > 0 and (is_final or core.has_detached_fibers()) then
         find_dropped()
     end
-    core.await_fibers(is_final)
+    state.is_deadlocked = core.await_fibers(is_final)
     return false
 end
 
@@ -110,7 +110,7 @@ local function cancel_the_rest()
     if core.count_fibers() == 0 then
         return false
     end
-    report.print_stuck()
+    report.print_stuck(state.is_deadlocked)
     if not core.dismiss_all() then
         core.abandon_parked()
     end

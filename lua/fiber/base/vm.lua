@@ -16,6 +16,8 @@ if vm.is_luajit then
     has_ffi, ffi = pcall(require, 'ffi')
 end
 
+vm.ffi = has_ffi and ffi or nil
+
 ---Whether hot code is compiled. If not, a call through the FFI costs more than any other.
 ---@return boolean
 function vm.is_compiling()

@@ -1,11 +1,10 @@
--- channel:batch, for local and shared channels.
+-- channel:batch and batches, for local and shared channels.
 local check = require('fiber.base.check')
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
+local mapping = require('fiber.compose.mapping')
 local vm = require('fiber.base.vm')
-
-local IS_CHANNEL = {['fiber.channel'] = true, ['fiber.shared_channel'] = true}
 
 -- By channel. An interruption must be raised, so what its call had taken is the next batch. If
 -- that never comes, the messages are reported as a future's failure is.
@@ -25,18 +24,20 @@ local function fill(channel, list, most, seconds)
     end
 end
 
----@param self fiber.Channel
----@param n integer
----@param seconds? number
----@return fiber.Packed?
-return function(self, n, seconds)
-    local metatable = type(self) == 'userdata' and getmetatable(self)
-    if not (metatable and IS_CHANNEL[metatable.__name]) then
-        errors.misuse("channel:batch: self must be a channel, got %s (%s)", check.describe(self),
+---@param call string
+---@return integer n
+---@return number seconds
+local function read_arguments(call, self, n, seconds)
+    if not check.is_channel(self) then
+        errors.misuse("%s: self must be a channel, got %s (%s)", call, check.describe(self),
             "call a method with ':', not '.'")
     end
-    n = check.count('channel:batch', 'n', n, 1)
-    seconds = check.timeout('channel:batch', 'seconds', seconds) or 0
+    return check.count(call, 'n', n, 1), check.timeout(call, 'seconds', seconds) or 0
+end
+
+---@param self fiber.Channel
+---@return fiber.Packed?
+local function take_batch(self, n, seconds)
     local left = vm.take(interrupted, self)
     if left then
         return select(2, left:await()).results
@@ -57,3 +58,29 @@ return function(self, n, seconds)
     end
     return list
 end
+
+local batch = {}
+
+---@param self fiber.Channel
+---@param n integer
+---@param seconds? number
+---@return fiber.Packed?
+function batch.one(self, n, seconds)
+    return take_batch(self, read_arguments('channel:batch', self, n, seconds))
+end
+
+---@param self fiber.Channel
+---@param n integer
+---@param seconds? number
+---@return fun(): integer?, fiber.Packed?
+function batch.all(self, n, seconds)
+    n, seconds = read_arguments('channel:batches', self, n, seconds)
+    local count = 0
+    return mapping.counting(function()
+        local list = take_batch(self, n, seconds)
+        count = count + 1
+        return list and count, list
+    end)
+end
+
+return batch

@@ -3,6 +3,7 @@ local check = require('fiber.base.check')
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
+local stages = require('fiber.compose.stages')
 local vm = require('fiber.base.vm')
 
 ---@class fiber.Scope
@@ -55,18 +56,38 @@ local function run_child(self, future, fn, ...)
     return end_child(self, future, lowlevel.try(fn, ...))
 end
 
+---@param call string
+---@param self fiber.Scope
+local function check_open(call, self)
+    check.self(call, self, metatable, 'scope')
+    if self._state ~= 'open' then
+        errors.misuse('%s: the scope has ended', call)
+    end
+end
+
 ---Starts a child, which is queued as by fiber.new.
 ---@param fn function
 ---@param ... any
 ---@return fiber.Future
 function Scope:spawn(fn, ...)
-    check.self('scope:spawn', self, metatable, 'scope')
-    check.type('scope:spawn', 'fn', fn, 'function')
-    if self._state ~= 'open' then
-        errors.misuse('scope:spawn: the scope has ended')
+    if getmetatable(self) ~= metatable or self._state ~= 'open' or type(fn) ~= 'function' then
+        check_open('scope:spawn', self)
+        check.type('scope:spawn', 'fn', fn, 'function')
     end
     local future = lowlevel.future()
     lowlevel.attach(future, self._region:spawn(run_child, self, future, fn, ...))
+    return future
+end
+
+---Starts a child that is cancelled once the body and the other children have ended.
+---@param fn function
+---@param ... any
+---@return fiber.Future
+function Scope:background(fn, ...)
+    check_open('scope:background', self)
+    check.type('scope:background', 'fn', fn, 'function')
+    local future = lowlevel.future()
+    lowlevel.attach(future, self._region:background(run_child, self, future, fn, ...))
     return future
 end
 
@@ -76,11 +97,38 @@ end
 ---@param ... any
 ---@return fiber.Future
 function Scope:submit(executor, fn, ...)
-    check.self('scope:submit', self, metatable, 'scope')
-    if self._state ~= 'open' then
-        errors.misuse('scope:submit: the scope has ended')
-    end
-    return require('fiber.executor.scoped')(self, executor, fn, ...)
+    check_open('scope:submit', self)
+    check.executor('scope:submit', executor)
+    return executor:_submit_in(self, fn, ...)
+end
+
+---A channel of what `iterator()` gives. It takes no more once `stop` is closed.
+---@param iterator fun(): any
+---@param options? {stop: fiber.Channel?}
+---@return fiber.Channel
+function Scope:source(iterator, options)
+    check_open('scope:source', self)
+    return stages.source(self, self._region, iterator, options)
+end
+
+---A channel of the first results of `fn(item)`. A lone nil leaves the item out.
+---@param input fiber.Channel|any[]|fun(): any
+---@param fn fiber.Task
+---@param options? fiber.StageOptions
+---@return fiber.Channel
+function Scope:map(input, fn, options)
+    check_open('scope:map', self)
+    return stages.map(self, self._region, input, fn, options)
+end
+
+---The last stage: calls `fn(item)` for each. The scope waits for it.
+---@param input fiber.Channel|any[]|fun(): any
+---@param fn fiber.Task
+---@param options? fiber.StageOptions
+---@return fiber.Future
+function Scope:each(input, fn, options)
+    check_open('scope:each', self)
+    return stages.each(self, input, fn, options)
 end
 
 ---Has `fn` called, shielded, after the last child has ended. Last in, first out.

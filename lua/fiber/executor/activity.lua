@@ -1,14 +1,20 @@
 -- What the thread pools of this Lua state are doing, for dumps and for the virtual clock.
+local thread = require('fiber.core').thread
 
-local activity = {pools = {}}
+local activity = {
+    ---`own` is the pool that this Lua state works for, once `init` has returned.
+    ---@type {global: fiber.Executor?, own: fiber.Executor?}
+    pools = {},
+}
 
 ---The pools that have a task which is unfinished, or whose answer has not been taken.
 ---@type table<fiber.ThreadExecutor, true>
 activity.busy = {}
 
+---Whether a task may answer without any help from this thread.
 ---@return boolean
 function activity.is_busy()
-    return next(activity.busy) ~= nil
+    return next(activity.busy) ~= nil and not thread.are_all_parked()
 end
 
 ---@class fiber.ThreadTask

@@ -6,12 +6,13 @@ local fiber = require('fiber')
 local jobs = require('fiber.executor.job')
 local lowlevel = require('fiber.lowlevel')
 local mapping = require('fiber.executor.mapping')
+local submit_in_scope = require('fiber.executor.scoped')
 local tasks = require('fiber.executor.task')
 
 ---What differs from one kind to another. `accept` to `drop_daemons` are called exclusively.
 ---@class fiber.ExecutorKind
 ---@field read_task fun(call: string, name: string, fn: any): any Raises for one that it cannot run.
----@field prepare fun(call: string, position: integer?, task: any, ...: any): any Makes a request.
+---@field prepare fun(call: string, task: any, ...: any): any Makes a request.
 ---@field accept fun(self: any, job: fiber.Job)
 ---@field hasten? fun(self: any, job: fiber.Job) Hears of a wait for an unsettled subtask.
 ---@field cancel fun(self: any, job: fiber.Job)
@@ -19,6 +20,7 @@ local tasks = require('fiber.executor.task')
 ---@field cancel_all? fun(self: any, is_final: boolean) For lowlevel.on_cancel_all.
 ---@field drop_daemons? fun(self: any) For lowlevel.on_idle.
 ---@field count fun(self: any): integer, ... The figures that `stats` names.
+---@field is_remote? boolean
 ---@field run_in_caller? fun(self: any, job: fiber.Job)
 
 ---@class fiber.ExecutorStats
@@ -40,6 +42,7 @@ local tasks = require('fiber.executor.task')
 ---@field _busy integer The places that those hold.
 ---@field _tickets? fiber.Channel Has a message for each job that counts towards the bound.
 ---@field _is_own? boolean Whether this Lua state is one of its workers.
+---@field _counts_tasks? boolean If so, each item of a mapping is a task of its own.
 ---@field _is_closed boolean
 ---@field _stopped fiber.Future
 ---@field _is_changing boolean
@@ -62,7 +65,7 @@ end
 ---@param self fiber.Executor
 ---@return fiber.Job
 local function new_job(call, self, fn, ...)
-    local request = self._kind.prepare(call, nil, self._kind.read_task(call, 'fn', fn), ...)
+    local request = self._kind.prepare(call, self._kind.read_task(call, 'fn', fn), ...)
     local job = jobs.new(self, request, deliver_to_future)
     job.future = lowlevel.future(jobs.cancel, job, jobs.hasten)
     return job
@@ -89,7 +92,7 @@ function Executor:map(list, fn)
 end
 
 ---For `for i, result in ...`: the first result of `fn` for each item, in the order of `source`.
----The first failure cancels the rest and is raised.
+---A failure is raised after the results that come before it.
 ---@param source fiber.Channel|fun(): any
 ---@param fn fiber.Task
 ---@param options? {window: integer?} The most items that are taken and not yet given back.
@@ -98,6 +101,17 @@ end
 function Executor:imap(source, fn, options)
     check.self('executor:imap', self, metatable, 'fiber.executor')
     return mapping.imap('executor:imap', self, source, fn, options)
+end
+
+---For the stages of a scope.
+Executor._new_crew = mapping.new_crew
+
+---For scope:submit.
+---@param scope fiber.Scope
+---@param fn fiber.Task
+---@return fiber.Future
+function Executor:_submit_in(scope, fn, ...)
+    return submit_in_scope(scope, new_job('scope:submit', self, fn, ...))
 end
 
 ---@return fiber.ExecutorStats
@@ -150,12 +164,7 @@ end
 lowlevel.on_idle(tell_all('drop_daemons'))
 lowlevel.on_cancel_all(tell_all('cancel_all'))
 
-local base = {new_job = new_job}
-
----@return boolean
-function base.is_executor(value)
-    return rawequal(getmetatable(value), metatable)
-end
+local base = {}
 
 ---@param kind fiber.ExecutorKind
 ---@param size number

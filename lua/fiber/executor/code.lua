@@ -38,6 +38,30 @@ function code.resolve(task)
     return fn --[[@as function]]
 end
 
+local function look_up(environment, name)
+    return environment[name]
+end
+
+---A thread gives a function its own globals. That is no change only for an environment that passes
+---all that the function may name on to the globals, as those of test runners and strict modules do.
+local function is_transparent(environment, globals, bytecode)
+    if type(environment) ~= 'table' or getmetatable(environment) == nil then
+        return false
+    end
+    for _, names in ipairs({environment, globals}) do
+        for name in next, names do
+            if type(name) == 'string' and bytecode:find(name, 1, true) then
+                local own = rawget(environment, name)
+                local is_found, value = pcall(look_up, environment, name)
+                if not is_found or value == nil or own ~= nil and own ~= rawget(globals, name) then
+                    return false
+                end
+            end
+        end
+    end
+    return true
+end
+
 local dumps = setmetatable({}, {__mode = 'k'})
 
 ---A string from which code.load makes the function again in any Lua state.
@@ -54,13 +78,16 @@ function code.dump(call, name, task)
     if type(task) == 'string' then
         return task
     end
-    local bytecode, upvalue = thread.dump(task)
+    local bytecode, upvalue, environment, globals = thread.dump(task)
     if upvalue then
         errors.misuse("%s: %s uses the upvalue '%s', which another thread cannot see; "
             .. 'pass it as an argument, or require it inside the function', call, name, upvalue)
     elseif not bytecode then
         errors.misuse("%s: %s is a C function, which cannot be copied to another thread; "
             .. "give its name instead, as in 'os.time'", call, name)
+    elseif environment ~= globals and not is_transparent(environment, globals, bytecode) then
+        errors.misuse('%s: %s has an environment of its own, which another thread cannot see',
+            call, name)
     end
     dumps[task] = bytecode
     return dumps[task]

@@ -18,7 +18,7 @@ local vm = require('fiber.base.vm')
 
 local RUNNING = true
 
-local function prepare(_, _, fn, ...)
+local function prepare(_, fn, ...)
     return {context = lowlevel.capture_context(), n = select('#', ...) + 1, fn, ...}
 end
 
@@ -120,7 +120,7 @@ local function staff(self)
         local job = first_in_line(self)
         if has_started then
             self._starting, counts.workers = self._starting + 1, counts.workers + 1
-        elseif self._starting > 0 or self._busy > 0 and not job.lenders then
+        elseif self._starting > 0 or self._busy > 0 and not job.waiters then
             return
         else
             self._line[job.handle] = nil
@@ -174,7 +174,7 @@ end
 ---@param self fiber.LocalExecutor
 ---@param job fiber.Job
 local function hasten(self, job)
-    if job.handle ~= RUNNING and job.lenders and job.handle ~= self._first then
+    if job.handle ~= RUNNING and job.waiters and job.handle ~= self._first then
         self._line[self._first - 1], self._line[job.handle] = job, nil
         job.handle, self._first = self._first - 1, self._first - 1
     end

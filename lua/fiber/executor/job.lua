@@ -13,12 +13,11 @@ local tasks = require('fiber.executor.task')
 ---@field is_settled boolean
 ---@field is_accounted_for? boolean Whether its error needs no report.
 ---@field future? fiber.Future
----@field retired? fiber.Future Resolved when it is, for a submitter that must know.
----@field late_failure? {error: any, traceback: string?} For that one: raised once cancelled.
----@field position? integer Among the items of a batch.
+---@field on_retired? fun(job: fiber.Job)
+---@field on_late_failure? fun(job: fiber.Job, ok: false, ...: any) For one that follows a cancel.
 ---@field is_subtask? boolean
 ---@field parent? fiber.RunningTask Nil if a worker's fiber forks it outside any task.
----@field lenders? table The tasks that wait for it, as a list and as a set.
+---@field waiters? table The tasks that wait for it, as a list and as a set.
 ---@field has_ticket? boolean Whether it counts towards the `queue` bound.
 ---@field handle? any How its executor finds it, for as long as that can cancel it.
 ---@field worker? fiber.Fiber The one of a `fibers` pool that runs it.
@@ -47,8 +46,8 @@ function jobs.retire(job)
         tickets:get()
     end
     job.handle, job.request = nil, nil
-    if job.retired then
-        lowlevel.resolve(job.retired)
+    if job.on_retired then
+        job.on_retired(job)
     end
 end
 
@@ -62,14 +61,12 @@ function jobs.settle(job, ok, ...)
         if job.is_subtask then
             exclusively(job.executor, tasks.release, job)
         end
-    elseif job.future and not ok and not lowlevel.is_cancellation((...)) then
+    elseif job.on_late_failure and not ok then
+        job.on_late_failure(job, ok, ...)
+    elseif not ok and not lowlevel.is_cancellation((...)) then
+        -- Its own future has said "cancelled". One that nobody has takes this to `on_error`.
         local err, traceback = ...
-        if job.retired then
-            job.late_failure = {error = err, traceback = traceback}
-        else
-            -- Its own future has said "cancelled". One that nobody has takes this to `on_error`.
-            lowlevel.reject(lowlevel.future(), err, traceback, false)
-        end
+        lowlevel.reject(lowlevel.future(), err, traceback, false)
     end
 end
 
@@ -116,7 +113,7 @@ end
 ---@param waiter fiber.RunningTask?
 local function make_room(executor, job, waiter)
     if job.handle and not job.is_settled then
-        tasks.lend(job, waiter)
+        tasks.step_aside(job, waiter)
         executor._kind.hasten(executor, job)
     end
 end

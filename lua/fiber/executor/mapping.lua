@@ -1,133 +1,217 @@
--- `map` and `imap`: one function over many items.
-local Batch = require('fiber.executor.batch')
+-- `map` and `imap`, and the workers of a mapping as the tasks of an executor.
 local check = require('fiber.base.check')
+local code = require('fiber.executor.code')
+local engine = require('fiber.compose.mapping')
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local jobs = require('fiber.executor.job')
 local lowlevel = require('fiber.lowlevel')
+local remote_crew = require('fiber.executor.remote_crew')
+local tasks = require('fiber.executor.task')
 local vm = require('fiber.base.vm')
 
 local mapping = {}
 
--- How far `map` runs ahead of the workers. This bounds its memory, however long the list is.
-local MAP_LEAD = 1024
+-- For `imap`: on an executor with no `size`, and the default `window` at least.
+local UNSIZED_WORKERS, LEAST_WINDOW, WIDEST_WINDOW = 64, 256, 1000000000
 
--- The default window of `imap` on an executor with no `size`.
-local UNSIZED_WINDOW, WIDEST_WINDOW = 64, 1000000000
+---@class fiber.ExecutorCrew: fiber.Crew
+---@field executor fiber.Executor
+---@field jobs table<fiber.Job, fiber.Job> Those that their executor is not yet rid of.
+---@field [any] any
+local Crew = {}
+Crew.__index = Crew
 
-local IS_CHANNEL = {['fiber.channel'] = true, ['fiber.shared_channel'] = true}
+---Also gets the failure of a worker's clean-up, once that is cancelled.
+---@param job fiber.Job|table
+local function deliver(job, ok, err, traceback)
+    local position = job.position
+    if not ok and type(err) == 'table' and rawget(err, 'is_from_worker') then
+        position, err = err.position, err.error
+    end
+    job.owner:end_worker(position, ok, err, traceback)
+end
+
+---@param job fiber.Job|table
+local function on_retired(job)
+    local crew = job.owner.crew
+    crew.jobs[job] = nil
+    if crew.is_idle and not next(crew.jobs) then
+        lowlevel.resolve(crew.is_idle)
+    end
+end
+
+---@param owner fiber.Mapping
+---@param quota number
+function Crew:start(owner, quota)
+    ---@type fiber.Job|table
+    local job = jobs.new(self.executor, nil, deliver)
+    job.owner, job.on_retired, job.on_late_failure = owner, on_retired, deliver
+    quota = self.executor._counts_tasks and 1 or quota
+    job.request, self.has_groups = self.prepare(owner, job, quota), self.has_groups or quota > 1
+    self.jobs[job] = job
+    local ok, err, traceback = lowlevel.try(jobs.submit, self.call, job)
+    if not ok then
+        self.jobs[job] = job.handle and job
+        lowlevel.rethrow(err, traceback)
+    end
+end
+
+function Crew:before_wait()
+    for job in next, self.jobs do
+        jobs.hasten(job)
+    end
+end
+
+---@param is_complete boolean
+function Crew:stop(is_complete)
+    self.is_idle = lowlevel.future()
+    -- If one worker has done the items of another, that may still be queued behind other tasks.
+    if not is_complete or self.has_groups then
+        jobs.cancel_all(self.jobs)
+    end
+    if next(self.jobs) then
+        self.is_idle:await()
+    end
+    if self.args then
+        self.args:close()
+    end
+end
+
+local function work_locally(owner, job, quota, task, args, between_items)
+    owner:work(job, quota, engine.bind(code.resolve(task), args), between_items)
+end
+
+---@param executor fiber.Executor
+---@param call string
+---@param fn fiber.Task
+---@param args fiber.Packed?
+---@param workers integer
+---@param has_results boolean
+---@return fiber.Crew
+function mapping.new_crew(executor, call, fn, args, workers, has_results)
+    local kind = executor._kind
+    local task = kind.read_task(call, 'fn', fn)
+    if executor._is_closed and not (executor._is_own or tasks.find(executor)) then
+        errors.misuse('%s: the executor is closed', call)
+    end
+    local crew = setmetatable({call = call, executor = executor, jobs = {}}, Crew)
+    if kind.is_remote then
+        remote_crew.equip(crew, task, args, has_results)
+        -- A thread goes on with the next task while this one is busy, and the pool bounds them.
+        crew.spare = workers >= executor._size and not executor._tickets and workers or 0
+    else
+        -- An inline task has no fiber of its own, whose storage could be cleared.
+        local between_items = kind.run_in_caller and fiber.testcancel or lowlevel.next_task
+        function crew.prepare(owner, job, quota)
+            return kind.prepare(call, work_locally, owner, job, quota, task, args, between_items)
+        end
+    end
+    return crew
+end
+
+---@param self fiber.Mapping
+---@param results any[]
+local function gather_results(self, results)
+    local position, result = self:next()
+    while position do
+        results[position] = result
+        position, result = self:next()
+    end
+end
+
+---@param executor fiber.Executor
+---@param unsized integer
+local function count_workers(executor, unsized)
+    return executor._kind.run_in_caller and 1 or executor._size < math.huge and executor._size
+        or unsized
+end
 
 ---@param call string
 ---@param executor fiber.Executor
 ---@return any[]
 function mapping.map(call, executor, list, fn)
     check.list(call, 'list', list)
-    local batch, window = Batch.new(call, executor, fn), executor._size + MAP_LEAD
-
-    local function wait_until_at_most(most)
-        batch:until_true(function() return batch.unsettled_count <= most end):await()
-    end
-
-    batch:guard(function()
-        for position = 1, #list do
-            jobs.hasten(batch:add(list[position]))
-            if batch.unsettled_count >= window then
-                wait_until_at_most(window - MAP_LEAD / 2)
-            end
-            batch:raise_failure()
-        end
-        wait_until_at_most(0)
-    end)
-    batch:raise_failure()
-    return batch.results
+    local workers, results = count_workers(executor, #list), {}
+    local crew = mapping.new_crew(executor, call, fn, nil, workers, true)
+    local self = engine.new(call, list, crew, workers, #list + 1, true)
+    self:run(gather_results, self, results)
+    return results
 end
 
----Items are taken by the caller's own fiber, so none is taken once the loop is left.
+---A loop over `imap` may be left at any time, and LuaJIT's `for` does not say so. So the work hangs
+---from this fiber, which the region around the call of `imap` cancels.
+---@param self fiber.Mapping
+---@param has_ended fiber.Future
+local function keep(self, has_ended)
+    self.region:run(function()
+        lowlevel.resolve(self.has_begun)
+        lowlevel.try(has_ended.await, has_ended)
+        self:fail(0, errors.cancelled())
+        self:stop()
+    end)
+    lowlevel.resolve(self.has_stopped)
+end
+
 ---@param call string
 ---@param executor fiber.Executor
 ---@return fun(): integer?, any
 ---@return nil, nil
 ---@return table closer For the `for` of Lua 5.4.
 function mapping.imap(call, executor, source, fn, options)
-    local class = type(source) == 'userdata' and getmetatable(source)
-    local channel = type(class) == 'table' and IS_CHANNEL[class.__name] and source
-    if not channel and type(source) ~= 'function' then
+    if not check.is_channel(source) and type(source) ~= 'function' then
         check.fail(call, 'source', 'a channel or an iterator function', source)
     end
-    local batch = Batch.new(call, executor, fn)
+    local workers = count_workers(executor, UNSIZED_WORKERS)
     local window = check.options(call, options, {window = true}).window
     window = window ~= nil and check.count(call, 'window', window, 1, WIDEST_WINDOW)
-        or executor._size < math.huge and 2 * executor._size or UNSIZED_WINDOW
-    local given, has_more = 0, true
-    batch.feeding = not channel and lowlevel.cancel_scope() or nil
+    workers = window and executor._size == math.huge and workers > 1 and window or workers
+    local self = engine.new(call, source, mapping.new_crew(executor, call, fn, nil, workers, true),
+        workers, window or math.max(LEAST_WINDOW, 2 * workers), true)
+    local has_ended = lowlevel.future()
+    self.is_asked, self.region = false, lowlevel.cancel_scope()
+    self.has_begun, self.has_stopped = lowlevel.future(), lowlevel.future()
+    lowlevel.background(keep, self, has_ended):set_daemon(true)
 
-    local function has_room()
-        return has_more and batch.added - given < window and not batch.failure
+    local function finish()
+        lowlevel.resolve(has_ended)
     end
 
-    local function has_result()
-        return batch.added > given and not batch.unsettled[given + 1]
+    local advance, is_waiting = self.advance, false
+
+    local function ask(slot)
+        self.has_begun:await()
+        self.is_asked = not self.is_stopped
+        advance(self, slot)
     end
 
-    local function take(has_item, item)
-        has_more = has_item
-        return has_item and batch:add(item)
-    end
-
-    local function take_ready_items()
-        while has_room() do
-            if not channel then
-                local has_returned, item = batch.feeding:run(source)
-                take(has_returned and item ~= nil and not batch.failure, item)
-            else
-                local has_item, item = channel:recv(0)
-                if not has_item and item == 'timeout' then
-                    return
-                end
-                take(has_item, item)
-            end
+    -- Items are taken only meanwhile, so that none is once the loop has been left.
+    function self.advance(_, slot)
+        if is_waiting then
+            errors.misuse('%s: the iterator is already waiting for its next result', call)
+        elseif self.is_stopped and self.given == self.taken and not self.has_more then
+            return
+        end
+        is_waiting = true
+        local ok, err, traceback = lowlevel.try(ask, slot)
+        is_waiting, self.is_asked = false, false
+        if not ok or self.results[slot] == nil then
+            finish()
+            fiber.shield(self.has_stopped.await, self.has_stopped)
+        end
+        if not ok then
+            lowlevel.rethrow(err, traceback)
         end
     end
 
-    local function advance()
-        take_ready_items()
-        while not has_result() and (batch.added > given or has_room()) do
-            if batch.added > given then
-                jobs.hasten(batch.unsettled[given + 1])
-            end
-            local index, has_item, item = fiber.select(
-                {{await = batch:until_true(has_result)}, has_room() and {get = channel} or nil})
-            if index == 2 then
-                take(has_item, item)
-            end
-            take_ready_items()
-        end
-    end
-
-    local function cancel_tasks()
-        jobs.cancel_all(batch.unsettled)
-    end
-
-    -- LuaJIT's `for` closes nothing. Only the iterator holds this, so they are collected together.
-    local loop = {vm.on_collect(cancel_tasks)}
+    -- Only the iterator holds this, so they are collected together.
+    local loop = {self, vm.on_collect(finish)}
 
     local function next_result()
-        if loop.is_advancing and not batch.failure then
-            errors.misuse('%s: the iterator is already waiting for its next result', call)
-        end
-        loop.is_advancing = true
-        batch:guard(advance)
-        loop.is_advancing = false
-        if not has_result() or given + 1 >= batch.first_missing then
-            return batch:raise_failure()
-        end
-        given = given + 1
-        local result = batch.results[given]
-        batch.results[given] = nil
-        return given, result
+        return loop[1]:next()
     end
 
-    return next_result, nil, nil, setmetatable({}, {__close = cancel_tasks})
+    return engine.counting(next_result), nil, nil, setmetatable({}, {__close = finish})
 end
 
 return mapping

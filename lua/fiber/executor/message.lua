@@ -44,7 +44,8 @@ end
 local function describe_culprit(name_of, culprit, ...)
     local metatable = getmetatable(culprit)
     local class = type(metatable) == 'table' and rawget(metatable, '__name')
-    local kind = type(culprit) .. (type(class) == 'string' and ' (' .. class .. ')' or '')
+    local kind = (type(culprit) == 'table' and 'table with a metatable' or type(culprit))
+        .. (type(class) == 'string' and ' (' .. class .. ')' or '')
     local place, steps = find_place(vm.pack(...), culprit), {}
     while place.parent do
         table.insert(steps, 1, place.key == nil and '<key>' or describe_step(place.key))
@@ -72,42 +73,59 @@ thread.on_refusal(function(excess, culprit, call, value)
     refuse(call, 'the message', function() return 'the message' end, excess, culprit, value)
 end)
 
+---Raises for values that `encode` has refused.
+---@param call string
 ---@param noun string What one of the values is called.
----@param offset integer How many of those come before them.
+---@param first integer The number of the first.
+---@param excess string?
+---@param culprit any
+---@param ... any
+function message.refuse(call, noun, first, excess, culprit, ...)
+    local function name_of(position) return ('%s %d'):format(noun, first - 1 + position) end
+    refuse(call, 'the ' .. noun .. 's', name_of, excess, culprit, ...)
+end
+
 ---@param header string|boolean
 ---@return fiber.core.Parcel
-local function encode_or_raise(call, noun, offset, header, ...)
+local function encode_or_raise(call, noun, header, ...)
     local parcel, excess, culprit = encode(header, ...)
     if not parcel then
-        local function name_of(position) return ('%s %d'):format(noun, offset + position) end
-        refuse(call, 'the ' .. noun .. 's', name_of, excess, culprit, ...)
+        message.refuse(call, noun, 1, excess, culprit, ...)
     end
     return parcel --[[@as fiber.core.Parcel]]
 end
 
 ---@param call string
----@param position integer? That of the one argument in its list, if it is an item of one.
 ---@param dump string Of the function.
 ---@param ... any
 ---@return fiber.core.Parcel
-function message.encode_request(call, position, dump, ...)
-    return encode_or_raise(call, position and 'item' or 'argument', (position or 1) - 1, dump, ...)
+function message.encode_request(call, dump, ...)
+    return encode_or_raise(call, 'argument', dump, ...)
 end
 
 ---@param ... any
 ---@return fiber.core.Parcel
 function message.encode_results(...)
-    return encode_or_raise('executor', 'result', 0, true, ...)
+    return encode_or_raise('executor', 'result', true, ...)
 end
 
 ---An error that cannot be copied is replaced with one that has its text.
 ---@param err any
----@param traceback string?
----@return fiber.core.Parcel
-function message.encode_failure(err, traceback)
-    return encode(false, err, traceback) or assert(encode(false, errors.new('FiberError',
+---@return any
+function message.make_portable(err)
+    if encode(err) then
+        return err
+    end
+    return errors.new('FiberError',
         'executor: a task raised a %s that cannot be copied to another thread: %s',
-        type(err), errors.to_text(err)), traceback))
+        type(err), errors.to_text(err))
+end
+
+---@param err any
+---@param ... string|boolean|nil Its traceback, and so on.
+---@return fiber.core.Parcel
+function message.encode_failure(err, ...)
+    return encode(false, err, ...) or assert(encode(false, message.make_portable(err), ...))
 end
 
 return message

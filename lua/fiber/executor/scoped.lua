@@ -1,9 +1,23 @@
 -- scope:submit: a task, and a child of the scope that stands for it.
-local base = require('fiber.executor.base')
-local check = require('fiber.base.check')
 local fiber = require('fiber')
 local jobs = require('fiber.executor.job')
 local lowlevel = require('fiber.lowlevel')
+
+---@class fiber.Job
+---@field retired? fiber.Future
+---@field late_failure? {error: any, traceback: string?}
+
+---@param job fiber.Job
+local function note_retired(job)
+    lowlevel.resolve(job.retired)
+end
+
+---@param job fiber.Job
+local function note_failure(job, _, err, traceback)
+    if not lowlevel.is_cancellation(err) then
+        job.late_failure = {error = err, traceback = traceback}
+    end
+end
 
 ---@param job fiber.Job
 ---@param was_awaited boolean If not, the next two are the child's own error and its traceback.
@@ -26,20 +40,14 @@ local function follow(job)
 end
 
 ---@param scope fiber.Scope
----@param executor fiber.Executor
----@param fn fiber.Task
+---@param job fiber.Job
 ---@return fiber.Future
-return function(scope, executor, fn, ...)
-    local call = 'scope:submit'
-    if not base.is_executor(executor) then
-        check.fail(call, 'executor', 'an executor', executor)
-    end
-    local job = base.new_job(call, executor, fn, ...)
-    job.retired = lowlevel.future()
-    jobs.submit(call, job)
+return function(scope, job)
+    job.retired, job.on_retired, job.on_late_failure = lowlevel.future(), note_retired, note_failure
+    jobs.submit('scope:submit', job)
     local has_spawned, child = pcall(scope.spawn, scope, follow, job)
     if not has_spawned then
-        job.retired = nil
+        job.on_late_failure = nil
         jobs.cancel(job)
         error(child, 0)
     end

@@ -13,7 +13,5 @@ return function(capacity)
         check.fail('fiber.shared_channel', 'capacity', 'a number from 0 to ' .. MOST_CAPACITY,
             capacity)
     end
-    local channel, kibibytes = thread.new_shared_channel(math.floor(size --[[@as number]]))
-    thread.charge_collector(kibibytes)
-    return channel
+    return thread.new_shared_channel(math.floor(size --[[@as number]]))
 end

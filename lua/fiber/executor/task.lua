@@ -1,7 +1,7 @@
 -- The tasks that run in this Lua state, and their places.
 --
 -- A task is a cancel scope, so the children of its own scopes are in it too. It holds one of its
--- executor's places, but lends it from when it waits for a subtask until that has an outcome. So
+-- executor's places, but gives it up from when it waits for a subtask until that has an outcome. So
 -- the subtask has somewhere to run, and mere forking adds no place.
 local lowlevel = require('fiber.lowlevel')
 
@@ -9,7 +9,8 @@ local lowlevel = require('fiber.lowlevel')
 ---@field executor fiber.Executor
 ---@field scope? fiber.CancelScope
 ---@field outer? fiber.RunningTask The one that it runs within, as an inline task may.
----@field loans? integer The unfinished subtasks that have its place, and 1 more once it has ended.
+---@field awaited? integer The unfinished subtasks that have its place, and 1 more once it has
+---ended.
 ---@field subtasks? table<fiber.Job, fiber.Job> Those that have no outcome yet.
 
 local tasks = {}
@@ -29,24 +30,24 @@ function tasks.find(executor)
 end
 
 ---@param task fiber.RunningTask
-local function change_loans(task, change)
-    local had_place = task.loans == 0
-    task.loans = task.loans + change
-    task.executor._busy = task.executor._busy + (had_place and -1 or task.loans == 0 and 1 or 0)
+local function count_awaited(task, change)
+    local had_place = task.awaited == 0
+    task.awaited = task.awaited + change
+    task.executor._busy = task.executor._busy + (had_place and -1 or task.awaited == 0 and 1 or 0)
 end
 
 ---Gives a task a place.
 ---@param executor fiber.Executor
 ---@param task fiber.RunningTask
 function tasks.begin(executor, task)
-    task.loans, executor._running[task], executor._busy = 0, true, executor._busy + 1
+    task.awaited, executor._running[task], executor._busy = 0, true, executor._busy + 1
 end
 
 ---@param executor fiber.Executor
 ---@param task fiber.RunningTask
 function tasks.finish(executor, task)
     executor._running[task] = nil
-    change_loans(task, 1)
+    count_awaited(task, 1)
 end
 
 local function merge_outcomes(has_returned, ...)
@@ -67,11 +68,11 @@ end
 
 ---@param job fiber.Job
 ---@param task fiber.RunningTask
-local function lend(job, task)
-    local lenders = job.lenders or {}
-    if not lenders[task] then
-        job.lenders, lenders[task], lenders[#lenders + 1] = lenders, true, task
-        change_loans(task, 1)
+local function step_aside(job, task)
+    local waiters = job.waiters or {}
+    if not waiters[task] then
+        job.waiters, waiters[task], waiters[#waiters + 1] = waiters, true, task
+        count_awaited(task, 1)
     end
 end
 
@@ -79,24 +80,24 @@ end
 ---it may be waiting on behalf of the parent; or of any task, if there is no parent.
 ---@param job fiber.Job
 ---@param waiter fiber.RunningTask?
-function tasks.lend(job, waiter)
+function tasks.step_aside(job, waiter)
     if waiter or lowlevel.is_main() then
-        return waiter and lend(job, waiter)
+        return waiter and step_aside(job, waiter)
     elseif job.parent then
-        return lend(job, job.parent)
+        return step_aside(job, job.parent)
     end
     for task in pairs(job.executor._running) do
-        lend(job, task)
+        step_aside(job, task)
     end
 end
 
----For a subtask that has its outcome: gives back the places that were lent to it.
+---For a subtask that has its outcome: gives back the places that were given up for it.
 ---@param job fiber.Job
 function tasks.release(_, job)
-    for _, task in ipairs(job.lenders or {}) do
-        change_loans(task, -1)
+    for _, task in ipairs(job.waiters or {}) do
+        count_awaited(task, -1)
     end
-    job.lenders = nil
+    job.waiters = nil
     if job.parent and job.parent.subtasks then
         job.parent.subtasks[job] = nil
     end

@@ -9,7 +9,7 @@ local lowlevel = require('fiber.lowlevel')
 local message = require('fiber.executor.message')
 local thread = require('fiber.executor.native')
 
-local NOTHING, ANSWER, END = thread.NOTHING, thread.ANSWER, thread.END
+local NOTHING, ANSWER, END, REPORT = thread.NOTHING, thread.ANSWER, thread.END, thread.REPORT
 
 ---@class fiber.ThreadExecutor: fiber.Executor
 ---@field _end fiber.core.PoolEnd
@@ -39,13 +39,18 @@ local function settle(job, was_read, ...)
     return jobs.settle(job, false, ...)
 end
 
+local function report(_, err, traceback, name, is_harmless)
+    fiber.self():name(name)
+    lowlevel.report(err, nil, traceback, is_harmless)
+end
+
 ---Polls the pool, and settles the job if the news is an answer.
 ---@param self fiber.ThreadExecutor
----@param has_room boolean?
+---@param flag boolean? A worker has room for a task; the owner is in a hurry.
 ---@return integer news
 ---@return lightuserdata handle
-function threads.poll(self, has_room)
-    local news, handle = self._end:poll(has_room)
+function threads.poll(self, flag)
+    local news, handle = self._end:poll(flag)
     -- A worker also gets the answers for the one that broke down before it.
     local job = news == ANSWER and self._sent[handle]
     if job then
@@ -53,6 +58,9 @@ function threads.poll(self, has_room)
         count_sent(self, job, -1)
         jobs.retire(job)
         settle(job, pcall(self._end.read_answer, self._end))
+    elseif news == REPORT then
+        -- `on_error` may wait, and must not hold up the answers.
+        fiber.new(report, self._end:read_answer())
     elseif news == END and self._collector then
         self._collector, activity.busy[self] = nil, nil
         if self._is_closed then
@@ -64,10 +72,11 @@ end
 
 ---@param self fiber.ThreadExecutor
 ---@param patience number? Seconds after which the tasks that are left are given up.
-local function take_answers(self, patience)
+---@param is_hurried boolean?
+local function take_answers(self, patience, is_hurried)
     local deadline = patience and fiber.now() + patience
     repeat
-        local news = exclusively(self, threads.poll)
+        local news = exclusively(self, threads.poll, is_hurried)
         local time_left = deadline and deadline - fiber.now()
         if news == NOTHING then
             self._end:wait(time_left)
@@ -88,7 +97,7 @@ local function collect(self)
     if not ok and lowlevel.is_cancellation(err) then
         exclusively(self, cancel_sent)
         ok, err = pcall(fiber.shield, take_answers, self,
-            self._is_exiting and self._end:take_patience() or nil)
+            self._is_exiting and self._end:take_patience() or nil, true)
     end
     if self._collector == fiber.self() then
         self._collector, activity.busy[self] = nil, nil
@@ -117,6 +126,7 @@ end
 
 ---@type fiber.ExecutorKind
 local THREADS = {
+    is_remote = true,
     read_task = code.dump,
     prepare = message.encode_request,
     accept = function(self, job)
@@ -142,10 +152,12 @@ local THREADS = {
 ---@param pool_end fiber.core.PoolEnd
 ---@param size integer
 ---@param queue integer?
+---@param counts_tasks boolean? Whether it has `tasks_per_thread`.
 ---@return fiber.ThreadExecutor
-function threads.new(pool_end, size, queue)
+function threads.new(pool_end, size, queue, counts_tasks)
     return base.new(THREADS, size, queue,
-        {_end = pool_end, _sent = {}, _sent_by = {[true] = 0, [false] = 0}})
+        {_end = pool_end, _sent = {}, _sent_by = {[true] = 0, [false] = 0},
+            _counts_tasks = counts_tasks})
 end
 
 return threads

@@ -1,10 +1,12 @@
 -- What a worker's main fiber does: it gives each task a fiber, and takes the answers to subtasks.
 local code = require('fiber.executor.code')
 local exclusively = require('fiber.executor.exclusively')
+local failures = require('fiber.base.failures')
 local fiber = require('fiber')
 local jobs = require('fiber.executor.job')
 local lowlevel = require('fiber.lowlevel')
 local message = require('fiber.executor.message')
+local remote_crew = require('fiber.executor.remote_crew')
 local tasks = require('fiber.executor.task')
 local thread = require('fiber.executor.native')
 local threads = require('fiber.executor.threads')
@@ -14,54 +16,32 @@ local NOTHING, ANSWER, TASK, END = thread.NOTHING, thread.ANSWER, thread.TASK, t
 ---@type fiber.ThreadExecutor, fiber.core.PoolEnd
 local pool, pool_end
 
----@type table<lightuserdata, fiber.CancelScope> Those of the running tasks.
-local scopes = {}
-
----@return boolean is_aborted Whether the whole pool is to stop.
-local function apply_cancellations()
-    local handle = pool_end:take_cancelled()
-    while type(handle) ~= 'boolean' do
-        scopes[handle]:cancel()
-        handle = pool_end:take_cancelled()
-    end
-    return handle
-end
-
----@type function
-local testcancel = fiber.testcancel
-
----A task that computes never lets the main fiber run, so this is where it hears from other threads.
-local function testcancel_in_worker(...)
-    if apply_cancellations() and not lowlevel.is_main() then
-        fiber.self():cancel()
-    end
-    return testcancel(...)
-end
+-- A collection begins after this many seconds with no task, or after 20 times what the last took.
+local LEAST_IDLE_TIME = 0.1
 
 local function call(dump, ...)
     return code.load(dump)(...)
 end
 
-local function call_task(handle)
-    return message.encode_results(call(pool_end:read_request(handle)))
+local function call_task(task)
+    return message.encode_results(call(pool_end:read_request(task.handle, task.scope)))
 end
 
 ---@param task fiber.RunningTask
-local function answer(task, handle, ok, outcome, traceback)
+local function answer(task, ok, outcome, traceback)
     if not ok then
         local is_encoded, parcel = pcall(message.encode_failure, outcome, traceback)
         outcome = is_encoded and parcel or nil
     end
-    local was_cancelled = pool_end:answer(handle, ok, outcome)
-    scopes[handle] = nil
+    local was_cancelled = pool_end:answer(task.handle, ok, outcome)
     exclusively(pool, tasks.finish, task)
     if was_cancelled then
         exclusively(pool, function() jobs.cancel_all(task.subtasks) end)
     end
 end
 
-local function run(task, handle)
-    answer(task, handle, tasks.call(task, call_task, handle))
+local function run(task)
+    answer(task, tasks.call(task, call_task, task))
 end
 
 local function poll()
@@ -69,29 +49,50 @@ local function poll()
     if news ~= TASK then
         return news
     end
-    local task = {executor = pool, handle = handle, scope = nil, loans = 0}
+    local task = {executor = pool, handle = handle, scope = nil, awaited = 0}
     task.scope = lowlevel.cancel_scope(task)
-    scopes[handle] = task.scope
     tasks.begin(pool, task)
     return news, task
 end
 
+---The garbage of a task may be a connection, or a large channel, and no other thread can collect
+---it. Those take a finalizer, and so more than one cycle.
+---@return number idle_time
+local function collect_garbage()
+    local start = fiber.now()
+    remote_crew.forget_ended()
+    for _ = 1, collectgarbage and collectgarbage('isrunning') and 3 or 0 do
+        collectgarbage()
+    end
+    return math.max(LEAST_IDLE_TIME, 20 * (fiber.now() - start))
+end
+
 local function serve()
+    local idle_time, has_garbage = LEAST_IDLE_TIME, false
     repeat
-        apply_cancellations()
         local news, task = exclusively(pool, poll)
         if news == TASK then
-            local has_started, err = pcall(fiber.create, run, task, task.handle)
+            has_garbage = true
+            local has_started, err = pcall(fiber.create, run, task)
             if not has_started then
-                answer(task, task.handle, false, err)
+                answer(task, false, err)
             end
         elseif news == NOTHING then
-            pool_end:wait()
+            if not pool_end:wait(has_garbage and not next(pool._running) and idle_time or nil) then
+                idle_time, has_garbage = collect_garbage(), false
+            end
         elseif news == ANSWER and pool._busy == 0 then
             -- The task that was waiting for this goes on before another is taken.
             fiber.yield()
         end
     until news == END
+end
+
+local function pass_on(err, f, traceback, is_harmless)
+    local is_named, name = pcall(f.name, f)
+    local is_encoded, encoded = pcall(message.encode_failure, err, traceback,
+        'thread/' .. (is_named and name or 'lua'), is_harmless)
+    return is_encoded and pool_end:report(encoded)
 end
 
 ---Runs `init` on a fiber, so that the pool can still be heard to stop.
@@ -116,10 +117,13 @@ end
 ---@param size integer
 ---@param init string?
 ---@param is_global boolean?
+---@param counts_tasks boolean
 ---@return fiber.core.Parcel? failure The encoded error of `init`.
-return function(own_end, seed, size, init, is_global)
-    pool, pool_end = threads.new(own_end, size), own_end
-    pool._is_own, fiber.testcancel = true, testcancel_in_worker
+return function(own_end, seed, size, init, is_global, counts_tasks)
+    pool, pool_end = threads.new(own_end, size, nil, counts_tasks), own_end
+    pool._is_own, failures.pass_on = true, pass_on
+    -- A thread that cannot have a fiber must find that out before it takes a task.
+    fiber.create(function() end)
     math.randomseed(seed)
     if init then
         local is_ready, failure = set_up(init)

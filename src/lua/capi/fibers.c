@@ -16,7 +16,7 @@ static void push_function(lua_State *L, const struct capi_request *request, cons
 int capi_is_cancelled(lua_State *L)
 {
     struct fiber *self = capi_runtime(L)->scheduler.current;
-    cancel_check_deadlines(self);
+    runtime_check_cancellation(runtime_of_fiber(self));
     return fiber_cancellation(self) != 0;
 }
 

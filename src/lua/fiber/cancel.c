@@ -1,12 +1,11 @@
 /* Cancelling fibers. */
 #include "lua/fiber/handle.h"
 #include "lua/fiber/parts.h"
-#include "lua/vm/errors.h"
+#include "lua/wait/driver.h"
 
 static int check_cancelled(lua_State *L, struct runtime *runtime)
 {
-    cancel_check_deadlines(runtime->scheduler.current);
-    if (fiber_cancellation(runtime->scheduler.current) != 0)
+    if (runtime_check_cancellation(runtime) != 0)
         error_raise_cancelled(L, runtime);
     return 0;
 }
@@ -37,9 +36,24 @@ static int fiber_testcancel(lua_State *L)
     return check_cancelled(L, runtime);
 }
 
+/* next_task(): for a fiber that runs one task after another. It is clear_storage, share_thread
+ * and testcancel in one call. */
+static int next_task(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    const struct lua_fiber *self = runtime_current(runtime);
+    if (unlikely(self->handle->has_record)) {
+        handle_push(L, self);
+        handle_call_on_end(L, self, false);
+        handle_drop_storage(L, self->handle);
+    }
+    driver_share_thread(L, runtime, FOREVER);
+    return check_cancelled(L, runtime);
+}
+
 static int is_cancelled(lua_State *L)
 {
-    lua_pushboolean(L, fiber_cancellation(runtime_of(L)->scheduler.current) != 0);
+    lua_pushboolean(L, runtime_check_cancellation(runtime_of(L)) != 0);
     return 1;
 }
 
@@ -58,6 +72,7 @@ void cancel_open(lua_State *L, struct runtime *runtime)
     };
     static const luaL_Reg functions[] = {
         {"abort", abort_fiber},
+        {"next_task", next_task},
         {"is_cancelled", is_cancelled},
         {"is_abandoned", is_abandoned},
         {NULL, NULL},

@@ -46,11 +46,17 @@ static void enter(lua_State *L, struct runtime *runtime)
     }
     if (scope->is_cancelled)
         cancel_node_cancel(&region->core.node, CANCEL_SCOPE);
+    region->delays_end = !VM_HAS_COMPILER && runtime_is_in_main(runtime) && runtime->main.base == runtime->main.thread;
+    if (region->delays_end)
+        runtime_enter_run(runtime);
 }
 
 static int leave(lua_State *L, struct runtime *runtime, bool has_succeeded)
 {
+    bool delays_end = ((const struct region *)lua_touserdata(L, 1))->delays_end;
     bool absorbs = region_leave(L, runtime);
+    if (delays_end)
+        runtime_leave_run(L, runtime);
     if (has_succeeded)
         return lua_gettop(L) - 1;
     if (!absorbs || !error_is_cancellation(L, runtime, 3))
@@ -59,12 +65,16 @@ static int leave(lua_State *L, struct runtime *runtime, bool has_succeeded)
     return 2;
 }
 
-static int method_cancel(lua_State *L)
+void cancel_scope_cancel(struct cancel_scope *scope)
 {
-    struct cancel_scope *scope = check_self(L, "cancel_scope:cancel()");
     scope->is_cancelled = true;
     if (scope->region != NULL)
         cancel_node_cancel(&scope->region->core.node, CANCEL_SCOPE);
+}
+
+static int method_cancel(lua_State *L)
+{
+    cancel_scope_cancel(check_self(L, "cancel_scope:cancel()"));
     return 0;
 }
 
@@ -83,19 +93,40 @@ static int method_has_cancelled_part(lua_State *L)
     return 1;
 }
 
-static int method_spawn(lua_State *L)
+static int spawn_under(lua_State *L, struct cancel_node *parent, const char *call,
+                       bool is_background)
 {
-    static const char call[] = "cancel_scope:spawn(fn, ...)";
-    struct runtime *runtime = runtime_of(L);
+    struct fiber *child = life_begin(L, runtime_of(L), call);
+    scheduler_enqueue(child);
+    child->root.is_background = is_background;
+    cancel_node_move(&child->root, parent->kind != CANCEL_NODE_BASE ? parent : NULL);
+    return 1;
+}
+
+static int spawn_in_scope(lua_State *L, const char *call, bool is_background)
+{
     const struct cancel_scope *scope = check_self(L, call);
     if (scope->region == NULL)
-        error_raise_misuse(L, runtime, "%s: it is not running", call);
+        error_raise_misuse(L, runtime_of(L), "%s: it is not running", call);
     /* Its region anchors it, and no finalizer can make a fiber leave that. */
     lua_remove(L, 1);
-    struct fiber *child = life_begin(L, runtime, call);
-    scheduler_enqueue(child);
-    cancel_node_move(&child->root, &scope->region->core.node);
-    return 1;
+    return spawn_under(L, &scope->region->core.node, call, is_background);
+}
+
+static int method_spawn(lua_State *L)
+{
+    return spawn_in_scope(L, "cancel_scope:spawn(fn, ...)", false);
+}
+
+static int method_background(lua_State *L)
+{
+    return spawn_in_scope(L, "cancel_scope:background(fn, ...)", true);
+}
+
+static int background_here(lua_State *L)
+{
+    return spawn_under(L, runtime_of(L)->scheduler.current->innermost,
+                       "lowlevel.background(fn, ...)", true);
 }
 
 static const struct waiting_call joining;
@@ -112,6 +143,10 @@ static int await_children(lua_State *L, struct runtime *runtime, void *state,
         return 1;
     }
     driver_prepare(L, runtime);
+    if (child->root.is_background) {
+        list_each (link, &self->innermost->children)
+            cancel_node_cancel(container_of(link, struct cancel_node, in_parent), CANCEL_SCOPE);
+    }
     waitq_add(&child->joiners, self, &self->wait.own_waiter);
     return driver_wait_for(runtime, FOREVER);
 }
@@ -207,6 +242,7 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
     static const struct bracket bracket = {enter, leave};
     static const luaL_Reg functions[] = {
         {"cancel_scope", new_scope},
+        {"background", background_here},
         {"current_scope", current_scope},
         {"current_label", current_label},
         {NULL, NULL},
@@ -216,6 +252,7 @@ void cancel_scope_open(lua_State *L, struct runtime *runtime)
         {"is_cancelled", method_is_cancelled},
         {"has_cancelled_part", method_has_cancelled_part},
         {"spawn", method_spawn},
+        {"background", method_background},
         {"isolate_children", method_isolate_children},
         {"disown_caller", method_disown_caller},
         {"parent", method_parent},

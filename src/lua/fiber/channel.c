@@ -108,6 +108,7 @@ static ALWAYS_INLINE enum attempt try_get(lua_State *L, void *object, int index,
     struct lua_channel *channel = object;
     if (VM_HAS_COMPILER && channel->claim == CLAIM_TO_GET)
         channel->claim = CLAIM_NONE;
+    channel->was_read = true;
     struct transfer transfer = channel_get(&channel->core);
     if (transfer.kind > TRANSFER_BUFFERED)
         return transfer.kind == TRANSFER_CLOSED ? ATTEMPT_CLOSED : ATTEMPT_MUST_WAIT;
@@ -152,7 +153,9 @@ static bool can_put(const void *object)
 
 static bool can_get(const void *object)
 {
-    return channel_can_get(&((const struct lua_channel *)object)->core);
+    struct lua_channel *channel = (struct lua_channel *)object;
+    channel->was_read = true;
+    return channel_can_get(&channel->core);
 }
 
 static void name_wait(const struct lua_channel *channel, struct fiber *self,
@@ -450,6 +453,17 @@ static int wait_weakly(lua_State *L)
     return driver_run(L, runtime, &call, channel, timeout);
 }
 
+static int was_read(lua_State *L)
+{
+    const struct lua_channel *channel = object_test(L, 1, &channel_tag);
+    if (channel == NULL) {
+        error_raise_misuse(L, runtime_of(L), "lowlevel.was_read: expected a channel, got %s",
+                           argument_describe(L, 1));
+    }
+    lua_pushboolean(L, channel->was_read);
+    return 1;
+}
+
 /* name_waits(channel, name) */
 static int name_waits(lua_State *L)
 {
@@ -478,6 +492,7 @@ void channel_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {{"channel", fiber_channel},
                                          {"name_waits", name_waits},
+                                         {"was_read", was_read},
                                          {"self_closing_channel", self_closing_channel},
                                          {NULL, NULL}};
     static const luaL_Reg methods[] = {

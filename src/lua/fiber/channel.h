@@ -19,6 +19,8 @@ struct lua_channel {
     enum claim claim;
     /* What a get leaves on its region: nothing if the messages are only permits or ticks. */
     uint8_t mark;
+    /* Whether anything has ever tried to get from it. */
+    bool was_read;
     struct runtime *runtime;
     /* What reports call its waits, or NULL. */
     const char *reason;

@@ -55,7 +55,7 @@ OUT_OF_LINE void region_leave_all(struct runtime *runtime, struct fiber *self)
 void region_lose_child(struct fiber *child)
 {
     struct cancel_node *parent = child->root.parent;
-    if (parent == NULL)
+    if (parent == NULL || parent->kind != CANCEL_NODE_SCOPE)
         return;
     region_of(parent)->has_lost_child = true;
     if (!region_of(parent)->isolates_children)

@@ -23,6 +23,8 @@ struct region {
     bool has_lost_child;
     /* If so, that does not cancel it. */
     bool isolates_children;
+    /* Whether it counts in the runtime's `run_depth`. On Lua 5.4 that speeds the main fiber up. */
+    bool delays_end;
 };
 
 static inline struct region *region_of(struct cancel_node *node)
@@ -42,6 +44,10 @@ void region_leave_all(struct runtime *runtime, struct fiber *self);
 
 /* Cancels the cancel scope that the fiber hangs from, if any. */
 void region_lose_child(struct fiber *child);
+
+/* For the userdata that lowlevel.cancel_scope gives. */
+struct cancel_scope;
+void cancel_scope_cancel(struct cancel_scope *scope);
 
 /* As the state closes. */
 void region_delete_all(struct runtime *runtime);

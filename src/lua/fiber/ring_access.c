@@ -29,6 +29,7 @@ static int claim_oldest_slot(struct lua_channel *channel)
         channel->core.count <= (channel->core.ring_size > LARGEST_IDLE_RING))
         return NO_SLOT;
     channel->claim = CLAIM_TO_GET;
+    channel->was_read = true;
     return channel_slot(&channel->core, 0);
 }
 

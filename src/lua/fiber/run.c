@@ -19,7 +19,8 @@ void run_shutdown(lua_State *L, struct runtime *runtime, enum shutdown how)
     lua_call(L, 2, 0);
 }
 
-/* await_fibers(has_main_ended): returns once only daemons are left, or nothing can wake anyone. */
+/* await_fibers(has_main_ended): returns false once only daemons are left, or true once nothing can
+ * wake anyone. */
 static int await_fibers(lua_State *L)
 {
     static const struct wait_kind kind = {.name = "fiber.run", .ended_by = CANCEL_SCOPE};
@@ -39,7 +40,8 @@ static int await_fibers(lua_State *L)
     main->state = HANDLE_LIVE;
     if (status != WAIT_DONE && status != WAIT_DEADLOCK)
         driver_fail(L, runtime, &kind, status);
-    return 0;
+    lua_pushboolean(L, status == WAIT_DEADLOCK);
+    return 1;
 }
 
 /* count_fibers() -> all but the main one, and those of them that are not daemons */
@@ -128,17 +130,12 @@ static void enter_run(lua_State *L, struct runtime *runtime)
     lua_insert(L, 1);
     lua_pushnil(L);
     lua_insert(L, 1);
-    runtime->run_depth++;
-    if (runtime->watch != NULL)
-        runtime->watch->on_less_work(runtime);
+    runtime_enter_run(runtime);
 }
 
 static int leave_run(lua_State *L, struct runtime *runtime, bool has_succeeded)
 {
-    runtime->run_depth--;
-    if (runtime->watch != NULL &&
-        (runtime->scheduler.fiber_count > 0 || runtime->shutdown_duties > 0))
-        runtime->watch->on_more_work(L, runtime);
+    runtime_leave_run(L, runtime);
     return protect_pass_on(L, runtime, has_succeeded);
 }
 

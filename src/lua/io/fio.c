@@ -134,7 +134,7 @@ static int run(lua_State *L, struct runtime *runtime, struct holder *holder)
 {
     static const struct io_method method = IO_METHOD("fio", "", 0);
     /* Before it starts, so that a call which raises here has done nothing. */
-    if (fiber_cancellation(runtime->scheduler.current) != 0 || !driver_can_wait(L, runtime)) {
+    if (runtime_check_cancellation(runtime) != 0 || !driver_can_wait(L, runtime)) {
         release(holder);
         driver_prepare(L, runtime);
         error_raise_cancelled(L, runtime);

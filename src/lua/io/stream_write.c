@@ -9,7 +9,7 @@ static OUT_OF_LINE int fail(lua_State *L, const struct lua_call *call, int failu
     struct runtime *runtime = call->stream->runtime;
     enum wait_status status = call->core.status;
     /* A deadline may have passed while the fiber was computing. */
-    cancel_check_deadlines(call->core.self);
+    runtime_check_cancellation(runtime);
     bool is_cancelled = status == WAIT_CANCELLED ||
                         (status == WAIT_TIMED_OUT && fiber_cancellation(call->core.self) != 0);
     call->stream->failure = failure;

@@ -30,6 +30,12 @@ static struct {
     volatile sig_atomic_t signal;
     volatile sig_atomic_t was_ctrl_c_pressed;
     bool is_status_scripts;
+    /* Of fiber.main. `ask_to_stop` is NULL without it. */
+    void (*volatile ask_to_stop)(void);
+    nanos grace;
+    volatile sig_atomic_t stop_signal;
+    bool has_status;
+    int status;
     struct {
         int number;
         pid_t sender;
@@ -94,6 +100,11 @@ void ending_call_off(void)
     ending.signal = 0;
 }
 
+bool ending_can_be_caught(void)
+{
+    return ending.signal == SIGINT && ending.ask_to_stop == NULL;
+}
+
 bool ending_has_begun(void)
 {
     return ending.has_begun;
@@ -116,11 +127,71 @@ static bool is_repeat(int number, pid_t sender)
     return false;
 }
 
+static void install(int number);
+
+static bool is_ours(int number);
+
+static void on_end_of_grace(int number)
+{
+    (void)number;
+    if (!pthread_equal(pthread_self(), ending.thread)) {
+        pthread_kill(ending.thread, SIGALRM);
+    } else if (!ending.has_begun) {
+        ending_begin(ending.stop_signal);
+        if (ending.interrupt != NULL)
+            ending.interrupt();
+    }
+}
+
+/* Whether a blocking call goes on after a signal depends on what the signal will do. */
+static void reinstall(void)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < length_of(signals); i++) {
+        if (is_ours(signals[i]))
+            install(signals[i]);
+    }
+}
+
+static void begin_grace(int number)
+{
+    nanos grace = nanos_min(ending.grace, SECOND * 86400 * 365) + 1000;
+    ending.stop_signal = number;
+    ending.ask_to_stop();
+    reinstall();
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_end_of_grace}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {grace / SECOND, grace % SECOND / 1000}},
+              NULL);
+}
+
+void ending_allow_grace(void (*ask_to_stop)(void), nanos grace)
+{
+    ending.grace = grace;
+    ending.ask_to_stop = ask_to_stop;
+    reinstall();
+}
+
+void ending_set_status(int status)
+{
+    ending.has_status = true;
+    ending.status = status;
+}
+
+int ending_status(void)
+{
+    return ending.status;
+}
+
 static void take_signal(int number, pid_t sender)
 {
     /* The clean-up may well write to the closed output again. */
     if (number == SIGPIPE ? ending.has_begun : is_repeat(number, sender))
         return;
+    if (ending.ask_to_stop != NULL && ending.stop_signal == 0 && !ending.has_begun &&
+        number != SIGPIPE && ending.interrupt != NULL) {
+        begin_grace(number);
+        return;
+    }
     bool is_second = ending.signal != 0 || (number == SIGINT && ending.was_ctrl_c_pressed);
     ending.was_ctrl_c_pressed |= number == SIGINT;
     if (is_second || ending.interrupt == NULL)
@@ -144,10 +215,18 @@ static void on_signal(int number, siginfo_t *info, void *context)
     errno = failure;
 }
 
-/* Without SA_RESTART, so that a blocking read of the script's own ends too. */
+static bool is_ours(int number)
+{
+    struct sigaction action;
+    return sigaction(number, NULL, &action) == 0 && action.sa_sigaction == on_signal;
+}
+
+/* A signal that cancels has no SA_RESTART, so that a blocking read of the script's own ends too. */
 static void install(int number)
 {
-    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
+    bool only_asks = ending.ask_to_stop != NULL && ending.stop_signal == 0;
+    struct sigaction action = {.sa_sigaction = on_signal,
+                               .sa_flags = SA_SIGINFO | (only_asks ? SA_RESTART : 0)};
     sigfillset(&action.sa_mask);
     sigaction(number, &action, NULL);
 }
@@ -180,11 +259,13 @@ static void on_closed_output(void)
 static void take_last_step(void)
 {
     if (ending.interrupt != NULL || ending.is_status_scripts || getpid() != ending.pid ||
-        !(ending.has_begun || loss_has_occurred()))
+        !(ending.has_begun || ending.stop_signal != 0 || loss_has_occurred()))
         return;
-    ending_begin(0);
+    ending_begin(ending.stop_signal);
     (void)fflush(stdout);
     child_end_all();
+    if (ending.ask_to_stop != NULL && (ending.has_status || loss_has_occurred()))
+        _exit(loss_has_occurred() ? EXIT_FAILURE : ending.status);
     die(ending.signal);
 }
 

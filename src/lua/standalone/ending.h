@@ -13,10 +13,19 @@
 #include <signal.h>
 
 #include "base/base.h"
+#include "base/clock.h"
 
 /* `interrupt` begins the first step, from a signal handler on the calling thread. The signals that
  * are ignored or have a handler are left alone, and a REPL gets none of this but Ctrl-C. */
 void ending_open(void (*interrupt)(void), bool runs_script);
+
+/* For fiber.main: the first SIGINT, SIGTERM or SIGHUP only calls `ask_to_stop`, from its handler.
+ * The steps begin at the second, or `grace` after the first. */
+void ending_allow_grace(void (*ask_to_stop)(void), nanos grace);
+
+/* For fiber.main: the exit status, which counts for more than a signal and less than a loss. */
+void ending_set_status(int status);
+int ending_status(void);
 
 /* Takes SIGINT over from the interpreter, which takes it back for each chunk. */
 void ending_claim_sigint(void);
@@ -26,6 +35,9 @@ void ending_begin(int number);
 
 /* For a Ctrl-C that the script may catch. If it does not, call ending_begin again. */
 void ending_call_off(void);
+
+/* Whether it is a Ctrl-C, which is raised as an error, and not a cancellation for good. */
+bool ending_can_be_caught(void);
 
 bool ending_has_begun(void);
 

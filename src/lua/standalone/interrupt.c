@@ -138,7 +138,7 @@ void interrupt_raise(lua_State *L, struct runtime *runtime)
         standalone->trap_ends_at_poll = runtime->scheduler.next_poll + 2;
         scheduler_set_observing(&runtime->scheduler, &standalone->observer, true);
     }
-    if (ending_signal() != SIGINT) {
+    if (!ending_can_be_caught()) {
         /* The end of the script is watched only while there is something to see to. */
         runtime->shutdown_duties++;
         runtime->watch->on_more_work(L, runtime);

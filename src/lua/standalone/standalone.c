@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lua/fiber/channel.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
 #include "lua/standalone/parts.h"
@@ -99,6 +100,56 @@ static int fail_script(lua_State *L)
     return 0;
 }
 
+/* A signal handler has no argument. */
+static struct standalone *stoppable;
+
+static void ask_to_stop(void)
+{
+    stoppable->is_asked_to_stop = true;
+    stoppable->runtime->scheduler.switches_to_poll = 1;
+    loop_cut_sleep_short(&stoppable->runtime->loop);
+}
+
+/* stop_at_signal(channel, grace) */
+static int stop_at_signal(lua_State *L)
+{
+    stoppable = standalone_of(runtime_of(L));
+    interrupt_claim(stoppable);
+    nanos grace = timeout_from_seconds(lua_tonumber(L, 2));
+    lua_settop(L, 1);
+    struct lua_channel *stop = lua_touserdata(L, 1);
+    luaL_ref(L, LUA_REGISTRYINDEX);
+    struct loop *loop = &stoppable->runtime->loop;
+    if (stoppable->stop == NULL && loop_open(loop) != NULL)
+        list_append(&loop->sources, &stoppable->stop_source.in_loop);
+    stoppable->stop = &stop->core;
+    stoppable->stop_source.queue = &stop->core.readers;
+    ending_allow_grace(ask_to_stop, grace);
+    return 0;
+}
+
+/* set_status([number]) */
+static int set_status(lua_State *L)
+{
+    if (lua_isnumber(L, 1))
+        ending_set_status((int)lua_tointeger(L, 1));
+    return 0;
+}
+
+/* end_script(): does what the interpreter would at the end of the chunk. */
+static int end_script(lua_State *L)
+{
+    struct standalone *standalone = standalone_of(runtime_of(L));
+    standalone->is_end_ahead = false;
+    if (standalone->is_watching)
+        script_end_stop_watch(L, standalone);
+    lua_settop(L, 0);
+    lua_pushboolean(L, true);
+    finish_script(L);
+    lua_close(L);
+    exit(ending_status());
+}
+
 /* is_output_closed() -> whether that is ending the script */
 static int is_output_closed(lua_State *L)
 {
@@ -131,6 +182,8 @@ static void on_more_work(lua_State *L, struct runtime *runtime)
 static void before_poll(struct runtime *runtime)
 {
     struct standalone *standalone = standalone_of(runtime);
+    if (unlikely(standalone->is_asked_to_stop) && !standalone->stop->is_closed)
+        channel_close(standalone->stop);
     interrupt_before_poll(standalone);
     script_end_repair(standalone);
 }
@@ -192,6 +245,9 @@ void standalone_open(lua_State *L, struct runtime *runtime)
     standalone->finish_function = luaL_ref(L, LUA_REGISTRYINDEX);
     static const luaL_Reg functions[] = {
         {"fail_script", fail_script},
+        {"stop_at_signal", stop_at_signal},
+        {"set_status", set_status},
+        {"end_script", end_script},
         {"is_output_closed", is_output_closed},
         {NULL, NULL},
     };

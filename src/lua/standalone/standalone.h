@@ -33,6 +33,11 @@ struct standalone {
     /* How many errors have been raised in the main fiber since it was cancelled for good. */
     int32_t raise_count;
 
+    /* Of fiber.main. */
+    struct channel *stop;
+    struct loop_source stop_source;
+    volatile sig_atomic_t is_asked_to_stop;
+
     /* script_end.c. There is a script, and it has not ended. */
     bool is_end_ahead;
     bool is_watching;

@@ -4,16 +4,23 @@
 
 #include "lua/thread/parts.h"
 
-/* The name of the first upvalue that is not the table of globals, or NULL. */
+/* The name of the first upvalue that is not its table of globals, or NULL. Leaves that table at 3.
+ */
 static const char *find_upvalue(lua_State *L)
 {
+    lua_settop(L, 1);
     vm_push_globals(L);
+#ifdef VM_LUAJIT
+    lua_getfenv(L, 1);
+#else
+    vm_push_globals(L);
+#endif
     const char *name;
     for (int i = 1; (name = lua_getupvalue(L, 1, i)) != NULL; i++) {
         /* Lua 5.4 reaches the globals through an upvalue, which stripped code leaves unnamed. */
-        if (strcmp(name, "_ENV") != 0 && !(*name == '(' && lua_rawequal(L, -1, -2)))
+        if (strcmp(name, "_ENV") != 0 && !(*name == '(' && lua_rawequal(L, -1, 2)))
             break;
-        lua_pop(L, 1);
+        lua_replace(L, 3);
     }
     return name;
 }
@@ -48,7 +55,8 @@ static size_t write_function(lua_State *L, char *bytes)
     return output.size;
 }
 
-/* dump(fn) -> bytecode; or nil and the upvalue that prevents it, which is nil for a C function */
+/* dump(fn) -> bytecode, nil, its globals and the state's; or nil and the upvalue that prevents it,
+ * which is nil for a C function */
 static int dump(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TFUNCTION);
@@ -60,7 +68,10 @@ static int dump(lua_State *L)
     }
     char *bytes = vm_new_userdata(L, write_function(L, NULL));
     lua_pushlstring(L, bytes, write_function(L, bytes));
-    return 1;
+    lua_pushnil(L);
+    lua_pushvalue(L, 3);
+    lua_pushvalue(L, 2);
+    return 4;
 }
 
 /* load(bytecode) -> the function, and where it is defined */

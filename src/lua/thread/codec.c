@@ -11,7 +11,8 @@ enum tag {
     TAG_FLOAT,
     TAG_STRING,
     TAG_TABLE,
-    TAG_ATTACHED
+    TAG_ATTACHED,
+    TAG_NULL,
 };
 
 /* Followed by `size` bytes: the values of the keys from 1 up, then the other keys and values. */
@@ -19,8 +20,14 @@ struct block {
     uint32_t size;
     uint32_t list_count;
     uint32_t pair_count;
-    uint32_t has_metatable;
+    /* The number of its block, or 0. With IS_NAME, the bytes are a name instead. */
+    uint32_t metatable;
 };
+
+#define IS_NAME UINT32_MAX
+
+/* LuaJIT's headers do not give it. */
+enum { TYPE_CDATA = 10 };
 
 enum {
     WORKING_SLOTS = 8,
@@ -82,7 +89,7 @@ static ALWAYS_INLINE void put_tag(struct encoder *encoder, enum tag tag)
     put(encoder, &(uint8_t){tag}, 1);
 }
 
-/* The number of the table at `index`. One that is new joins those yet to be written. */
+/* The number of the table or the name at `index`. One that is new joins those yet to be written. */
 static uint32_t number_table(struct encoder *encoder, int index)
 {
     lua_State *L = encoder->L;
@@ -103,6 +110,22 @@ static uint32_t number_table(struct encoder *encoder, int index)
     lua_pushvalue(L, index);
     lua_rawseti(L, encoder->tables, (int)number);
     return number;
+}
+
+/* Pops a value, and returns the number of its name; or 0, if it has none. */
+static uint32_t number_name(struct encoder *encoder)
+{
+    lua_State *L = encoder->L;
+    encoder->context->to_name(L);
+    uint32_t number = lua_isnil(L, -1) ? 0 : number_table(encoder, lua_gettop(L));
+    lua_pop(L, 1);
+    return number;
+}
+
+static void refuse(struct encoder *encoder, int index)
+{
+    lua_pushvalue(encoder->L, index);
+    encoder->status = CODEC_BAD_TYPE;
 }
 
 static uint32_t attach(struct encoder *encoder, int index)
@@ -150,9 +173,15 @@ static bool put_value(struct encoder *encoder, int index)
     } else if (type == LUA_TUSERDATA && encoder->context->can_attach(L, index)) {
         put_tag(encoder, TAG_ATTACHED);
         put(encoder, &(uint32_t){attach(encoder, index)}, sizeof(uint32_t));
+    } else if (type == LUA_TLIGHTUSERDATA && lua_touserdata(L, index) == NULL) {
+        put_tag(encoder, TAG_NULL);
     } else {
         lua_pushvalue(L, index);
-        encoder->status = CODEC_BAD_TYPE;
+        uint32_t number = type == TYPE_CDATA ? number_name(encoder) : 0;
+        put_tag(encoder, TAG_TABLE);
+        put(encoder, &number, sizeof(number));
+        if (number == 0)
+            refuse(encoder, index);
     }
     return encoder->status == CODEC_OK;
 }
@@ -173,7 +202,7 @@ static void end_block(struct encoder *encoder, size_t start, struct block block)
     memcpy(encoder->bytes + start, &block, sizeof(block));
 }
 
-static void put_table(struct encoder *encoder, uint32_t number)
+static void put_table(struct encoder *encoder, uint32_t number, int level)
 {
     lua_State *L = encoder->L;
     struct block block = {0};
@@ -181,10 +210,18 @@ static void put_table(struct encoder *encoder, uint32_t number)
     lua_rawgeti(L, encoder->tables, (int)number);
     int table = lua_gettop(L);
     int key = table + 1;
-    block.has_metatable =
-        lua_getmetatable(L, table) && lua_rawequal(L, -1, encoder->context->metatable);
-    lua_settop(L, table);
-    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+    bool is_name = lua_type(L, table) == LUA_TSTRING;
+    if (is_name) {
+        put(encoder, lua_tostring(L, table), lua_rawlen(L, table));
+        block.metatable = IS_NAME;
+    } else if (level > CODEC_MOST_LEVELS) {
+        encoder->status = CODEC_TOO_DEEP;
+        return;
+    } else if (lua_getmetatable(L, table) && (block.metatable = number_name(encoder)) == 0) {
+        refuse(encoder, table);
+        return;
+    }
+    for (lua_pushnil(L); !is_name && lua_next(L, table); lua_pop(L, 1)) {
         bool is_listed = block.pair_count == 0 && lua_type(L, key) == LUA_TNUMBER &&
                          lua_tonumber(L, key) == block.list_count + 1;
         if (!(is_listed || put_value(encoder, key)) || !put_value(encoder, key + 1))
@@ -192,7 +229,7 @@ static void put_table(struct encoder *encoder, uint32_t number)
         block.list_count += is_listed;
         block.pair_count += !is_listed;
     }
-    lua_pop(L, 1);
+    lua_settop(L, table - 1);
     end_block(encoder, start, block);
 }
 
@@ -207,10 +244,7 @@ static void put_tables(struct encoder *encoder)
             last_of_level = encoder->table_count;
             level++;
         }
-        if (level > CODEC_MOST_LEVELS)
-            encoder->status = CODEC_TOO_DEEP;
-        else
-            put_table(encoder, number);
+        put_table(encoder, number, level);
     }
 }
 
@@ -315,6 +349,8 @@ static bool push_value(const struct decoder *decoder, struct reader *reader)
         lua_rawgeti(L, decoder->tables, (int)word);
     else if (tag == TAG_FALSE || tag == TAG_TRUE)
         lua_pushboolean(L, tag == TAG_TRUE);
+    else if (tag == TAG_NULL)
+        lua_pushlightuserdata(L, NULL);
     else if (tag == TAG_NIL)
         lua_pushnil(L);
     else if (tag == TAG_ATTACHED && get(reader, &word, sizeof(word)) &&
@@ -337,11 +373,14 @@ static bool create_tables(struct decoder *decoder, struct reader blocks)
     while (blocks.left > 0) {
         if (!get_block(&blocks, &block, &contents))
             return false;
-        lua_createtable(L, (int)block.list_count, (int)block.pair_count);
-        if (block.has_metatable) {
-            lua_pushvalue(L, decoder->context->metatable);
-            lua_setmetatable(L, -2);
+        if (block.metatable == IS_NAME) {
+            lua_pushlstring(L, contents.at, contents.left);
+            decoder->context->from_name(L);
+        } else {
+            lua_createtable(L, (int)block.list_count, (int)block.pair_count);
         }
+        if (lua_isnil(L, -1))
+            return false;
         lua_rawseti(L, decoder->tables, (int)++decoder->table_count);
     }
     return true;
@@ -368,6 +407,12 @@ static bool fill_table(const struct decoder *decoder, struct block block, struct
             return false;
         lua_rawset(L, -3);
     }
+    if (block.metatable != 0) {
+        lua_rawgeti(L, decoder->tables, (int)block.metatable);
+        if (!lua_istable(L, -1))
+            return false;
+        lua_setmetatable(L, -2);
+    }
     return contents.left == 0;
 }
 
@@ -377,7 +422,7 @@ static bool fill_tables(const struct decoder *decoder, struct reader blocks)
     struct reader contents;
     for (int number = 1; get_block(&blocks, &block, &contents); number++) {
         lua_rawgeti(decoder->L, decoder->tables, number);
-        if (!fill_table(decoder, block, contents))
+        if (block.metatable != IS_NAME && !fill_table(decoder, block, contents))
             return false;
         lua_pop(decoder->L, 1);
     }

@@ -18,15 +18,19 @@ enum {
 enum codec_status { CODEC_OK, CODEC_BAD_TYPE, CODEC_TOO_DEEP, CODEC_TOO_MANY, CODEC_TOO_LARGE };
 
 struct codec_context {
-    /* The absolute index of the one metatable that a table keeps. Each state has its own copy. */
-    int metatable;
-    /* That of a list of values that go beside the message, which names them by their position. The
-     * encoder appends to it each userdata that `can_attach`, and maps that to its position. */
+    /* A metatable or a cdata crosses by a name, for which each state has a value of its own. Each
+     * of these replaces the value on top of the stack: with its name, or with what the name stands
+     * for; or else with nil. */
+    void (*to_name)(lua_State *L);
+    void (*from_name)(lua_State *L);
+    /* The absolute index of a list of values that go beside the message, which names them by their
+     * position. The encoder appends to it each userdata that `can_attach`, and maps that to its
+     * position. */
     int attachments;
     bool (*can_attach)(lua_State *L, int index);
 };
 
-/* Both functions raise only when memory runs out. */
+/* Both functions raise only when memory runs out, or from_name does. */
 
 /* Leaves on top of the stack the message for `count` values from the absolute index `first`; or,
  * for CODEC_BAD_TYPE, the value that cannot be copied. May leave others below it. */

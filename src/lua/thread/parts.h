@@ -6,6 +6,8 @@
 void bytecode_open(lua_State *L);
 void pool_end_open(lua_State *L, struct runtime *runtime);
 void shared_channel_open(lua_State *L, struct runtime *runtime);
+void relatives_open(lua_State *L, struct runtime *runtime);
+void worker_state_open(lua_State *L, struct runtime *runtime);
 void values_open(lua_State *L, struct runtime *runtime);
 
 static inline void thread_parts_open(lua_State *L, struct runtime *runtime)
@@ -13,5 +15,7 @@ static inline void thread_parts_open(lua_State *L, struct runtime *runtime)
     bytecode_open(L);
     pool_end_open(L, runtime);
     shared_channel_open(L, runtime);
+    relatives_open(L, runtime);
+    worker_state_open(L, runtime);
     values_open(L, runtime);
 }

@@ -1,13 +1,14 @@
 #include "lua/thread/pool_end.h"
 
-#include <errno.h>
-
+#include "io/loss.h"
+#include "lua/fiber/region.h"
 #include "lua/thread/parts.h"
 #include "lua/thread/values.h"
-#include "lua/thread/worker_state.h"
 #include "lua/vm/errors.h"
 #include "lua/wait/driver.h"
-#include "os/cores.h"
+
+/* Joins `enum pool_news`. */
+enum { NEWS_REPORT = POOL_END + 1 };
 
 static const struct class_tag tag = {sizeof(struct lua_pool_end)};
 
@@ -38,34 +39,52 @@ static _Noreturn void raise_out_of_memory(lua_State *L)
     error_raise(L, runtime_of(L), "OutOfMemory", "executor: not enough memory");
 }
 
+static void apply_cancellations(struct remote_cancellation *remote, struct runtime *runtime)
+{
+    struct lua_pool_end *self = container_of(remote, struct lua_pool_end, remote_cancellation);
+    for (struct task *task; (task = pool_take_cancelled(self->end)) != NULL;) {
+        if (task->scope != NULL)
+            cancel_scope_cancel(task->scope);
+    }
+    /* The main fiber ends the others once it runs, which one that computes would prevent. */
+    if (unlikely(self->end->has_cancellation) && self->end->pool->is_hurried &&
+        runtime_is_in_main(runtime) == self->end->member.is_ending)
+        cancel_node_cancel(&runtime->scheduler.current->root, CANCEL_SCOPE);
+}
+
 static void on_notice(struct inbox_message *notice)
 {
     struct lua_pool_end *self = container_of(notice, struct lua_pool_end, notice);
-    if (waitq_wake_one(&self->listener, WAIT_DONE) != NULL)
+    if (waitq_wake_one(&self->listener, WAIT_DONE) != NULL || self->end->member.is_ending)
         self->end->notifier.has_news = false;
+    if (self->end->member.is_ending && self->end->pool->is_hurried)
+        cancel_node_cancel(&self->runtime->main.fiber.root, CANCEL_SCOPE);
 }
 
-static void connect_to_inbox(lua_State *L, struct runtime *runtime, struct lua_pool_end *self)
+bool pool_end_connect(struct lua_pool_end *self)
 {
-    self->inbox = inbox_acquire(&runtime->loop);
-    if (self->inbox == NULL) {
-        error_push_system(L, runtime, "executor: cannot open an event loop", errno);
-        error_raise_top(L, runtime);
-    }
-    notifier_connect(&self->end->notifier, self->inbox, &self->notice);
+    if (self->inbox == NULL && (self->inbox = inbox_acquire(&self->runtime->loop)) != NULL)
+        notifier_connect(&self->end->notifier, self->inbox, &self->notice);
+    return self->inbox != NULL;
 }
 
 static const struct waiting_call listening;
 
 static int listen_step(lua_State *L, struct runtime *runtime, void *state, enum wait_status status)
 {
-    if (wait_has_failed(status))
-        driver_fail(L, runtime, &listening.kind, status);
-    if (status != WAIT_NOT_BEGUN)
-        return 0;
+    struct lua_pool_end *self = state;
+    if (status != WAIT_NOT_BEGUN) {
+        runtime->loop.waits_for_peers--;
+        if (wait_has_failed(status))
+            driver_fail(L, runtime, &listening.kind, status);
+        lua_pushboolean(L, status == WAIT_DONE || self->inbox == NULL);
+        return 1;
+    }
     struct fiber *fiber = driver_prepare(L, runtime);
-    waitq_add(state, fiber, &fiber->wait.own_waiter);
-    wait_expect_outside(fiber);
+    waitq_add(&self->listener, fiber, &fiber->wait.own_waiter);
+    if (!is_owner(self->end))
+        waitq_add(&runtime->scheduler.none_awaited, fiber, &self->fibers_waiter);
+    runtime->loop.waits_for_peers++;
     return WAIT;
 }
 
@@ -73,27 +92,32 @@ static int listen_step(lua_State *L, struct runtime *runtime, void *state, enum 
 static const struct waiting_call listening = {.kind = {"executor", CANCEL_DISMISSAL, false},
                                               .step = listen_step};
 
-/* end:wait([timeout]) returns when `poll` may have news. */
+/* end:wait([timeout]) -> true when `poll` may have news, or false */
 static int method_wait(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     struct lua_pool_end *self = self_of(L);
-    struct notifier *notifier = &check_end(L)->notifier;
+    struct pool_end *end = check_end(L);
+    atomic_bool *has_news = &end->notifier.has_news;
     nanos timeout = lua_isnoneornil(L, 2) ? FOREVER : timeout_from_seconds(lua_tonumber(L, 2));
-    /* Such news may be stale, and must not pass for a success of spinning. */
-    if (atomic_exchange(&notifier->has_news, false))
-        return 0;
     /* So a worker whose tasks only block or compute never needs a loop, nor its descriptors. */
-    if (!is_owner(self->end) && runtime->scheduler.fiber_count == 0) {
-        spin_for(&self->spin, &notifier->has_news, 0);
-        notifier_sleep(notifier);
-        return 0;
+    bool is_alone = !is_owner(end) && runtime->scheduler.fiber_count == 0;
+    bool was_connected = self->inbox != NULL;
+    if (!*has_news && (is_alone || (is_owner(end) && spin_is_harmless(&runtime->scheduler))))
+        spin_for(&self->spin, has_news, 0);
+    if (is_alone && !*has_news) {
+        family_park(&end->member, has_news);
+        notifier_sleep(&end->notifier, timeout);
+        family_unpark(&end->member);
     }
-    if (self->inbox == NULL) {
-        connect_to_inbox(L, runtime, self);
-        return 0;
+    bool is_done =
+        atomic_exchange(has_news, false) || (!is_alone && !was_connected && pool_end_connect(self));
+    if (is_done || is_alone) {
+        lua_pushboolean(L, is_done);
+        return 1;
     }
-    return driver_run(L, runtime, &listening, &self->listener, timeout);
+    /* With no descriptor to be woken by, it looks again and again. */
+    return driver_run(L, runtime, &listening, self, was_connected ? timeout : MILLISECOND);
 }
 
 /* end:nudge() makes `wait` return. */
@@ -104,20 +128,28 @@ static int method_nudge(lua_State *L)
     return 0;
 }
 
-/* end:poll(has_room) -> the news, and the task that it is about */
+/* end:poll(flag) -> the news, and the task that it is about
+ * The flag says that a worker has room for a task, or that the owner is hurried. */
 static int method_poll(lua_State *L)
 {
     struct lua_pool_end *self = self_of(L);
+    struct pool_end *end = check_end(L);
     struct task *task = NULL;
-    enum pool_news news = pool_poll(check_end(L), lua_toboolean(L, 2), &task);
+    bool flag = lua_toboolean(L, 2);
+    if (!is_owner(end))
+        apply_cancellations(&self->remote_cancellation, self->runtime);
+    enum pool_news news =
+        is_owner(end) ? pool_poll_as_owner(end->pool, flag, &task)
+                      : pool_poll(end, flag, self->runtime->scheduler.awaited_count > 0, &task);
     task_delete(self->in_hand);
     self->in_hand = news == POOL_ANSWER ? task : NULL;
-    lua_pushinteger(L, news);
+    lua_pushinteger(L,
+                    news == POOL_ANSWER && task->answer.kind == ANSWER_REPORT ? NEWS_REPORT : news);
     lua_pushlightuserdata(L, task);
     return 2;
 }
 
-/* end:submit(parcel) -> task */
+/* end:submit(packed) -> task */
 static int method_submit(lua_State *L)
 {
     struct pool_end *end = check_end(L);
@@ -167,23 +199,27 @@ static int method_read_answer(lua_State *L)
     return 2;
 }
 
-/* end:read_request(task) -> its values */
+/* end:read_request(task, cancel scope) -> its values. The scope must live until the answer. */
 static int method_read_request(lua_State *L)
 {
-    const struct task *task = lua_touserdata(L, 2);
+    struct task *task = lua_touserdata(L, 2);
+    task->scope = lua_touserdata(L, 3);
+    if (task->is_cancelled)
+        cancel_scope_cancel(task->scope);
     /* A worker whose tasks only block never polls. */
     runtime_of(L)->scheduler.cached_monotonic = 0;
     return values_push(L, runtime_of(L), task->request);
 }
 
-/* end:answer(task, has_returned, parcel) -> whether it was cancelled */
+/* end:answer(task, has_returned, packed) -> whether it was cancelled */
 static int method_answer(lua_State *L)
 {
     bool was_cancelled = true;
     if (!self_of(L)->has_stopped) {
         struct answer answer = {.kind = lua_toboolean(L, 3) ? ANSWER_RETURNED : ANSWER_RAISED,
                                 .message = lua_isnil(L, 4) ? NULL : values_to_message(L, 4, NULL)};
-        was_cancelled = pool_answer(lua_touserdata(L, 2), answer);
+        was_cancelled =
+            pool_answer(lua_touserdata(L, 2), answer, runtime_of(L)->scheduler.awaited_count > 1);
         /* A listener that is not waiting will poll anyway. */
         on_notice(&self_of(L)->notice);
     }
@@ -191,15 +227,11 @@ static int method_answer(lua_State *L)
     return 1;
 }
 
-/* end:take_cancelled() -> a running task that is newly cancelled, or whether all are to stop */
-static int method_take_cancelled(lua_State *L)
+/* end:report(packed) -> whether the owner will get it */
+static int method_report(lua_State *L)
 {
-    const struct lua_pool_end *self = self_of(L);
-    struct task *task = self->has_stopped ? NULL : pool_take_cancelled(self->end);
-    if (task != NULL)
-        lua_pushlightuserdata(L, task);
-    else
-        lua_pushboolean(L, !self->has_stopped && self->end->pool->is_aborted);
+    const struct pool_end *end = self_of(L)->end;
+    lua_pushboolean(L, end != NULL && pool_report(end->pool, values_to_message(L, 2, NULL)));
     return 1;
 }
 
@@ -265,54 +297,32 @@ static int collect(lua_State *L)
         inbox_release(self->inbox);
     }
     task_delete(self->in_hand);
+    for (struct task *task;
+         is_owner(self->end) && pool_poll_as_owner(self->end->pool, false, &task) == POOL_ANSWER;) {
+        if (task->answer.kind == ANSWER_REPORT)
+            loss_report("fiber: a fiber of a thread pool failed as the pool was ending\n");
+        task_delete(task);
+    }
     if (is_owner(self->end))
         pool_delete(self->end->pool, self->patience);
     self->end = NULL;
     return 0;
 }
 
-struct lua_pool_end *pool_end_push(lua_State *L, struct pool_end *end)
+struct lua_pool_end *pool_end_push(lua_State *L, struct runtime *runtime, struct pool_end *worker)
 {
     struct lua_pool_end *self = object_new(L, &tag);
-    self->end = end;
+    self->end = worker;
+    self->runtime = runtime;
+    self->remote_cancellation.apply = apply_cancellations;
     self->notice.deliver = on_notice;
     waitq_create(&self->listener);
     object_set_class(L, &tag);
     return self;
 }
 
-/* new_pool(size, tasks_per_thread, setup) -> the owner's end */
-static int new_pool(lua_State *L)
-{
-    struct pool_options options = {
-        .size = (size_t)luaL_checkinteger(L, 1),
-        .tasks_per_thread = (size_t)luaL_optinteger(L, 2, -1),
-        .serve = worker_state_serve,
-    };
-    /* What a finalizer makes during lua_close is never collected, so its threads would run on. */
-    vm_check_can_switch(L, runtime_of(L));
-    struct lua_pool_end *self = pool_end_push(L, NULL);
-    options.origin = worker_state_new_origin(L);
-    options.setup = values_to_message(L, 3, NULL);
-    struct thread_pool *pool = pool_new(options);
-    if (pool == NULL)
-        raise_out_of_memory(L);
-    self->end = &pool->owner;
-    self->patience = runtime_of(L)->watch != NULL ? SECOND : FOREVER;
-    connect_to_inbox(L, runtime_of(L), self);
-    return 1;
-}
-
-static int count_cores(lua_State *L)
-{
-    lua_pushinteger(L, cores_count());
-    return 1;
-}
-
 void pool_end_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {
-        {"new_pool", new_pool}, {"count_cores", count_cores}, {NULL, NULL}};
     static const luaL_Reg methods[] = {
         {"nudge", method_nudge},
         {"poll", method_poll},
@@ -322,7 +332,7 @@ void pool_end_open(lua_State *L, struct runtime *runtime)
         {"read_answer", method_read_answer},
         {"read_request", method_read_request},
         {"answer", method_answer},
-        {"take_cancelled", method_take_cancelled},
+        {"report", method_report},
         {"take_patience", method_take_patience},
         {"close", method_close},
         {"count", method_count},
@@ -330,9 +340,9 @@ void pool_end_open(lua_State *L, struct runtime *runtime)
         {NULL, NULL},
     };
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
-    runtime_set_functions(L, runtime, functions);
     object_define_class(L, runtime, &tag, "fiber.pool_end", methods, metamethods);
-    static const struct waiting_function waits[] = {{"wait", method_wait, .parameters = 2}, {0}};
+    static const struct waiting_function waits[] = {
+        {"wait", method_wait, .parameters = 2, .results = 1}, {0}};
     driver_add_methods(L, runtime, waits);
     lua_pop(L, 1);
 }

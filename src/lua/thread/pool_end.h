@@ -14,6 +14,10 @@ struct lua_pool_end {
     struct inbox *inbox;
     struct inbox_message notice;
     struct waitq listener;
+    /* A worker also wakes when the last fiber ends that its tasks have left. */
+    struct waiter fibers_waiter;
+    struct remote_cancellation remote_cancellation;
+    struct runtime *runtime;
     struct spin spin;
     /* The answered task that `poll` gave last. */
     struct task *in_hand;
@@ -24,4 +28,8 @@ struct lua_pool_end {
     bool has_stopped;
 };
 
-struct lua_pool_end *pool_end_push(lua_State *L, struct pool_end *end);
+/* With NULL, it is for an owner. */
+struct lua_pool_end *pool_end_push(lua_State *L, struct runtime *runtime, struct pool_end *worker);
+
+/* Returns false with errno set. */
+bool pool_end_connect(struct lua_pool_end *self);

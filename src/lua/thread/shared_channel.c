@@ -1,6 +1,5 @@
 /* The methods of shared channels, and their cases of select. */
 #include <errno.h>
-#include <limits.h>
 
 #include "io/call.h"
 #include "lua/fiber/channel.h"
@@ -95,16 +94,19 @@ static struct message *new_offer(lua_State *L, const struct shared_object *self,
 {
     struct message *message = values_to_message(L, offer, self->handle->reference.target);
     if (message != NULL)
-        self->all->unseen_bytes += sizeof(*message) + message->size;
+        shared_object_note_sending(self, sizeof(*message) + message->size);
     return message;
 }
 
+/* If there is no memory for its value, the message stays in the channel. */
 static void push_received(lua_State *L, const struct shared_object *self, struct message *message)
 {
+    if (unlikely(!values_try_push(L, self->runtime, message))) {
+        shared_channel_put_back(shared_handle_lock(self->handle), message);
+        shared_handle_unlock(self->handle);
+        error_raise_top(L, self->runtime);
+    }
     region_mark(self->runtime, MARK_TOOK_MESSAGE);
-    list_append(&self->handle->in_hand, &message->link);
-    values_push(L, self->runtime, message);
-    list_remove(&message->link);
     message_release(message);
 }
 
@@ -321,7 +323,7 @@ static int method_close(lua_State *L)
 QUERY(size, lua_pushinteger, view.capacity)
 QUERY(count, lua_pushinteger, view.count)
 QUERY(is_empty, lua_pushboolean, view.count == 0)
-QUERY(is_full, lua_pushboolean, view.count == view.capacity)
+QUERY(is_full, lua_pushboolean, view.count >= view.capacity)
 QUERY(is_closed, lua_pushboolean, view.is_closed)
 QUERY(has_readers, lua_pushboolean, view.has_readers)
 QUERY(has_writers, lua_pushboolean, view.has_writers)
@@ -334,14 +336,55 @@ static int to_string(lua_State *L)
     return 1;
 }
 
-/* new_shared_channel(capacity) -> the channel, and the KiB put in any since the last call */
+/* new_shared_channel(capacity) */
 static int new_shared_channel(lua_State *L)
 {
-    uint32_t capacity = (uint32_t)luaL_checkinteger(L, 1);
-    struct shared_objects *all = shared_object_push(L, runtime_of(L), NULL, capacity)->all;
-    size_t kibibytes = all->unseen_bytes / 1024;
-    lua_pushinteger(L, kibibytes < INT_MAX ? (int)kibibytes : INT_MAX);
-    all->unseen_bytes %= 1024;
+    shared_object_push(L, runtime_of(L), NULL, (uint32_t)luaL_checkinteger(L, 1));
+    return 1;
+}
+
+/* The next two are for the items and results of mappings, in channels that nobody waits on.
+ * put_at(channel, value, position) -> whether the channel was empty; or what `encode` gives for a
+ * value that is refused */
+static int put_at(lua_State *L)
+{
+    struct shared_object *self = test(L, 1);
+    int64_t position = (int64_t)lua_tonumber(L, 3);
+    bool is_packed = !values_is_own_snapshot(L, 2);
+    if (is_packed && values_pack(L, self->runtime, 2, 1) != 1)
+        return 3;
+    struct message *message = new_offer(L, self, is_packed ? lua_gettop(L) : 2);
+    if (message == NULL)
+        raise_out_of_memory(L, self);
+    message->position = position;
+    struct shared_channel *channel = shared_handle_lock(self->handle);
+    lua_pushboolean(L, channel->count == 0);
+    bool is_put = shared_channel_put(channel, message) == SHARED_DONE;
+    shared_channel_unlock(channel);
+    if (!is_put)
+        message_release(message);
+    return 1;
+}
+
+/* get_at(channel [, leaves_it]) -> position, value; or nothing */
+static int get_at(lua_State *L)
+{
+    struct shared_object *self = test(L, 1);
+    struct message *message = NULL;
+    bool leaves_it = lua_toboolean(L, 2);
+    struct shared_channel *channel = shared_handle_lock(self->handle);
+    if (!leaves_it)
+        shared_channel_get(channel, &message);
+    else if (channel->count > 0)
+        message = message_retain(message_at(channel->buffer.next));
+    shared_channel_unlock(channel);
+    if (message == NULL)
+        return 0;
+    lua_pushinteger(L, (lua_Integer)message->position);
+    bool is_pushed = values_try_push(L, self->runtime, message);
+    message_release(message);
+    if (!is_pushed)
+        error_raise_top(L, self->runtime);
     return 2;
 }
 
@@ -354,9 +397,8 @@ static int count_shared_channels(lua_State *L)
 void shared_channel_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"new_shared_channel", new_shared_channel},
-        {"count_shared_channels", count_shared_channels},
-        {NULL, NULL},
+        {"new_shared_channel", new_shared_channel},       {"put_at", put_at}, {"get_at", get_at},
+        {"count_shared_channels", count_shared_channels}, {NULL, NULL},
     };
     static const struct waiting_function waits[] = {
         {"put", method_put, .parameters = 3, .results = 1, .is_miscounted = "count < 2"},

@@ -14,6 +14,29 @@ static void push_registered(lua_State *L, const char *key)
     lua_rawget(L, LUA_REGISTRYINDEX);
 }
 
+/* The collector does not see a channel's messages, and any state that has dropped its object may be
+ * what keeps them. So each state that makes objects works for all that any thread has sent. */
+static atomic_size_t sent_bytes;
+
+enum { NOTABLE_BYTES = 64 * 1024, MOST_BYTES_AT_ONCE = 1 << 30 };
+
+void shared_object_note_sending(const struct shared_object *object, size_t size)
+{
+    object->all->uncounted_bytes += size;
+    if (unlikely(object->all->uncounted_bytes >= NOTABLE_BYTES)) {
+        sent_bytes += object->all->uncounted_bytes;
+        object->all->uncounted_bytes = 0;
+    }
+}
+
+static void tell_collector(lua_State *L, struct shared_objects *all)
+{
+    size_t growth = sent_bytes - all->told_bytes;
+    all->told_bytes += growth;
+    if (growth > 0 && lua_gc(L, LUA_GCISRUNNING, 0) > 0)
+        vm_charge_collector(L, growth < MOST_BYTES_AT_ONCE ? growth : MOST_BYTES_AT_ONCE);
+}
+
 struct shared_object *shared_object_push(lua_State *L, struct runtime *runtime,
                                          struct shared_channel *channel, uint32_t capacity)
 {
@@ -26,6 +49,7 @@ struct shared_object *shared_object_push(lua_State *L, struct runtime *runtime,
     struct shared_object *object = lua_touserdata(L, -1);
     if (object == NULL) {
         lua_pop(L, 1);
+        tell_collector(L, all);
         object = object_new(L, &shared_object_tag);
         *object = (struct shared_object){.tag = &shared_object_tag, .runtime = runtime, .all = all};
         object_set_class(L, &shared_object_tag);
@@ -112,7 +136,7 @@ void shared_object_open(lua_State *L)
 
     lua_pushlightuserdata(L, (void *)&all_key);
     struct shared_objects *all = vm_new_userdata(L, sizeof(*all));
-    *all = (struct shared_objects){0};
+    *all = (struct shared_objects){.told_bytes = sent_bytes};
     list_create(&all->handles);
     push_weak_table(L, "v");
     vm_attach(L, lua_gettop(L) - 1);

@@ -19,8 +19,10 @@ struct shared_object {
 struct shared_objects {
     struct list handles;
     bool is_closed;
-    /* Bytes that were put since the collector was last told. */
-    size_t unseen_bytes;
+    /* What this state has sent and not yet added to the process's count, and that count when its
+     * collector was last told. */
+    size_t uncounted_bytes;
+    size_t told_bytes;
 };
 
 extern const struct class_tag shared_object_tag;
@@ -29,6 +31,8 @@ extern const struct class_tag shared_object_tag;
  * new one with that capacity. */
 struct shared_object *shared_object_push(lua_State *L, struct runtime *runtime,
                                          struct shared_channel *channel, uint32_t capacity);
+
+void shared_object_note_sending(const struct shared_object *object, size_t size);
 
 /* NULL if the object has been collected for good, which only a finalizer can see. */
 static inline struct shared_handle *shared_object_handle(const struct shared_object *object)

@@ -7,9 +7,9 @@
 #include "lua/wait/driver.h"
 
 /* The first byte of a message. */
-enum kind { KIND_NIL, KIND_BOOLEAN, KIND_INTEGER, KIND_FLOAT, KIND_STRING, KIND_PARCEL };
+enum kind { KIND_NIL, KIND_BOOLEAN, KIND_INTEGER, KIND_FLOAT, KIND_STRING, KIND_PACKED };
 
-/* In a parcel. */
+/* In a packed snapshot. */
 enum { AT_BYTES = 1, FIRST_CHANNEL };
 
 static struct shared_handle *handle_at(lua_State *L, int index)
@@ -23,17 +23,34 @@ static bool is_shared_channel(lua_State *L, int index)
     return handle_at(L, index) != NULL;
 }
 
+static void call_back(lua_State *L, const char *name)
+{
+    runtime_push_callback(L, runtime_find(L), name);
+    lua_insert(L, -2);
+    lua_call(L, 1, 1);
+}
+
+static void to_name(lua_State *L)
+{
+    call_back(L, "to_name");
+}
+
+static void from_name(lua_State *L)
+{
+    call_back(L, "from_name");
+}
+
+/* With -1, for a message that has no channels, the list is the empty one of the callbacks. */
 static struct codec_context push_context(lua_State *L, struct runtime *runtime, int channel_count)
 {
-    runtime_push(L, runtime, KEPT_ERROR_METATABLE);
     if (channel_count < 0) {
-        lua_pushvalue(L, -1);
+        runtime_push(L, runtime, KEPT_CALLBACKS);
     } else {
         lua_createtable(L, 1 + channel_count, 0);
         lua_pushboolean(L, false);
         lua_rawseti(L, -2, AT_BYTES);
     }
-    return (struct codec_context){lua_gettop(L) - 1, lua_gettop(L), is_shared_channel};
+    return (struct codec_context){to_name, from_name, lua_gettop(L), is_shared_channel};
 }
 
 int values_pack(lua_State *L, struct runtime *runtime, int first, int count)
@@ -69,14 +86,14 @@ static ALWAYS_INLINE struct message *new_message(enum kind kind, const void *byt
     return message;
 }
 
-static struct message *parcel_to_message(lua_State *L, int index, struct shared_channel *holder)
+static struct message *packed_to_message(lua_State *L, int index, struct shared_channel *holder)
 {
     size_t size;
     lua_rawgeti(L, index, AT_BYTES);
     const char *bytes = lua_tolstring(L, -1, &size);
     lua_pop(L, 1);
     uint32_t count = (uint32_t)lua_rawlen(L, index) - 1;
-    struct message *message = new_message(KIND_PARCEL, bytes, size, count);
+    struct message *message = new_message(KIND_PACKED, bytes, size, count);
     for (uint32_t i = 0; i < count && message != NULL; i++) {
         lua_rawgeti(L, index, FIRST_CHANNEL + (int)i);
         struct shared_handle *handle = handle_at(L, -1);
@@ -107,13 +124,13 @@ struct message *values_to_message(lua_State *L, int index, struct shared_channel
     case LUA_TSTRING:
         return new_message(KIND_STRING, lua_tostring(L, index), lua_rawlen(L, index), 0);
     case LUA_TTABLE:
-        return parcel_to_message(L, index, holder);
+        return packed_to_message(L, index, holder);
     default:
         return new_message(KIND_NIL, "", 0, 0);
     }
 }
 
-static OUT_OF_LINE int push_parcel(lua_State *L, struct runtime *runtime,
+static OUT_OF_LINE int push_packed(lua_State *L, struct runtime *runtime,
                                    const struct message *message)
 {
     int channel_count = (int)message->reference_count;
@@ -126,7 +143,6 @@ static OUT_OF_LINE int push_parcel(lua_State *L, struct runtime *runtime,
     int count = codec_decode(L, message->bytes + 1, message->size - 1, &context);
     ASSERT(count >= 0);
     lua_remove(L, context.attachments);
-    lua_remove(L, context.metatable);
     return count;
 }
 
@@ -151,19 +167,32 @@ int values_push(lua_State *L, struct runtime *runtime, const struct message *mes
         lua_pushnumber(L, number);
         break;
     case KIND_STRING:
-        vm_resync(L, runtime);
         lua_pushlstring(L, bytes, message->size - 1);
         break;
-    case KIND_PARCEL:
-        vm_resync(L, runtime);
-        return push_parcel(L, runtime, message);
+    case KIND_PACKED:
+        return push_packed(L, runtime, message);
     }
     return 1;
 }
 
+static int push_unprotected(lua_State *L)
+{
+    const struct message *message = lua_touserdata(L, 1);
+    return values_push(L, runtime_of(L), message);
+}
+
+bool values_try_push(lua_State *L, struct runtime *runtime, const struct message *message)
+{
+    if (message->bytes[0] < KIND_STRING)
+        return values_push(L, runtime, message);
+    runtime_push(L, runtime, KEPT_PUSH_MESSAGE);
+    lua_pushlightuserdata(L, (void *)message);
+    return lua_pcall(L, 1, 1, 0) == 0;
+}
+
 void values_push_first_string(lua_State *L, const struct message *message)
 {
-    ASSERT(message->bytes[0] == KIND_PARCEL);
+    ASSERT(message->bytes[0] == KIND_PACKED);
     codec_decode_first_string(L, message->bytes + 1);
 }
 
@@ -176,4 +205,6 @@ static int encode(lua_State *L)
 void values_open(lua_State *L, struct runtime *runtime)
 {
     runtime_set_functions(L, runtime, (const luaL_Reg[]){{"encode", encode}, {NULL, NULL}});
+    runtime_push_function(L, runtime, push_unprotected);
+    runtime_keep(L, runtime, KEPT_PUSH_MESSAGE);
 }

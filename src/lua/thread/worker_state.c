@@ -1,12 +1,17 @@
 #include "lua/thread/worker_state.h"
 
+#include <errno.h>
 #include <lualib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
+#include "lua/thread/parts.h"
 #include "lua/thread/pool_end.h"
 #include "lua/thread/values.h"
+#include "lua/vm/errors.h"
+#include "os/cores.h"
 
 #define SOURCE_KEY "fiber.worker_states"
 
@@ -38,7 +43,7 @@ void worker_state_set_source(lua_State *L, struct state_source source)
     lua_setfield(L, LUA_REGISTRYINDEX, SOURCE_KEY);
 }
 
-struct message *worker_state_new_origin(lua_State *L)
+static struct message *new_origin(lua_State *L)
 {
     lua_getfield(L, LUA_REGISTRYINDEX, SOURCE_KEY);
     lua_getfield(L, LUA_REGISTRYINDEX, "fiber.preload");
@@ -72,10 +77,12 @@ static int serve(lua_State *L)
     /* With its argument, this frame would look like a stand-alone interpreter's. */
     lua_settop(L, 0);
     struct runtime *runtime = open_library(L, &life->origin);
-    struct lua_pool_end *end = pool_end_push(L, life->worker);
+    struct lua_pool_end *end = pool_end_push(L, runtime, life->worker);
     lua_pushvalue(L, AT_END);
     luaL_ref(L, LUA_REGISTRYINDEX);
     life->end = end;
+    runtime->loop.peers = &life->worker->member.peers;
+    runtime->remote_cancellation = &end->remote_cancellation;
     values_push(L, runtime, life->worker->pool->options.setup);
     /* A host's state stays as the host has made it. */
     if (life->origin.source.open == NULL) {
@@ -102,8 +109,21 @@ static int serve(lua_State *L)
     return 0;
 }
 
-/* Cancels the fibers that are left, and lets them clean up. */
-static int wind_down(lua_State *L)
+/* As at the end of a script. A pool that is hurried cancels this wait. */
+static int run_on(lua_State *L)
+{
+    struct life *life = lua_touserdata(L, 1);
+    struct runtime *runtime = life->end->runtime;
+    if (runtime->scheduler.fiber_count > 0)
+        pool_end_connect(life->end);
+    life->worker->member.is_ending = true;
+    life->worker->notifier.has_news = false;
+    if (!life->worker->pool->is_hurried && life->failure.kind == ANSWER_RETURNED)
+        run_shutdown(L, runtime, SHUTDOWN_AT_END);
+    return 0;
+}
+
+static int cancel_all(lua_State *L)
 {
     run_shutdown(L, runtime_find(L), SHUTDOWN_NOW);
     return 0;
@@ -130,6 +150,11 @@ static struct answer lose(const char *reason)
 /* The text of the string or error object on top of the stack. */
 static const char *describe_error(lua_State *L)
 {
+    /* `require` says of a file that it cannot open that it is not found. */
+    int spare = dup(STDERR_FILENO);
+    if (spare < 0 && errno == EMFILE)
+        return strerror(EMFILE);
+    close(spare);
     if (lua_istable(L, -1)) {
         lua_pushliteral(L, "message");
         lua_rawget(L, -2);
@@ -137,7 +162,7 @@ static const char *describe_error(lua_State *L)
     return lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "unknown error";
 }
 
-struct answer worker_state_serve(struct pool_end *worker)
+static struct answer live(struct pool_end *worker)
 {
     struct life life = {.worker = worker};
     memcpy(&life.origin, worker->pool->options.origin->bytes, sizeof(life.origin));
@@ -149,11 +174,58 @@ struct answer worker_state_serve(struct pool_end *worker)
         life.failure = lose(describe_error(L));
     if (life.end != NULL) {
         life.end->has_stopped = true;
-        call_protected(L, &life, wind_down);
+        call_protected(L, &life, run_on);
+        struct fiber *main = &life.end->runtime->main.fiber;
+        struct cancel_node shield;
+        life.end->runtime->remote_cancellation = NULL;
+        cancel_enter(main, &shield, CANCEL_NODE_SHIELD);
+        call_protected(L, &life, cancel_all);
+        cancel_leave(main, &shield);
     }
     if (source->open != NULL && source->close != NULL)
         source->close(L, source->data);
     else
         lua_close(L);
     return life.failure;
+}
+
+/* new_pool(size, tasks_per_thread, setup) -> the owner's end */
+static int new_pool(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    struct pool_options options = {
+        .size = (size_t)luaL_checkinteger(L, 1),
+        .tasks_per_thread = (size_t)luaL_optinteger(L, 2, -1),
+        .serve = live,
+    };
+    /* What a finalizer makes during lua_close is never collected, so its threads would run on. */
+    vm_check_can_switch(L, runtime);
+    if (loop_open(&runtime->loop) == NULL) {
+        error_push_system(L, runtime, "executor: cannot open an event loop", errno);
+        error_raise_top(L, runtime);
+    }
+    struct lua_pool_end *self = pool_end_push(L, runtime, NULL);
+    options.origin = new_origin(L);
+    options.setup = values_to_message(L, 3, NULL);
+    options.owner = family_member_of(&runtime->loop);
+    struct thread_pool *pool = pool_new(options);
+    if (pool == NULL)
+        error_raise(L, runtime, "OutOfMemory", "executor: not enough memory");
+    self->end = &pool->owner;
+    self->patience = runtime->watch != NULL ? SECOND : FOREVER;
+    pool_end_connect(self);
+    return 1;
+}
+
+static int count_cores(lua_State *L)
+{
+    lua_pushinteger(L, cores_count());
+    return 1;
+}
+
+void worker_state_open(lua_State *L, struct runtime *runtime)
+{
+    static const luaL_Reg functions[] = {
+        {"new_pool", new_pool}, {"count_cores", count_cores}, {NULL, NULL}};
+    runtime_set_functions(L, runtime, functions);
 }

@@ -1,8 +1,8 @@
-/* The life of a worker's Lua state. What it does in between is in executor/worker.lua. */
+/* Making a pool, and the life of a worker's Lua state. What it does in between is in
+ * executor/worker.lua. */
 #pragma once
 
 #include "lua/vm/vm.h"
-#include "thread/pool.h"
 
 /* How a host makes and ends the states. With no `open`, they have the standard libraries. */
 struct state_source {
@@ -13,10 +13,3 @@ struct state_source {
 
 /* For the pools that the state makes from now on, and for those that their workers make. */
 void worker_state_set_source(lua_State *L, struct state_source source);
-
-/* The `origin` for a pool that the state makes now, or NULL if there is no memory. */
-struct message *worker_state_new_origin(lua_State *L);
-
-/* The `serve` of a pool with such an origin, whose setup has package.path, package.cpath and the
- * arguments of worker.lua. */
-struct answer worker_state_serve(struct pool_end *worker);

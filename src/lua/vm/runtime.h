@@ -102,6 +102,7 @@ enum kept {
     KEPT_TIMEOUT,
     KEPT_RINGS,
     KEPT_REASONS,
+    KEPT_PUSH_MESSAGE,
     KEPT_COUNT,
 };
 
@@ -130,6 +131,10 @@ struct runtime {
         size_t most_stacks;
     } keeping;
     const struct program_watch *watch;
+    /* In a pool's thread: applies the cancellations that other threads have asked for. */
+    struct remote_cancellation {
+        void (*apply)(struct remote_cancellation *, struct runtime *);
+    } * remote_cancellation;
     /* Finished Lua fibers, by their `in_line`. */
     struct spares spare_fibers;
     /* In KiB, since memory was last given back. */
@@ -235,7 +240,36 @@ static inline struct lua_fiber *runtime_current(const struct runtime *runtime)
     return lua_fiber_of(runtime->scheduler.current);
 }
 
+/* The causes of cancellation that reach the running fiber, for a cancellation point. A loop of
+ * calls that never wait brings no poll, which would tell of deadlines and of other threads. */
+static inline unsigned runtime_check_cancellation(struct runtime *runtime)
+{
+    struct fiber *self = runtime->scheduler.current;
+    if (unlikely(self->innermost->due_from != FOREVER))
+        cancel_check_deadlines(self);
+    if (unlikely(runtime->remote_cancellation != NULL))
+        runtime->remote_cancellation->apply(runtime->remote_cancellation, runtime);
+    return fiber_cancellation(self);
+}
+
 static inline bool runtime_is_in_main(const struct runtime *runtime)
 {
     return runtime->scheduler.current == &runtime->main.fiber;
+}
+
+/* Around a protected call in the main fiber. The script cannot end meanwhile, so its end need not be
+ * watched. The second may raise. */
+static inline void runtime_enter_run(struct runtime *runtime)
+{
+    runtime->run_depth++;
+    if (runtime->watch != NULL)
+        runtime->watch->on_less_work(runtime);
+}
+
+static inline void runtime_leave_run(lua_State *L, struct runtime *runtime)
+{
+    runtime->run_depth--;
+    if (runtime->watch != NULL &&
+        (runtime->scheduler.fiber_count > 0 || runtime->shutdown_duties > 0))
+        runtime->watch->on_more_work(L, runtime);
 }

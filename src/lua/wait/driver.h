@@ -184,13 +184,10 @@ static ALWAYS_INLINE _Noreturn void driver_fail(lua_State *L, struct runtime *ru
 static inline void driver_check(lua_State *L, struct runtime *runtime, const struct wait_kind *kind,
                                 enum wait_status status)
 {
-    struct fiber *self = runtime->scheduler.current;
-    /* A loop of calls that never wait lets no timer fire. */
-    if (unlikely(self->innermost->due_from != FOREVER))
-        cancel_check_deadlines(self);
+    unsigned causes = runtime_check_cancellation(runtime);
     if (unlikely(wait_has_failed(status)))
         driver_fail(L, runtime, kind, status);
-    if (unlikely(fiber_cancellation(self) & kind->ended_by))
+    if (unlikely(causes & kind->ended_by))
         driver_fail(L, runtime, kind, WAIT_CANCELLED);
 }
 

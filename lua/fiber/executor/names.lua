@@ -1,0 +1,43 @@
+-- The metatables and cdata that cross between threads. Each goes by a name, for which the other
+-- thread has a value of its own.
+local core = require('fiber.core')
+local modules = require('fiber.base.modules')
+local vm = require('fiber.base.vm')
+
+local names = {}
+
+-- A metatable that has nothing but `__serialize` is a mark for JSON.
+local MARKS = {
+    seq = 'fiber.json array_mt', sequence = 'fiber.json array_mt', array = 'fiber.json array_mt',
+    map = 'fiber.json map_mt', mapping = 'fiber.json map_mt',
+}
+
+---@param value any A metatable, or a cdata.
+---@return string?
+function names.of(value)
+    if type(value) == 'cdata' then
+        return (vm.is_int64(value) or tostring(value) == 'cdata<void *>: NULL')
+            and tostring(value) or nil
+    elseif value == core.error_metatable then
+        return 'error'
+    end
+    local first = next(value)
+    return first == '__serialize' and next(value, first) == nil and MARKS[value[first]]
+        or modules.homes[value]
+end
+
+---@param name string
+---@return any
+function names.find(name)
+    local digits, suffix = name:match('^(%-?%d+)(U?LL)$')
+    if name == 'error' then
+        return core.error_metatable
+    elseif name:find('^fiber%.') then
+        local module, field = name:match('(%S+) (%S+)')
+        return (modules.kept[module] or modules.load(module))[field]
+    end
+    return vm.ffi.cast(not digits and 'void *' or suffix == 'LL' and 'int64_t' or 'uint64_t',
+        digits and vm.parse_int64(digits) or 0)
+end
+
+return names
