@@ -43,8 +43,8 @@ end
 ---`reason`.
 function WebSocket:receive(timeout, ...)
     local link = link_of('ws:receive', self, ...)
-    local data, kind = link:receive(timeout ~= nil
-        and (check.to_number(timeout) or check.fail('ws:receive', 'timeout', 'a number', timeout)))
+    local data, kind = link:receive(timeout and (check.to_number(timeout)
+        or check.fail('ws:receive', 'timeout', 'a number', timeout)) or nil)
     -- Used after the wait, so that the WebSocket cannot be collected during it.
     return self._link and data, kind
 end

@@ -172,16 +172,17 @@ local function queue_message(self, data, kind)
 end
 
 local function read_messages(self)
-    local ping_due = 0
+    local pong_due
     while not self.ending do
         if self.queued < (self.send_error and READ_AHEAD_TO_CLOSE or READ_AHEAD) then
             queue_message(self, frames.read_message(self))
-        elseif fiber.now() < ping_due then
-            self.change:wait(ping_due - fiber.now())
-        else
-            -- The peer's pings are not read now, so it needs another sign of life.
-            ping_due = fiber.now() + self.ping_interval / 2
+        elseif pong_due and fiber.now() >= pong_due then
+            -- The peer's pings are not being read, so it needs another sign of life.
+            pong_due = nil
             owe(self, 'pong', '')
+        else
+            pong_due = pong_due or fiber.now() + self.ping_interval / 2
+            self.change:wait(math.max(pong_due - fiber.now(), 0))
         end
     end
     self.ending:raise()
