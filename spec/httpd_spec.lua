@@ -144,7 +144,8 @@ describe('a connection', function()
         end)
         local hidden = request('GET /hidden')
         local connection = send(port, request('POST /small', nil, hidden) .. request('GET /next'))
-        assert.same({200, 200}, {read_response(connection).status, read_response(connection).status})
+        assert.same({200, 200},
+            {read_response(connection).status, read_response(connection).status})
         assert_last(200, send(port, request('POST /large', nil, hidden:rep(200000))))
         assert.same({'/small', '/next', '/large'}, paths)
     end))
@@ -193,7 +194,8 @@ describe('a response', function()
             ['content-type'] = 'x/y', ['set-cookie'] = 'a=1|b=2', count = '9007199254740992',
             date = 'today', ['content-length'] = '5', connection = 'close',
         }}, answer({status = 299, json = false, headers = {
-            ['Content-TYPE'] = 'x/y', ['Set-Cookie'] = {'a=1', 'b=2'}, Count = 2 ^ 53, Date = 'today',
+            ['Content-TYPE'] = 'x/y', ['Set-Cookie'] = {'a=1', 'b=2'}, Count = 2 ^ 53,
+                Date = 'today',
             ['Transfer-Encoding'] = 'chunked', ['Content-Length'] = 5, Connection = 'Close',
         }}))
     end))
@@ -354,7 +356,8 @@ describe('the server refuses', function()
     end))
 
     it('a request that is cut short', test(function()
-        for _, text in ipairs({'GET / HT', post({'Content-Length: 2'}, 'a'), chunked('1\r\na\r\n')}) do
+        for _, text in ipairs(
+            {'GET / HT', post({'Content-Length: 2'}, 'a'), chunked('1\r\na\r\n')}) do
             local connection = send(serve(echo), text)
             connection:shutdown('W')
             assert_last(400, connection)
@@ -425,7 +428,8 @@ describe('the server refuses', function()
                 write('late')
             end}
         end, {timeout = 5}), request('GET /?seconds=6') .. request('GET /?seconds=4'))
-        assert.same({503, 'late'}, {read_response(connection).status, read_response(connection).body})
+        assert.same({503, 'late'},
+            {read_response(connection).status, read_response(connection).body})
     end))
 
     it('bad options', function()
@@ -467,7 +471,7 @@ describe('a router', function()
             assert.same(expected, fiber.json.decode(ask(port, line).body))
         end
         for line, status in pairs({
-            ['GET /a'] = 404, ['GET /a/'] = 404, ['GET /a/1/'] = 404, ['OPTIONS *'] = 404,
+            ['GET /a'] = 404, ['GET /a/'] = 404, ['GET /a/1/'] = 404, ['OPTIONS *'] = 400,
             ['GET /f/../x'] = 400, ['GET /a/%2e%2e%2Fx'] = 400,
         }) do
             assert.equal(status, ask(port, line).status, line)

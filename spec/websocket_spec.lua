@@ -60,7 +60,8 @@ describe('the handshake', function()
             ['http://spec.evil'] = 403, ['null'] = 403,
         }) do
             assert.equal(status,
-                answer({'Origin: ' .. origin}, {origins = {'https://friend/', 'bare:81'}}).status, origin)
+                answer({'Origin: ' .. origin}, {origins = {'https://friend/', 'bare:81'}}).status,
+                    origin)
         end
         assert.equal(101, answer({'Origin: null'}, {origins = {'*'}}).status)
     end))
@@ -96,7 +97,8 @@ describe('the handshake', function()
     end))
 
     it('raises for bad arguments', function()
-        for _, url in ipairs({'http://a/', 'ws:///', 'ws://a/b c', 'ws://a/\r\nA:', 'ws://u:p@a/'}) do
+        for _, url in ipairs(
+            {'http://a/', 'ws:///', 'ws://a/b c', 'ws://a/\r\nA:', 'ws://u:p@a/'}) do
             helpers.assert_raises('url must be', websocket.connect, url)
         end
         for cause, options in pairs({
@@ -263,7 +265,8 @@ describe('a close', function()
     it('is 1001 when a script ends', test(function()
         local ends = fiber.channel()
         local port = serve(function(ws) ends:put({ws:receive(), select(2, ws:receive()).code}) end)
-        local result = assert(fiber.io.run({'sh', '-c', process.interpreter .. ' - 2>&1'}, {input = ([[
+        local result =
+            assert(fiber.io.run({'sh', '-c', process.interpreter .. ' - 2>&1'}, {input = ([[
             WS = require('fiber').websocket.connect('ws://127.0.0.1:%d')
             WS:send('bye')
         ]]):format(port)}))

@@ -59,7 +59,7 @@ local function failure(problem, status)
 end
 
 local function read_head(wire)
-    local head = {headers = {}}
+    local head = {}
     while true do
         local has_more, err = wire:fill()
         if err then

@@ -13,7 +13,7 @@
 
 #define PARSER_CLASS "fiber.llhttp.parser"
 
-enum { MOST_FIELDS = 1000 };
+enum { USUAL_FIELDS = 8, MOST_FIELDS = 1000 };
 
 struct parser {
     llhttp_t llhttp;
@@ -183,18 +183,30 @@ static int return_unfinished(lua_State *L, const struct parser *parser, const st
     return 4;
 }
 
+static void set_flag(lua_State *L, const char *name, bool is_set)
+{
+    if (is_set) {
+        lua_pushboolean(L, true);
+        lua_setfield(L, 4, name);
+    }
+}
+
 static int parse_head(lua_State *L)
 {
     struct parser *parser = luaL_checkudata(L, 1, PARSER_CLASS);
     struct message *message = &parser->message;
     struct input input = check_input(L, parser);
     lua_settop(L, 4);
-    lua_getfield(L, 4, "headers");
-    luaL_checktype(L, 5, LUA_TTABLE);
     if (message->stage == AT_END && message->problem == NULL) {
         llhttp_reset(&parser->llhttp);
         *message = (struct message){0};
     }
+    if (message->stage == AT_START_LINE) {
+        lua_createtable(L, 0, USUAL_FIELDS);
+        lua_setfield(L, 4, "headers");
+    }
+    lua_getfield(L, 4, "headers");
+    luaL_checktype(L, 5, LUA_TTABLE);
     for (size_t size; message->problem == NULL && message->stage < IN_BODY;) {
         const char *line = input.next;
         if (!take_line(parser, &input, &size))
@@ -205,12 +217,12 @@ static int parse_head(lua_State *L)
     }
     if (message->problem != NULL || message->stage < IN_BODY)
         return return_unfinished(L, parser, &input);
+    set_flag(L, "_has_more", message->stage == IN_BODY);
+    set_flag(L, "_is_last", !message->keeps_alive);
+    set_flag(L, "_is_http_1_0", parser->llhttp.http_minor == 0);
     lua_pushinteger(L, input.next - input.start);
     lua_pushboolean(L, true);
-    lua_pushboolean(L, message->stage == IN_BODY);
-    lua_pushboolean(L, message->keeps_alive);
-    lua_pushboolean(L, parser->llhttp.http_minor > 0);
-    return 5;
+    return 2;
 }
 
 static int parse_body(lua_State *L)

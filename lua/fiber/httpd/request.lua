@@ -19,7 +19,8 @@ local wires = require('fiber.httpd.wire')
 ---@field peer fiber.Address
 ---@field _session? fiber.httpd.Session Until the response is out.
 ---@field _has_more? boolean Whether a part of the body is not parsed yet.
----@field _is_http_1_1? boolean
+---@field _is_http_1_0? boolean
+---@field _is_last? boolean Whether the client wants the connection closed.
 ---@field _escaped_path? string
 ---@field _is_invited? boolean
 ---@field _failure? fiber.Error Of reading the body.
@@ -30,16 +31,7 @@ local Request = {}
 
 local metatable = {__index = Request, __name = 'fiber.httpd.request'}
 
-local requests = {}
-
----@param session fiber.httpd.Session
----@return fiber.httpd.Request
-function requests.new(session)
-    return setmetatable({
-        method = nil, target = nil, path = nil, query = {}, params = {}, headers = {},
-        peer = session.peer, _session = session, _has_more = false, _is_http_1_1 = true,
-    }, metatable)
-end
+local requests = {metatable = metatable}
 
 local function refusal(status, cause)
     local err = errors.new('RequestError', 'httpd: bad request: %s', cause)
@@ -74,7 +66,7 @@ end
 ---@param request fiber.httpd.Request
 function requests.invite(request)
     local session = assert(request._session)
-    if not request._is_invited and request._is_http_1_1
+    if not request._is_invited and not request._is_http_1_0
         and headers.has(request.headers.expect, '100-continue') then
         request._is_invited = true
         session.wire:send('HTTP/1.1 100 Continue\r\n\r\n', session.settings.io_timeout)

@@ -13,13 +13,7 @@ local lowlevel = require('fiber.lowlevel')
 ---@field body? string|fun(write: fun(piece: string): true?, fiber.Error?): ...
 ---@field json? any In place of `body`.
 
----A result that has been checked.
----@class fiber.httpd.Reply
----@field status integer
----@field lines string The headers, but for those of the connection and the length.
----@field body string|function
----@field length? integer
----@field closes? boolean
+local format, next, type = string.format, next, type
 
 local CALL = "httpd: the handler's result"
 local FIELDS = {status = true, headers = true, body = true, json = true}
@@ -28,6 +22,8 @@ local RESERVED = {
     connection = true, date = true,
 }
 local HAS_NO_BODY = {[101] = true, [204] = true, [304] = true}
+local TEXT_LINE = 'Content-Type: text/plain; charset=utf-8\r\n'
+local JSON_LINE = 'Content-Type: application/json\r\n'
 local NONE = {}
 -- A longer body is worth a write of its own, to spare its copy.
 local LONGEST_JOINED = 16 * 1024
@@ -45,14 +41,14 @@ local status_lines = setmetatable({}, {__index = function(lines, status)
     return lines[status]
 end})
 
-local date_line, date_second
+local date_line, date_second = '', -1
 
 ---The names in os.date are the locale's.
 local function current_date_line()
     local now = fiber.time()
-    if now - now % 1 ~= date_second then
-        date_second = now - now % 1
-        local t = os.date('!*t', math.floor(now))
+    if now < date_second or now >= date_second + 1 then
+        date_second = math.floor(now)
+        local t = os.date('!*t', date_second)
         date_line = ('Date: %s, %02d %s %d %02d:%02d:%02d GMT\r\n'):format(
             ('SunMonTueWedThuFriSat'):sub(3 * t.wday - 2, 3 * t.wday), t.day,
             ('JanFebMarAprMayJunJulAugSepOctNovDec'):sub(3 * t.month - 2, 3 * t.month),
@@ -71,40 +67,49 @@ function response.plain(status, cause, extra_headers)
     return {status = status, headers = extra_headers, body = body}
 end
 
-local function check_body(result)
-    local body = result.body
-    if result.json ~= nil then
-        if body ~= nil then
-            errors.misuse('%s has both body and json', CALL)
-        end
-        return json.encode(result.json), 'application/json'
-    elseif body ~= nil and type(body) ~= 'string' and type(body) ~= 'function' then
-        check.fail(CALL, 'body', 'a string or a function (json takes a value)', body)
-    end
-    return body or '', body and 'text/plain; charset=utf-8'
-end
-
 ---Raises for a result that is not valid, before a byte of it is sent.
 ---@param request fiber.httpd.Request
----@param result string|fiber.httpd.Response
----@return fiber.httpd.Reply
+---@param result any
+---@return integer status
+---@return string lines The headers, but for the date, the connection and the length.
+---@return string|function body
+---@return integer? length
+---@return table<string, string> reserved What the handler has said of those.
 function response.check(request, result)
-    if type(result) == 'string' then
-        result = {body = result}
-    elseif type(result) ~= 'table' then
+    local kind = type(result)
+    if kind == 'string' then
+        return 200, TEXT_LINE, result, #result, NONE
+    elseif kind ~= 'table' then
         check.fail('httpd', "the handler's result", 'a string or a table', result)
     end
-    check.options(CALL, result, FIELDS)
-    local status = result.status == nil and 200
-        or check.count(CALL, 'status', result.status, request._upgrade and 101 or 200, 599)
-    local body, content_type = check_body(result)
+    for key in next, result do
+        if not FIELDS[key] then
+            check.options(CALL, result, FIELDS)
+        end
+    end
+    local status, body, type_line, length = result.status or 200, result.body, TEXT_LINE, nil
+    if not reasons[status] or status < 200 then
+        status = check.count(CALL, 'status', status,
+            status == 101 and request._upgrade and 101 or 200, 599)
+    end
+    if result.json ~= nil and body == nil then
+        body, type_line = json.encode(result.json), JSON_LINE
+        length = #body
+    elseif result.json ~= nil then
+        errors.misuse('%s has both body and json', CALL)
+    elseif body == nil then
+        body, type_line, length = '', '', 0
+    elseif type(body) == 'string' then
+        length = #body
+    elseif type(body) ~= 'function' then
+        check.fail(CALL, 'body', 'a string or a function (json takes a value)', body)
+    end
     local lines, given = '', NONE
     if result.headers ~= nil then
         lines, given = headers.format(CALL, result.headers, RESERVED)
     end
-    local length = type(body) == 'string' and #body or nil
     if HAS_NO_BODY[status] then
-        body, length, content_type = '', nil, nil
+        return status, lines, '', nil, given
     elseif given['content-length'] then
         local stated = check.count(CALL, 'Content-Length', given['content-length'], 0, 2 ^ 53)
         if length and length ~= stated and request.method ~= 'HEAD' then
@@ -113,18 +118,14 @@ function response.check(request, result)
         end
         length = stated
     end
-    content_type = given['content-type'] or content_type
-    return {
-        status = status, body = body, length = length,
-        closes = given.connection and headers.has(given.connection, 'close'),
-        lines = (given.date and 'Date: ' .. given.date .. '\r\n' or current_date_line())
-            .. (content_type and 'Content-Type: ' .. content_type .. '\r\n' or '') .. lines,
-    }
+    type_line = given['content-type'] and 'Content-Type: ' .. given['content-type'] .. '\r\n'
+        or type_line
+    return status, type_line .. lines, body, length, given
 end
 
 ---Calls the body's function. Returns whether all of the body has gone out.
-local function stream_body(wire, reply, is_chunked, patience)
-    local left, failure = reply.length, nil
+local function stream_body(wire, body, left, is_chunked, patience)
+    local failure
     local function write(piece)
         check.type('httpd: write', 'piece', piece, 'string')
         -- A loop that ignores the results would otherwise never learn that its client has left.
@@ -144,7 +145,7 @@ local function stream_body(wire, reply, is_chunked, patience)
         end
         return result, err
     end
-    local has_failed, err, traceback = lowlevel.has_failed(lowlevel.try(reply.body, write))
+    local has_failed, err, traceback = lowlevel.has_failed(lowlevel.try(body, write))
     local is_whole = not (has_failed or failure)
     if is_whole and left and left > 0 then
         is_whole, has_failed = false, true
@@ -175,34 +176,30 @@ function response.report(err, traceback)
     return 500
 end
 
----@param wire fiber.httpd.Wire
+---Takes what `check` has returned, after `is_last`.
 ---@param request fiber.httpd.Request
----@param reply fiber.httpd.Reply
----@param is_last boolean
----@param patience number
 ---@return any may_go_on Whether the connection can be used further.
-function response.send(wire, request, reply, is_last, patience)
-    local body, length = reply.body, reply.length
+function response.send(request, is_last, status, lines, body, length, given)
+    local wire, patience = request._session.wire, request._session.settings.io_timeout
     local is_streamed = type(body) == 'function'
-    local is_chunked = is_streamed and not length and request._is_http_1_1
-    is_last = is_last or is_streamed and not (length or is_chunked)
-    local head = status_lines[reply.status] .. reply.lines
-        .. (reply.status == 101 and 'Connection: Upgrade\r\n'
-            or is_last and 'Connection: close\r\n'
-            or request._is_http_1_1 and '' or 'Connection: keep-alive\r\n')
-        .. (length and ('Content-Length: %d\r\n\r\n'):format(length)
+    local is_chunked = is_streamed and not length and not request._is_http_1_0
+    is_last = status ~= 101 and (is_last or is_streamed and not (length or is_chunked)
+        or given.connection and headers.has(given.connection, 'close'))
+    local has_body = request.method ~= 'HEAD'
+    local is_joined = has_body and not is_streamed and #body <= LONGEST_JOINED
+    local is_sent = wire:send(status_lines[status]
+        .. (given.date and 'Date: ' .. given.date .. '\r\n' or current_date_line()) .. lines
+        .. (status == 101 and 'Connection: Upgrade\r\n' or is_last and 'Connection: close\r\n'
+            or request._is_http_1_0 and 'Connection: keep-alive\r\n' or '')
+        .. (length and format('Content-Length: %d\r\n\r\n', length)
             or is_chunked and 'Transfer-Encoding: chunked\r\n\r\n' or '\r\n')
-    local is_sent
-    if request.method == 'HEAD' then
-        is_sent = wire:send(head, patience)
-    elseif is_streamed then
-        is_sent = wire:send(head, patience) and stream_body(wire, reply, is_chunked, patience)
-    elseif #body > LONGEST_JOINED then
-        is_sent = wire:send(head, patience) and wire:send(body, patience)
-    else
-        is_sent = wire:send(head .. body, patience)
+        .. (is_joined and body or ''), patience)
+    if is_sent and has_body and is_streamed then
+        is_sent = stream_body(wire, body, length, is_chunked, patience)
+    elseif is_sent and has_body and not is_joined then
+        is_sent = wire:send(body, patience)
     end
-    return is_sent and (reply.status == 101 or not is_last)
+    return is_sent and not is_last
 end
 
 return response

@@ -21,6 +21,7 @@ local NEWCOMER_SECONDS = 0.25
 ---@field is_idle? boolean Whether it waits for the first byte of a request.
 ---@field valid_host? string The last Host, which need not be checked again.
 ---@field has_looked? boolean For pipelined requests, since the drain began.
+---@field is_peer_sending? boolean Whether the last request was answered before its end.
 ---@field link? fiber.websocket.Link
 local Session = {}
 
@@ -55,10 +56,10 @@ end
 ---Returns what is wrong with a head that llhttp has accepted.
 local function find_problem(self, request)
     local host, coding = request.headers.host, request.headers['transfer-encoding']
-    if not host and request._is_http_1_1
-        or host and host ~= self.valid_host and not target.split_host(host) then
+    if host and host ~= self.valid_host and not target.split_host(host)
+        or not (host or request._is_http_1_0) then
         return 'there must be one valid Host'
-    elseif coding and (coding:lower() ~= 'chunked' or not request._is_http_1_1) then
+    elseif coding and (coding:lower() ~= 'chunked' or request._is_http_1_0) then
         return 'the only Transfer-Encoding is chunked, in HTTP/1.1'
     elseif request.method == 'CONNECT' then
         return 'this server is no proxy'
@@ -67,109 +68,115 @@ local function find_problem(self, request)
     return target.parse(request)
 end
 
----Returns true and whether the client wants to keep the connection; or false, a status and its
----cause; or nothing, if no request has begun.
+---Returns the result that refuses the request, if there is one; or false if no request has begun.
 local function read_head(self, request, patience)
     local wire, deadline = self.wire, nil
     while true do
-        if wire:has_input() then
-            local taken, is_complete, first, second, is_http_1_1 =
+        if wire.taken < #wire.input then
+            local taken, is_complete, status, problem =
                 llhttp.parse_head(wire.parser, wire.input, wire.taken, request)
             wire.taken = taken
-            if is_complete then
-                request._has_more, request._is_http_1_1 = first, is_http_1_1
-                local problem = find_problem(self, request)
-                if problem then
-                    return false, 400, problem
-                end
-                return true, second
-            elseif is_complete == false then
-                return false, first, second
+            problem = problem or is_complete and find_problem(self, request)
+            if problem or is_complete then
+                return problem and response.plain(status or 400, problem)
             end
         end
-        if request.method or wire:has_input() then
+        if request.method or wire.taken < #wire.input then
             deadline = deadline or fiber.now() + self.settings.head_timeout
             local has_more, err = wire:fill(deadline - fiber.now())
             if not has_more then
-                return false, requests.explain_silence(err)
+                return response.plain(requests.explain_silence(err))
             end
         else
             self:set_idle(true)
             local has_more = wire:fill(patience)
             self:set_idle(false)
             if not has_more then
-                return
+                return false
             end
         end
     end
 end
 
+local function call_within(timeout, handler, request)
+    local is_in_time, result, err = fiber.with_timeout(timeout, handler, request)
+    return not is_in_time and response.plain(503) or result, err
+end
+
 local function call_handler(settings, request)
-    local is_in_time, result, err = fiber.with_timeout(settings.timeout, settings.handler, request)
+    local result, err
+    if settings.timeout then
+        result, err = call_within(settings.timeout, settings.handler, request)
+    else
+        result, err = settings.handler(request)
+    end
     if not result and lowlevel.has_failed(true, result, err) then
         lowlevel.rethrow(err)
     end
-    return response.check(request, not is_in_time and response.plain(503) or result)
+    return response.check(request, result)
 end
 
 ---A drain ends a connection after the requests that have arrived on it.
 local function is_drained(self)
-    if self.server._is_draining and not self.has_looked then
+    if not (self.has_looked or lowlevel.is_cancelled()) then
         self.has_looked = true
         self.wire:fill(0)
     end
-    return self.server._is_draining and not self.wire:has_input()
+    return self.wire.taken == #self.wire.input
 end
 
----Returns whether to go on with the connection, and if not, whether the client may still be
----sending.
-local function serve_request(self, patience)
-    local request, settings = requests.new(self), self.settings
-    local is_valid, keeps_alive, cause = read_head(self, request, patience)
-    if is_valid == nil then
-        return false
-    end
-    local reply
-    if is_valid then
-        local ok, result, traceback = lowlevel.try(call_handler, settings, request)
-        reply = ok and result
-            or response.check(request, response.plain(response.report(result, traceback)))
-    else
-        reply = response.check(request, response.plain(keeps_alive, cause))
+---Takes what `try` gave for `call_handler`. Returns whether to go on with the connection.
+local function answer(self, request, ok, status, lines, body, length, given)
+    if not ok then
+        status, lines, body, length, given =
+            response.check(request, response.plain(response.report(status, lines)))
     end
     -- A body's function may yet read the request's. Any other unread body is skipped if it is here.
-    if is_valid and request._has_more and type(reply.body) ~= 'function' then
-        requests.parse_body(request)
-    elseif is_valid and request._has_more then
+    if request._has_more and type(body) == 'function' then
         requests.invite(request)
+    elseif request._has_more then
+        requests.parse_body(request)
     end
-    local is_unread = not is_valid or request._has_more
-    local is_last = is_unread or not keeps_alive or reply.closes or lowlevel.is_cancelled()
-        or is_drained(self)
-    local may_go_on = response.send(self.wire, request, reply, is_last, settings.io_timeout)
+    local is_last = request._is_last or request._has_more
+        or self.server._is_draining and is_drained(self)
+    local may_go_on = response.send(request, is_last, status, lines, body, length, given)
     request._session = nil
-    if may_go_on and reply.status == 101 then
+    self.is_peer_sending = request._has_more and status ~= 408
+    if may_go_on and status == 101 then
         self.link = links.new(self.wire, request._upgrade.settings, false)
         if self.server._is_draining then
             self:drain()
         end
-        upgrade.serve(self.link, request._upgrade)
-        return false
+        return upgrade.serve(self.link, request._upgrade)
     end
-    return may_go_on, (not is_valid or request._has_more) and reply.status ~= 408
+    return may_go_on
+end
+
+local function serve_request(self, patience)
+    -- The nils make room, so that the table does not have to grow.
+    local request = setmetatable({
+        method = nil, target = nil, path = nil, headers = nil, query = {}, params = {},
+        peer = self.peer, _session = self,
+    }, requests.metatable)
+    local refusal = read_head(self, request, patience)
+    if refusal then
+        self.is_peer_sending = refusal.status ~= 408
+        return response.send(request, true, response.check(request, refusal))
+    end
+    return refusal == nil
+        and answer(self, request, lowlevel.try(call_handler, self.settings, request))
 end
 
 function Session:run()
     local settings, server = self.settings, self.server
-    local may_go_on, is_sending = serve_request(self, server._is_draining and NEWCOMER_SECONDS
-        or math.min(settings.head_timeout, settings.idle_timeout))
-    while may_go_on do
+    local patience = server._is_draining and NEWCOMER_SECONDS
+        or math.min(settings.head_timeout, settings.idle_timeout)
+    while serve_request(self, patience) do
         -- Behind a proxy, the next request is another user's.
         lowlevel.clear_storage()
-        may_go_on, is_sending =
-            serve_request(self, server._is_draining and 0 or settings.idle_timeout)
+        patience = server._is_draining and 0 or settings.idle_timeout
     end
-    if is_sending and self.wire.stream:shutdown('W') then
+    if self.is_peer_sending and self.wire.stream:shutdown('W') then
         self.wire:linger()
     end
 end

@@ -41,7 +41,7 @@ function upgrade.offer(request, fn, options)
     local key = given['sec-websocket-key'] or ''
     if not is_welcome(request, options.origins or {}) then
         return response.plain(403, 'the Origin is another site')
-    elseif request.method ~= 'GET' or not request._is_http_1_1 or request._has_more
+    elseif request.method ~= 'GET' or request._is_http_1_0 or request._has_more
         or not headers.has(given.upgrade, 'websocket')
         or not headers.has(given.connection, 'upgrade')
         or #key ~= 24 or not key:find('^[%w+/]+==$') then

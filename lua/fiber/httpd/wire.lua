@@ -20,17 +20,14 @@ function wire.new(stream, parser)
     return setmetatable({stream = stream, parser = parser, input = '', taken = 0}, metatable)
 end
 
-function wire:has_input()
-    return self.taken < #self.input
-end
-
 ---Reads more input.
 ---@param timeout? number
 ---@return boolean has_more
 ---@return fiber.Error? err None at the end of the stream.
 function wire:fill(timeout)
     if self.taken > 0 then
-        self.input, self.taken = self.input:sub(self.taken + 1), 0
+        self.input, self.taken = self.taken < #self.input and self.input:sub(self.taken + 1) or '',
+            0
     end
     local data, err = self.stream:read_some(nil, timeout)
     if not data or data == '' then

@@ -14,12 +14,12 @@
 ---@field is_utf8 fun(bytes: string): boolean
 local llhttp = {}
 
----Fills in `head.headers`, and `method` and `target` or else `status`.
+---Sets `headers` in `head`, `method` and `target` or else `status`, and those of `_has_more`,
+---`_is_last` and `_is_http_1_0` that are true.
 ---@return integer taken
 ---@return boolean? is_complete
----@return any has_body
----@return any keeps_alive
----@return boolean? is_http_1_1
+---@return integer? status
+---@return string? problem
 function llhttp.parse_head(parser, input, taken, head) end
 
 ---@return integer taken
