@@ -222,7 +222,7 @@ soak:
 	@BUILD=$(BUILD)/soak FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
 # `scale` takes minutes, and 2 GiB.
-BENCH ?= primitives crowds crossing unrelated composing servers tls readers executor files http
+BENCH ?= primitives crowds crossing unrelated composing servers httpd tls readers executor files http
 
 bench:
 	@+$(call prepare,bench)

@@ -2,114 +2,109 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local lfs = require('lfs')
-local make_certificates = require('spec.support.certificates')
 local process = require('spec.support.process')
 local servers = require('spec.support.servers')
 local sockets = require('spec.support.sockets')
-local tls = require('fiber.tls')
+local support = require('spec.support.httpd')
 
 local MAIN = lfs.currentdir() .. '/examples/service/main.lua'
-local HOST, test, keep = sockets.HOST, sockets.test, sockets.keep
+local test, keep = sockets.test, sockets.keep
 
-describe('the example service #openssl', function()
-    local files, redis
+describe('the example service', function()
+    local redis
 
-    setup(function() files, redis = make_certificates(), servers.redis() end)
-    teardown(function()
-        files.remove()
-        redis.stop()
-    end)
+    setup(function() redis = servers.redis() end)
+    teardown(function() redis.stop() end)
 
-    local function spawn(key, deadline)
+    local function spawn(redis_port, timeout)
         return keep(fiber.io.spawn({
             'sh', '-c', 'exec ' .. process.interpreter .. ' "$@"', 'sh', MAIN,
-            files.path('server.pem'), files.path(key), 'redis://127.0.0.1:' .. redis.port, '0',
-            deadline,
+            'redis://127.0.0.1:' .. redis_port, '0', timeout,
         }, {cwd = '/', stderr = 'pipe'}))
     end
 
-    -- Returns the process, and a function that connects to it.
-    local function start(deadline)
-        local service = spawn('server.key', deadline)
-        local port = service.stdout:read('\n'):match('^listening on port (%d+)')
+    local function start(timeout)
+        local service = spawn(redis.port, timeout)
+        return service, service.stdout:read('\n'):match('^listening on port (%d+)')
             or error(service.stderr:read({}))
-        return service, function() return tls.connect(HOST, port, {ca_file = files.ca}) end
-    end
-
-    local function ask(connection, line)
-        assert(connection:write(line))
-        return assert(connection:read('\n'))
     end
 
     local function tell_redis(command)
-        return ask(sockets.connect(redis.port), command .. '\r\n')
+        return support.send(redis.port, command .. '\r\n'):read('\n')
     end
 
-    it('answers every request, though it is stopped under load', test(function()
-        local service, connect = start('60')
-        local replies, ids, last_count = 0, {}, 0
-        local steady = {}
-        for number = 1, 12 do
-            steady[number] = keep(connect())
+    local function add(name, amount)
+        return support.request('POST /counters/' .. name, nil, fiber.json.encode({add = amount}))
+    end
+
+    it('tells every reader of the feed of each change, and then that it stops', test(function()
+        local service, port = start('60')
+        local readers = {}
+        for number = 1, 8 do
+            readers[number] = keep(fiber.websocket.connect('ws://127.0.0.1:' .. port .. '/feed'))
         end
+        assert.equal(400, support.read_response(support.send(port, add('a', 0.5))).status)
+        for count = 2, 8, 2 do
+            local expected = {name = 'é', count = count}
+            assert.same(expected,
+                fiber.json.decode(support.read_response(support.send(port, add('%C3%A9', 2))).body))
+            for _, ws in ipairs(readers) do
+                assert.same(expected, fiber.json.decode((ws:receive())))
+            end
+        end
+        assert.equal(8, fiber.json.decode(support.ask(port, 'GET /counters/%C3%A9').body).count)
+        service:kill('SIGINT')
+        for _, ws in ipairs(readers) do
+            assert.equal(1001, select(2, ws:receive()).code)
+        end
+        assert.same({'', 0}, {service.stderr:read({}), service:wait()})
+    end))
+
+    it('answers every request that it has acted on, though it is stopped under load',
+        test(function()
+        local service, port = start('60')
+        local replies = 0
 
         -- Has a counter of its own, so a reply that is another's has the wrong count.
-        local function run_client(name, requests_per_connection, connection)
+        local function run_client(name, connection)
             local expected = 0
-            while connection do
-                keep(connection)
-                for _ = 1, requests_per_connection do
-                    local reply = ask(connection, name .. '\n')
-                    local id, count, last = reply:match('^(%S+) ok (%d+)(.*)\n')
-                    expected, replies = expected + 1, replies + 1
-                    assert.same({expected}, {tonumber(count), ids[id]})
-                    ids[id] = true
-                    if replies == 600 then
-                        service:kill('SIGTERM')
-                    end
-                    if last == ' last' then
-                        last_count = last_count + 1
-                        assert.equal('', connection:read(1))
-                        break
-                    end
+            while connection:write(add(name, 1)) and (connection:read('{') or '') ~= '' do
+                expected, replies = expected + 1, replies + 1
+                assert.equal(expected, fiber.json.decode('{' .. connection:read('}')).count)
+                if replies == 600 then
+                    service:kill('SIGTERM')
                 end
-                connection:close()
-                connection = connect()
             end
             assert.equal(':' .. expected .. '\r\n', tell_redis('INCRBY counter:' .. name .. ' 0'))
         end
 
         fiber.scope(function(scope)
-            scope:spawn(run_client, 'restless', 2, connect())
-            for number, connection in ipairs(steady) do
-                scope:spawn(run_client, 'steady' .. number, math.huge, connection)
+            for number = 1, 12 do
+                scope:spawn(run_client, 'client' .. number, sockets.connect(port))
             end
         end)
-        assert.is_true(replies > 600 and last_count >= #steady)
+        assert.is_true(replies >= 600)
         assert.same({'', 0}, {service.stderr:read({}), service:wait()})
     end))
 
     it('meets its deadline while Redis stalls, and then mixes no replies up', test(function()
-        local service, connect = start('0.05')
-        local connection = keep(connect())
+        local _, port = start('0.05')
         tell_redis('SET counter:late 1000000')
         tell_redis('CLIENT PAUSE 60000 WRITE')
-        local id = assert(ask(connection, 'late\n'):match('^(%S+) error timeout\n'))
-        assert.equal('request ' .. id .. ': timed out\n', service.stderr:read('\n'))
+        local connection = support.send(port, add('late', 1))
+        assert.equal(503, support.read_response(connection).status)
         tell_redis('CLIENT UNPAUSE')
-        local count
+        local response
         repeat
-            count = ask(connection, 'prompt\r\n'):match(' ok (%d+)')
-        until count
-        assert.is_true(tonumber(count) < 1000000)
-        -- A client that stays silent does not hold the service up.
-        service:kill('SIGINT')
-        assert.same({'', 0}, {connection:read(1), (service:wait())})
+            connection:write(add('prompt', 1))
+            response = support.read_response(connection)
+        until response.status ~= 503
+        assert.is_true(fiber.json.decode(response.body).count < 1000000)
     end))
 
     it('names what keeps it from starting', test(function()
-        local service = spawn('ca.key', '1')
-        helpers.assert_contains(service.stderr:read({}), 'does not match the certificate')
+        local service = spawn(servers.free_ports(1)[1], '1')
+        helpers.assert_contains(service.stderr:read({}), 'could not connect')
         assert.equal(1, service:wait())
     end))
 end)

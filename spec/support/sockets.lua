@@ -82,7 +82,7 @@ function sockets.test(test)
 end
 
 -- The same, on the virtual clock.
-function sockets.virtual(test)
+function sockets.virtual(test, options)
     return sockets.test(function()
         fiber.test.run(function()
             local ok, err = pcall(test)
@@ -90,7 +90,7 @@ function sockets.virtual(test)
             if not ok then
                 error(err, 0)
             end
-        end)
+        end, options)
     end)
 end
 

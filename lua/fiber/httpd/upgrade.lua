@@ -70,7 +70,7 @@ function upgrade.serve(link, offer)
     -- A peer that has left is no failure of the server's.
     local is_ours = has_failed and not link:has_given(err)
     local status = is_ours and response.report(err, traceback)
-    link:close(status == 503 and 1001 or status and 1011 or 1000, '')
+    link:close((status == 503 or link.is_leaving) and 1001 or status and 1011 or 1000, '')
 end
 
 return upgrade

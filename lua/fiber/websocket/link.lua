@@ -30,6 +30,7 @@ local NO_CLOSE_FRAME = 1006
 ---@field change fiber.Cond
 ---@field send_error? fiber.Error Why nothing more can be sent.
 ---@field ending? fiber.Error Why nothing more will be queued.
+---@field is_leaving? boolean
 ---@field is_cut? boolean Whether the stream is closed.
 local Link = {}
 
@@ -282,7 +283,8 @@ end
 
 ---Closes it with 1001 in the background.
 function Link:leave()
-    if not self.ending then
+    if not (self.ending or self.is_leaving) then
+        self.is_leaving = true
         start_daemon(fiber.new, self.close, self, 1001, '')
     end
 end
