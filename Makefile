@@ -57,13 +57,12 @@ LLHTTP_SOURCE ?= $(if $(call can_include,llhttp.h),,$(wildcard /usr/share/llhttp
 LLHTTP_INCDIR ?= /usr/share/include/llhttp
 can_include = $(shell $(CC) $(CPPFLAGS) $(2) -E $(addprefix -include ,$(1)) -x c /dev/null \
 	>/dev/null 2>&1 && echo yes)
-llhttp_files := $(if $(LLHTTP_SOURCE),$(addprefix $(LLHTTP_SOURCE)/,api.c http.c llhttp.c))
 
 sources_llhttp = $(wildcard src/httpd/*.c)
-foreign_llhttp = $(addprefix $(BUILD)/llhttp/,$(notdir $(llhttp_files:=.o)))
-flags_llhttp = $(if $(llhttp_files),-isystem $(LLHTTP_INCDIR) -DLLHTTP_STRICT_MODE=1)
+foreign_llhttp := $(if $(LLHTTP_SOURCE),$(addprefix $(LLHTTP_SOURCE)/,api.c http.c llhttp.c))
+flags_llhttp = $(if $(foreign_llhttp),-isystem $(LLHTTP_INCDIR) -DLLHTTP_STRICT_MODE=1)
 lua_llhttp = $(filter fiber/httpd/% fiber/websocket/% fiber/types/llhttp.lua,$(ALL_LUA_FILES))
-libs_llhttp = $(if $(llhttp_files),,-lllhttp) -lcrypto
+libs_llhttp = $(if $(foreign_llhttp),,-lllhttp) -lcrypto
 needs_llhttp = llhttp.h openssl/rand.h libssl-dev libllhttp-dev (before 13: node-llhttp)
 
 has_header = $(call can_include,$(filter %.h,$(needs_$(1))),$(flags_$(1)))
@@ -76,7 +75,7 @@ MODULES := core $(foreach name,$(OPTIONAL_MODULES),$(if $(call has_header,$(name
 LUALESS = $(foreach folder,$(LUALESS_FOLDERS),src/$(folder)/%)
 objects = $(patsubst src/%,$(BUILD)/objects/%.o,$(filter $(LUALESS),$(sources_$(2)))) \
 	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2)))) \
-	$(foreign_$(2))
+	$(patsubst %,$(BUILD)/$(2)/%.o,$(notdir $(foreign_$(2))))
 
 .PHONY: all clean static install dist demo test bench lint sanitize portability soak rocks
 .PHONY: objects check-vm install-module
@@ -189,11 +188,11 @@ dist:
 check-vm:
 	@$(CC) -E -Isrc -I"$(LUA_INCDIR)" -include lua/vm/vm.h -x c /dev/null >/dev/null
 
-install-module: $(foreign_$(MODULE))
+install-module:
 	$(call need_header,$(MODULE))
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
 	@$(LINK) -I"$(LUA_INCDIR)" -o "$(LIBDIR)/fiber/$(MODULE).so" $(sources_$(MODULE)) \
-		$(flags_$(MODULE)) $^ $(libs_$(MODULE))
+		$(flags_$(MODULE)) $(if $(foreign_$(MODULE)),-w $(foreign_$(MODULE))) $(libs_$(MODULE))
 	@tar -C lua -cf - $(lua_$(MODULE)) | tar -C "$(LUADIR)" -xof -
 
 FILE ?= README.md

@@ -116,7 +116,7 @@ describe('from seed ' .. SEED, function()
         local codes = {}
         for _ = 1, 3000 do
             local text, taken = damage(samples, {'\0', '\126', '\254', '\255', '\128', '\136'}), 0
-            local source = {is_client = false, max_message = 200}
+            local source = {is_client = false, settings = {max_message = 200}}
             function source.take(_, count)
                 assert(count <= 200, text)
                 taken = taken + count

@@ -202,6 +202,7 @@ describe('a response', function()
 
     it('has no body for HEAD, 204 or 304', test(function()
         local connection = send(serve(function(r)
+            r.method = 'GET'
             return {status = r.query.status, body = r.query.stream and error or 'body'}
         end), request('HEAD /') .. request('HEAD /?stream') .. request('GET /?status=204')
             .. request('GET /?status=304&stream') .. request('GET /'))

@@ -34,7 +34,7 @@ local DEFAULTS = {
 
 ---@class fiber.httpd.Server
 ---@field package _listener fiber.Server
----@field package _sessions table<fiber.httpd.Session, true>
+---@field package _sessions table<fiber.httpd.Session, true> Weak, so some may have ended.
 ---@field _is_closed? boolean
 ---@field _is_draining? boolean
 local Server = {}
@@ -72,7 +72,7 @@ function Server:drain(timeout, ...)
     lowlevel.check_can_wait()
     self._is_draining = true
     for session in pairs(self._sessions) do
-        session:drain()
+        fiber.shield(session.drain, session)
     end
     return self._listener:drain(time_left())
 end
@@ -110,16 +110,13 @@ local httpd = {router = require('fiber.httpd.router')}
 function httpd.serve(host, port, handler, options, ...)
     arguments.no_more(CALL, ...)
     local settings = read_settings(handler, check.options(CALL, options, DEFAULTS))
-    local server = setmetatable({_sessions = {}}, metatable)
-    local function forget(session)
-        server._sessions[session] = nil
-    end
+    local server = setmetatable({_sessions = setmetatable({}, {__mode = 'k'})}, metatable)
     local fields = {
         name = 'httpd', prepare = settings.prepare, max_connections = settings.max_connections,
         handler = function(stream, peer)
             local session = Session.new(server, settings, stream, peer)
             server._sessions[session] = true
-            return lowlevel.finally(forget, session, session.run, session)
+            return session:run()
         end,
     }
     local listen = settings.tls and fiber.tls.server or fiber.socket.tcp_server

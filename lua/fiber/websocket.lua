@@ -33,7 +33,7 @@ local function parse_url(url)
     check.type(CALL, 'url', url, 'string')
     local scheme, authority, path = url:match('^(%a+)://([^/?#]+)/?([!-"$-~]*)$')
     local host, port = target.split_host(authority or '')
-    if not (scheme and PORTS[scheme:lower()] and host) then
+    if not (scheme and PORTS[scheme:lower()] and host) or host == '' then
         -- The URL is not quoted, since it may hold a password.
         errors.misuse('%s: url must be such as ws://host:port/path or wss://host/path, in ASCII, '
             .. 'with no space, password or fragment', CALL)
@@ -78,7 +78,7 @@ local function read_head(wire)
     end
 end
 
-local function shake_hands(wire, request, key, settings)
+local function shake_hands(wire, request, key, protocols, settings)
     local is_sent, write_error = wire:send(request)
     local head, err = read_head(wire)
     if not (is_sent and head) then
@@ -92,7 +92,7 @@ local function shake_hands(wire, request, key, settings)
         or given['sec-websocket-accept'] ~= llhttp.answer_key(key) then
         return failure("the server's handshake is not valid")
     elseif given['sec-websocket-extensions']
-        or protocol and not headers.has(table.concat(settings.protocols, ','), protocol, true) then
+        or protocol and not headers.has(table.concat(protocols, ','), protocol, true) then
         return failure('the server chose a protocol or an extension that was not offered')
     end
     return new_handle(links.new(wire, settings, true), protocol)
@@ -127,10 +127,11 @@ function websocket.connect(url, options, ...)
     options = check.options(CALL, options, OPTIONS)
     local place, settings, key = parse_url(url), links.read_settings(CALL, options),
         llhttp.new_key()
-    local request = format_request(place, key, settings.protocols, options.headers or {})
+    local protocols = options.protocols or {}
+    local request = format_request(place, key, protocols, options.headers or {})
     local is_in_time, result, err = fiber.with_timeout(
         check.timeout(CALL, 'timeout', options.timeout or 30),
-        open, place, options.tls, request, key, settings)
+        open, place, options.tls, request, key, protocols, settings)
     if not is_in_time then
         return nil, result
     end

@@ -15,35 +15,38 @@ function headers.check_token(call, name, value)
     return value
 end
 
-local function to_text(call, name, value)
-    if type(value) ~= 'string' then
-        return vm.is_number(value) and vm.number_to_text(value)
-            or check.fail(call, 'header ' .. name, 'a string, a number or a list of them', value)
-    elseif not value:find('^[ -~\t\128-\255]*$') then
-        errors.misuse('%s: header %s must not contain CR, LF or another control character',
-            call, name)
+---The items of a list are joined by `separator`.
+local function to_text(call, name, value, separator)
+    if type(value) == 'string' then
+        return value:find('^[ -~\t\128-\255]*$') and value or errors.misuse(
+            '%s: header %s must not contain CR, LF or another control character', call, name)
+    elseif vm.is_number(value) then
+        return vm.number_to_text(value)
+    elseif type(value) ~= 'table' or not separator or type((next(value))) == 'string' then
+        check.fail(call, 'header ' .. name, 'a string, a number or a list of them', value)
     end
-    return value
+    local texts = {}
+    for position = 1, check.list(call, 'header ' .. name, value) do
+        texts[position] = to_text(call, name, value[position])
+    end
+    return texts[1] and table.concat(texts, separator)
 end
 
 ---@param call string
 ---@param given fiber.httpd.Headers
 ---@param reserved table<string, any> The lower-case names of those that the caller writes itself.
 ---@return string lines Of all the others.
----@return table<string, string> values Of the reserved ones. Repeats are joined.
+---@return table<string, string> values Of the reserved ones.
 function headers.format(call, given, reserved)
     check.type(call, 'headers', given, 'table')
     local lines, values = '', {}
     for name, value in pairs(given) do
         local key = headers.check_token(call, 'a header name', name):lower()
-        local is_list = type(value) == 'table' and (value[1] ~= nil or next(value) == nil)
-        for position = 1, is_list and check.list(call, 'header ' .. name, value) or 1 do
-            local text = to_text(call, name, is_list and value[position] or value)
-            if reserved[key] then
-                values[key] = values[key] and values[key] .. ', ' .. text or text
-            else
-                lines = lines .. name .. ': ' .. text .. '\r\n'
-            end
+        if reserved[key] then
+            values[key] = to_text(call, name, value, ', ')
+        else
+            local text = to_text(call, name, value, '\r\n' .. name .. ': ')
+            lines = text and lines .. name .. ': ' .. text .. '\r\n' or lines
         end
     end
     return lines, values

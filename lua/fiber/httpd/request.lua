@@ -20,13 +20,14 @@ local wires = require('fiber.httpd.wire')
 ---@field _session? fiber.httpd.Session Until the response is out.
 ---@field _has_more? boolean Whether a part of the body is not parsed yet.
 ---@field _is_http_1_0? boolean
+---@field _is_head? boolean
 ---@field _is_last? boolean Whether the client wants the connection closed.
 ---@field _escaped_path? string
 ---@field _is_invited? boolean
 ---@field _failure? fiber.Error Of reading the body.
 ---@field _pieces? string[] What `body` has got so far.
 ---@field _body? string
----@field _upgrade? {fn: function, settings: fiber.websocket.Settings, protocol: string?}
+---@field _upgrade? fiber.httpd.Offer
 local Request = {}
 
 local metatable = {__index = Request, __name = 'fiber.httpd.request'}

@@ -1,4 +1,5 @@
 -- From a handler's result to bytes.
+local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
@@ -112,7 +113,7 @@ function response.check(request, result)
         return status, lines, '', nil, given
     elseif given['content-length'] then
         local stated = check.count(CALL, 'Content-Length', given['content-length'], 0, 2 ^ 53)
-        if length and length ~= stated and request.method ~= 'HEAD' then
+        if length and length ~= stated and not request._is_head then
             errors.misuse('%s: Content-Length is %d, and the body has %d bytes',
                 CALL, stated, length)
         end
@@ -126,8 +127,9 @@ end
 ---Calls the body's function. Returns whether all of the body has gone out.
 local function stream_body(wire, body, left, is_chunked, patience)
     local failure
-    local function write(piece)
+    local function write(piece, ...)
         check.type('httpd: write', 'piece', piece, 'string')
+        arguments.no_more('httpd: write', ...)
         -- A loop that ignores the results would otherwise never learn that its client has left.
         if failure then
             lowlevel.rethrow(failure)
@@ -167,7 +169,7 @@ end
 ---@return integer status
 ---@return string? cause
 function response.report(err, traceback)
-    if errors.is_error(err) and err.type == 'RequestError' then
+    if errors.is_error(err) and err.type == 'RequestError' and err.status then
         return err.status, err.cause
     elseif lowlevel.is_cancellation(err) and lowlevel.is_cancelled() then
         return 503
@@ -185,7 +187,7 @@ function response.send(request, is_last, status, lines, body, length, given)
     local is_chunked = is_streamed and not length and not request._is_http_1_0
     is_last = status ~= 101 and (is_last or is_streamed and not (length or is_chunked)
         or given.connection and headers.has(given.connection, 'close'))
-    local has_body = request.method ~= 'HEAD'
+    local has_body = not request._is_head
     local is_joined = has_body and not is_streamed and #body <= LONGEST_JOINED
     local is_sent = wire:send(status_lines[status]
         .. (given.date and 'Date: ' .. given.date .. '\r\n' or current_date_line()) .. lines

@@ -1,6 +1,5 @@
 -- One connection to the server: its requests, one after the other.
 local fiber = require('fiber')
-local links = require('fiber.websocket.link')
 local llhttp = require('fiber.llhttp')
 local lowlevel = require('fiber.lowlevel')
 local requests = require('fiber.httpd.request')
@@ -38,7 +37,7 @@ end
 ---Once the server is closed, a connection that is only kept alive does not keep the script running.
 function Session:set_idle(is_idle)
     self.is_idle = is_idle
-    if self.server._is_closed then
+    if self.server._is_closed and self.fiber:status() ~= 'dead' then
         self.fiber:set_daemon(is_idle or false)
     end
 end
@@ -47,7 +46,7 @@ end
 function Session:drain()
     if self.link then
         self.link:leave()
-    elseif self.is_idle and not self.wire.stream:readable(0) then
+    elseif self.is_idle and self.fiber:status() ~= 'dead' and not self.wire.stream:readable(0) then
         self.is_idle = false
         self.wire.stream:close()
     end
@@ -125,7 +124,8 @@ local function is_drained(self)
     return self.wire.taken == #self.wire.input
 end
 
----Takes what `try` gave for `call_handler`. Returns whether to go on with the connection.
+---Takes what `try` gave for `call_handler`. Returns whether to read another request, and
+---the offer if the connection is upgraded.
 local function answer(self, request, ok, status, lines, body, length, given)
     if not ok then
         status, lines, body, length, given =
@@ -143,11 +143,7 @@ local function answer(self, request, ok, status, lines, body, length, given)
     request._session = nil
     self.is_peer_sending = request._has_more and status ~= 408
     if may_go_on and status == 101 then
-        self.link = links.new(self.wire, request._upgrade.settings, false)
-        if self.server._is_draining then
-            self:drain()
-        end
-        return upgrade.serve(self.link, request._upgrade)
+        return false, request._upgrade
     end
     return may_go_on
 end
@@ -159,24 +155,30 @@ local function serve_request(self, patience)
         peer = self.peer, _session = self,
     }, requests.metatable)
     local refusal = read_head(self, request, patience)
+    -- A handler may change `method`, but not what the client expects.
+    if request.method == 'HEAD' then
+        request._is_head = true
+    end
     if refusal then
         self.is_peer_sending = refusal.status ~= 408
         return response.send(request, true, response.check(request, refusal))
+    elseif refusal == nil then
+        return answer(self, request, lowlevel.try(call_handler, self.settings, request))
     end
-    return refusal == nil
-        and answer(self, request, lowlevel.try(call_handler, self.settings, request))
 end
 
 function Session:run()
     local settings, server = self.settings, self.server
-    local patience = server._is_draining and NEWCOMER_SECONDS
-        or math.min(settings.head_timeout, settings.idle_timeout)
-    while serve_request(self, patience) do
+    local may_go_on, offer = serve_request(self, server._is_draining and NEWCOMER_SECONDS
+        or math.min(settings.head_timeout, settings.idle_timeout))
+    while may_go_on do
         -- Behind a proxy, the next request is another user's.
         lowlevel.clear_storage()
-        patience = server._is_draining and 0 or settings.idle_timeout
+        may_go_on, offer = serve_request(self, server._is_draining and 0 or settings.idle_timeout)
     end
-    if self.is_peer_sending and self.wire.stream:shutdown('W') then
+    if offer then
+        return upgrade.serve(self, offer)
+    elseif self.is_peer_sending and self.wire.stream:shutdown('W') then
         self.wire:linger()
     end
 end

@@ -10,6 +10,10 @@ local response = require('fiber.httpd.response')
 ---@class fiber.websocket.ServerOptions: fiber.websocket.Options
 ---@field origins? string[] Other sites whose pages may connect; '*' for any.
 
+---@class fiber.httpd.Offer: fiber.websocket.Settings
+---@field fn function
+---@field protocol? string
+
 local CALL = 'request:websocket'
 local OPTIONS = {max_message = true, ping_interval = true, protocols = true, origins = true}
 
@@ -37,7 +41,8 @@ end
 function upgrade.offer(request, fn, options)
     check.type(CALL, 'fn', fn, 'function')
     options = check.options(CALL, options, OPTIONS)
-    local settings, given = links.read_settings(CALL, options), request.headers
+    local offer, given = links.read_settings(CALL, options), request.headers
+    ---@cast offer fiber.httpd.Offer
     local key = given['sec-websocket-key'] or ''
     if not is_welcome(request, options.origins or {}) then
         return response.plain(403, 'the Origin is another site')
@@ -49,28 +54,35 @@ function upgrade.offer(request, fn, options)
     elseif given['sec-websocket-version'] ~= '13' then
         return response.plain(426, nil, {Upgrade = 'websocket', ['Sec-WebSocket-Version'] = 13})
     end
-    local protocol
-    for _, name in ipairs(settings.protocols) do
-        protocol = protocol or headers.has(given['sec-websocket-protocol'], name, true) and name
-            or nil
+    for _, name in ipairs(options.protocols or {}) do
+        if not offer.protocol and headers.has(given['sec-websocket-protocol'], name, true) then
+            offer.protocol = name
+        end
     end
-    request._upgrade = {fn = fn, settings = settings, protocol = protocol}
+    request._upgrade, offer.fn = offer, fn
     return {status = 101, headers = {
         Upgrade = 'websocket',
         ['Sec-WebSocket-Accept'] = llhttp.answer_key(key),
-        ['Sec-WebSocket-Protocol'] = protocol,
+        ['Sec-WebSocket-Protocol'] = offer.protocol,
     }}
 end
 
 ---Calls the function that was offered, and closes the WebSocket after it.
----@param link fiber.websocket.Link
-function upgrade.serve(link, offer)
-    local has_failed, err, traceback =
-        lowlevel.has_failed(lowlevel.try(offer.fn, new_handle(link, offer.protocol)))
+---@param session fiber.httpd.Session
+---@param offer fiber.httpd.Offer
+function upgrade.serve(session, offer)
+    session.link = links.new(session.wire, offer, false)
+    if session.server._is_draining then
+        session:drain()
+    end
+    local has_returned, first, second =
+        lowlevel.try(offer.fn, new_handle(session.link, offer.protocol))
+    local has_failed, err, traceback = lowlevel.has_failed(has_returned, first, second)
     -- A peer that has left is no failure of the server's.
-    local is_ours = has_failed and not link:has_given(err)
-    local status = is_ours and response.report(err, traceback)
-    link:close((status == 503 or link.is_leaving) and 1001 or status and 1011 or 1000, '')
+    local status = has_failed and not session.link:has_given(err)
+        and response.report(err, traceback)
+    local is_leaving = status == 503 or session.server._is_draining
+    session.link:close(is_leaving and 1001 or status and 1011 or 1000, '')
 end
 
 return upgrade

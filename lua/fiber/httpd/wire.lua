@@ -8,7 +8,7 @@ local SMALL_PIECE = 512
 
 ---@class fiber.httpd.Wire
 ---@field stream fiber.Stream
----@field parser userdata
+---@field parser? userdata Until an upgrade.
 ---@field input string
 ---@field taken integer How many bytes of `input` are parsed.
 local wire = {}

@@ -79,7 +79,7 @@ end
 
 ---@class fiber.websocket.Source
 ---@field is_client boolean
----@field max_message number
+---@field settings fiber.websocket.Settings
 ---@field take fun(self, count: integer): string
 ---@field on_control fun(self, kind: string, payload: string)
 
@@ -89,7 +89,7 @@ end
 ---@return string data
 ---@return 'text'|'binary' kind
 function frames.read_message(source)
-    local pieces, room, message_kind = {}, source.max_message, nil
+    local pieces, room, message_kind = {}, source.settings.max_message, nil
     repeat
         local first, second = byte(source:take(2), 1, 2)
         local is_final, kind, size = first >= HIGH_BIT, KINDS[first % HIGH_BIT], second % HIGH_BIT

@@ -13,24 +13,26 @@ local lowlevel = require('fiber.lowlevel')
 ---@field ping_interval? number
 ---@field protocols? string[] The preferred one first.
 
----@alias fiber.websocket.Settings {max_message: number, ping_interval: number, protocols: string[]}
+---@class fiber.websocket.Settings
+---@field max_message number
+---@field ping_interval number
 
 -- The bytes of messages that may wait for `receive`. Once our close is out, the peer's answer lies
 -- behind all that the systems have buffered.
-local READ_AHEAD, READ_AHEAD_TO_CLOSE, BYTES_PER_SLOT = 64 * 1024, 16 * 1024 * 1024, 64
+local READ_AHEAD, READ_AHEAD_TO_CLOSE, OVERHEAD = 64 * 1024, 16 * 1024 * 1024, 128
 -- How long the peer has to answer our close, and the user to take the messages before the peer's.
 local CLOSE_SECONDS, CATCH_UP_SECONDS = 2, 0.25
 local NO_CLOSE_FRAME = 1006
 
 ---@class fiber.websocket.Link: fiber.websocket.Source
 ---@field wire fiber.httpd.Wire
----@field ping_interval number
----@field queue string[] From `first` to `last`: a message, its kind, a message, and so on.
+---@field first? table Of the messages that wait for `receive`: each is {data, kind, the next}.
+---@field last? table
 ---@field queued integer Their bytes.
+---@field owed? table The ping or pong that a fiber is sending, as {kind, payload}.
 ---@field change fiber.Cond
 ---@field send_error? fiber.Error Why nothing more can be sent.
 ---@field ending? fiber.Error Why nothing more will be queued.
----@field is_leaving? boolean
 ---@field is_cut? boolean Whether the stream is closed.
 local Link = {}
 
@@ -49,7 +51,6 @@ function Link.read_settings(call, options)
         ping_interval = interval > 0 and interval
             or check.fail(call, 'ping_interval', 'a number of seconds above 0',
                 options.ping_interval),
-        protocols = protocols,
     }
 end
 
@@ -110,19 +111,18 @@ local function send_close(self, code, reason, timeout)
 end
 
 local function send_owed(self)
-    while self.owed_kind do
-        local kind = self.owed_kind
-        self.owed_kind = nil
-        self:send(kind, self.owed_payload)
-    end
-    self.is_sending_owed = false
+    repeat
+        local owed = self.owed
+        self:send(owed[1], owed[2])
+    until owed == self.owed
+    self.owed = nil
 end
 
 ---Sends a ping or a pong without waiting. Of those that cannot go out yet, the last is enough.
 local function owe(self, kind, payload)
-    self.owed_kind, self.owed_payload = kind, payload
-    if not self.is_sending_owed then
-        self.is_sending_owed = true
+    local has_sender = self.owed
+    self.owed = {kind, payload}
+    if not has_sender then
         start_daemon(fiber.create, send_owed, self)
     end
 end
@@ -130,17 +130,17 @@ end
 local function fill(self)
     local has_pinged, was_held_up = false, false
     while not self.ending do
-        local has_more, err = self.wire:fill(self.ping_interval)
+        local has_more, err = self.wire:fill(self.settings.ping_interval)
         if has_more then
             return
         elseif not err or err.type ~= 'TimedOut' then
             cut(self, err and err.message or 'the peer left without a close')
         -- A slow reader cannot answer a ping that lies behind our data, but it does make room.
-        elseif has_pinged and not (was_held_up and not self.is_sending_owed) then
+        elseif has_pinged and not (was_held_up and not self.owed) then
             cut(self, 'the peer is silent')
         else
             owe(self, 'ping', '')
-            has_pinged, was_held_up = true, self.is_sending_owed
+            has_pinged, was_held_up = true, self.owed ~= nil
         end
     end
     self.ending:raise()
@@ -166,9 +166,12 @@ function Link:on_control(kind, payload)
 end
 
 local function queue_message(self, data, kind)
-    local last = self.last + 2
-    self.queue[last - 1], self.queue[last], self.last = data, kind, last
-    self.queued = self.queued + #data + BYTES_PER_SLOT
+    local message = {data, kind, false}
+    if self.first then
+        self.last[3] = message
+    end
+    self.first, self.last = self.first or message, message
+    self.queued = self.queued + #data + OVERHEAD
     self.change:broadcast()
 end
 
@@ -182,7 +185,7 @@ local function read_messages(self)
             pong_due = nil
             owe(self, 'pong', '')
         else
-            pong_due = pong_due or fiber.now() + self.ping_interval / 2
+            pong_due = pong_due or fiber.now() + self.settings.ping_interval / 2
             self.change:wait(math.max(pong_due - fiber.now(), 0))
         end
     end
@@ -192,10 +195,12 @@ end
 ---Returns whether `is_met(self)` came true in time.
 local function await(self, is_met, timeout)
     local deadline = timeout and fiber.now() + timeout
+    local left = timeout
     while not is_met(self) do
-        if not self.change:wait(deadline and math.max(deadline - fiber.now(), 0)) then
+        if not self.change:wait(left and math.max(left, 0)) or left and left <= 0 then
             return is_met(self)
         end
+        left = deadline and deadline - fiber.now()
     end
     return true
 end
@@ -204,15 +209,13 @@ local function has_news(self) return self.queued > 0 or self.ending end
 local function has_caught_up(self) return self.queued == 0 or self.send_error end
 local function is_cut(self) return self.is_cut end
 
-local function read_until_closed(self)
-    fiber.self():name('websocket')
-    local _, ending, traceback = lowlevel.try(read_messages, self)
+local function conclude(self, _, ending, traceback)
     if not errors.is_error(ending) or ending.type ~= 'Closed' then
         lowlevel.rethrow(ending, traceback)
     end
     -- The replies to the last messages could not follow our close.
     await(self, has_caught_up, CATCH_UP_SECONDS)
-    send_close(self, ending.code, ending.reason, self.ping_interval)
+    send_close(self, ending.code, ending.reason, self.settings.ping_interval)
     self.ending = self.ending or ending
     self.change:broadcast()
     -- It is for the server to end the connection, but a peer at fault may still be sending.
@@ -228,17 +231,22 @@ local function let_go(self)
     cut(self)
 end
 
+local function run(self)
+    fiber.self():name('websocket')
+    lowlevel.finally(let_go, self, conclude, self, lowlevel.try(read_messages, self))
+end
+
 ---@param wire fiber.httpd.Wire After the handshake.
 ---@param settings fiber.websocket.Settings
 ---@param is_client boolean
 ---@return fiber.websocket.Link
 function Link.new(wire, settings, is_client)
-    local self = setmetatable({
-        wire = wire, is_client = is_client, change = fiber.cond(),
-        max_message = settings.max_message, ping_interval = settings.ping_interval,
-        queue = {}, first = 1, last = 0, queued = 0,
-    }, metatable)
-    start_daemon(fiber.new, lowlevel.finally, let_go, self, read_until_closed, self)
+    wire.parser = nil
+    local self = setmetatable(
+        {wire = wire, settings = settings, is_client = is_client, change = fiber.cond(),
+            queued = 0},
+        metatable)
+    start_daemon(fiber.new, run, self)
     return self
 end
 
@@ -250,19 +258,15 @@ function Link:receive(timeout)
     elseif self.queued == 0 then
         return nil, self.ending
     end
-    local queue, first = self.queue, self.first
-    local data, kind = queue[first], queue[first + 1]
-    queue[first], queue[first + 1], self.first = nil, nil, first + 2
-    self.queued = self.queued - #data - BYTES_PER_SLOT
-    if self.queued == 0 then
-        self.first, self.last = 1, 0
-    end
+    local data, kind, following = self.first[1], self.first[2], self.first[3]
+    self.first, self.last = following, following and self.last
+    self.queued = self.queued - #data - OVERHEAD
     self.change:broadcast()
     return data, kind
 end
 
 local function shake_hands(self, code, reason)
-    send_close(self, code, reason, self.ping_interval)
+    send_close(self, code, reason, self.settings.ping_interval)
     await(self, is_cut, CLOSE_SECONDS)
 end
 
@@ -283,8 +287,7 @@ end
 
 ---Closes it with 1001 in the background.
 function Link:leave()
-    if not (self.ending or self.is_leaving) then
-        self.is_leaving = true
+    if not self.ending then
         start_daemon(fiber.new, self.close, self, 1001, '')
     end
 end
