@@ -130,10 +130,23 @@ describe('the codec', function()
         assert.same({1}, executors.value_of(future))
     end)
 
-    it('copies raw contents, and no metatable', function()
-        local copy = round_trip(setmetatable({1}, {__index = error, __pairs = error}))
-        assert.same({1}, copy)
-        assert.is_nil(getmetatable(copy))
+    it('refuses a table with a metatable, and a function with an environment', function()
+        assert_refuses('holds a table with a metatable at .options',
+            {options = setmetatable({}, {__index = {dry_run = true}})})
+        for _, environment in ipairs({{}, setmetatable({os = {}}, {__index = _G})}) do
+            helpers.assert_raises('an environment of its own', pool.submit, pool,
+                load('return os.time', 'rule', 't', environment))
+        end
+    end)
+
+    it("copies JSON's null, marks and 64-bit integers #debian", function()
+        local text = '[null,{},[],9007199254740993,-9007199254740993]'
+        assert.equal(text, fiber.json.encode(round_trip(fiber.json.decode(text))))
+        assert.equal('{}', fiber.json.encode(round_trip(setmetatable({}, {__serialize = 'map'}))))
+        if jit then
+            local null = require('ffi').cast('void *', 0)
+            assert.equal('cdata<void *>: NULL', tostring(round_trip(null)))
+        end
     end)
 
     it("keeps the library's error objects", function()
@@ -154,7 +167,7 @@ describe('the codec', function()
             ['a b'] = {[fiber.cond()] = 1},
         })
         if jit then
-            assert_refuses('argument 1 is a cdata', fiber.time64())
+            assert_refuses('argument 1 is a cdata', require('ffi').new('int[1]'))
         end
         helpers.assert_raises('item 2 is a function', pool.map, pool, {1, print}, 'math.abs')
     end)

@@ -342,19 +342,16 @@ describe('with executors,', function()
         end)
     end)
 
-    it('a task that waits fails if there is no descriptor for the loop', function()
-        helpers.assert_contains(process.output([[
+    it('with no descriptor left, a thread goes on, and a new one names the cause', function()
+        assert.matches('^true\ntrue\t1\n.*Too many open files', process.output([[
             local pool, files = fiber.executor.threads({size = 1}), {}
             assert(pool:submit('os.time'):await())
             for file in function() return (io.open('/dev/null')) end do
                 files[#files + 1] = file
             end
-            local ok, err = pool:submit('fiber.sleep', 1000):await()
-            for _, file in ipairs(files) do
-                file:close()
-            end
-            print(ok, err)
-            assert(pool:submit('fiber.sleep', 0.001):await())
-        ]], {prefix = 'ulimit -n 64;'}), 'executor: cannot open an event loop')
+            print((pool:submit('fiber.sleep', 0.001):await()))
+            print(pool:submit('math.abs', 1):await())
+            print(fiber.executor.threads():submit('os.time'):await())
+        ]], {prefix = 'ulimit -n 64;'}))
     end)
 end)

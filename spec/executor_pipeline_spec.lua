@@ -38,7 +38,7 @@ for _, kind in ipairs({'inline', 'fibers', 'threads'}) do
             local source, count_taken = count_to(100)
             local last = 0
             for i, result in pool:imap(source, function(x) return -x end, {window = 3}) do
-                assert.same({last + 1, -i, math.min(i + 2, 100)}, {i, result, count_taken()})
+                assert.same({last + 1, -i, true}, {i, result, count_taken() <= i + 2})
                 last = i
             end
             assert.equal(100, last)
@@ -149,23 +149,36 @@ for _, kind in ipairs({'fibers', 'threads'}) do
             assert.same({'a', 'b', 'c'}, executors.value_of(results))
         end)
 
-        it('a failure in imap cancels the tasks before it too', function()
-            assert_raises('bad argument', collect, pool, each_of({1000, 'x'}), function(item)
-                require('fiber').sleep(math.abs(item))
-            end)
-            pool:close()
-            assert.same({1, 1}, {pool:stats().failed, pool:stats().cancelled})
+        it('imap gives the results before a failure first, also one of its source', function()
+            local function pause(item) return require('fiber').sleep(math.abs(item)) or item end
+            local items = {0.01}
+            for _, source in ipairs({each_of({0.01, 'x'}),
+                function() return table.remove(items) or error('bad argument') end}) do
+                local next_result = pool:imap(source, pause)
+                assert.same({1, 0.01}, {next_result()})
+                assert_raises('bad argument', next_result)
+            end
         end)
 
-        it("imap cancels its tasks for its caller's cancellation, or its source's error", function()
-            assert.is_false((fiber.with_timeout(0.001, collect, pool, each_of({1000, 1000, 1000}),
-                'fiber.sleep')))
-            local items = {1000}
-            assert_raises('dry', collect, pool, function()
-                return table.remove(items) or error('dry')
-            end, 'fiber.sleep')
+        it('imap has ended once the scope around it has, although its loop was left', function()
+            fiber.scope(function()
+                pool:imap(each_of({0, 1000, 1000}), 'fiber.sleep')()
+            end)
+            assert.same({0, 0}, {pool:stats().queued, pool:stats().running})
+            assert.is_false((fiber.with_timeout(0.01, function()
+                pool:imap(each_of({0, 1000, 1000}), 'fiber.sleep')()
+                helpers.block()
+            end)))
             pool:close()
-            assert.equal(4, pool:stats().cancelled)
+        end)
+
+        it('imap passes on the results of another, and holds none back for a source', function()
+            local items = {'ab'}
+            local first = pool:imap(function() return table.remove(items) or helpers.block() end,
+                'string.upper')
+            fiber.scope(function()
+                assert.same({1, 'BA'}, {pool:imap(first, 'string.reverse')()})
+            end)
         end)
 
         it('leaving the loop of imap cancels what is in flight', function()
@@ -179,7 +192,7 @@ for _, kind in ipairs({'fibers', 'threads'}) do
                 collectgarbage()
             end
             pool:close()
-            assert.equal(2, pool:stats().cancelled)
+            assert.equal(1, pool:stats().completed)
         end)
 
         it('a failure in imap ends the wait of its source', function()

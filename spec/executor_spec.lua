@@ -264,7 +264,8 @@ for _, kind in ipairs({'fibers', 'threads'}) do
                 own.until_cancelled(item, 'sleep', 1000)
             end))
             pool:close()
-            assert.same({1, 5}, {pool:stats().failed, pool:stats().cancelled})
+            assert.equal(1, pool:stats().failed)
+            assert.is_true(gate:arrivals() <= 1)
         end)
 
         it('cancels a map whose caller is cancelled, with room or without', function()
@@ -273,7 +274,7 @@ for _, kind in ipairs({'fibers', 'threads'}) do
                 local sleeps = {1000, 1000, 1000, 1000}
                 assert.is_false((fiber.with_timeout(0.01, pool.map, pool, sleeps, 'fiber.sleep')))
                 pool:close()
-                assert.equal(bound == 0 and 2 or 4, pool:stats().cancelled)
+                assert.same({2, 0}, {pool:stats().cancelled, pool:stats().completed})
             end
         end)
 

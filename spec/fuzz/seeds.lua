@@ -5,7 +5,7 @@ local errors = require('fiber.base.errors')
 local cycle, shared = {}, {'shared'}
 cycle.self, cycle[cycle] = cycle, true
 
-for number, parcel in ipairs({
+for number, encoded in ipairs({
     encode(),
     encode(nil, false, true, -7, 0.5, 0 / 0, '', 'text\0'),
     encode({}),
@@ -16,6 +16,6 @@ for number, parcel in ipairs({
     (encode({('long'):rep(300), {1}})),
 }) do
     local file = assert(io.open(('%s/seed-%d'):format(arg[1], number), 'wb'))
-    assert(file:write(parcel[1]))
+    assert(file:write(encoded[1]))
     file:close()
 end

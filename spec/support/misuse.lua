@@ -5,7 +5,7 @@ local fiber = require('fiber')
 local resumable = require('fiber.resumable')
 
 local unpack = table.unpack or unpack
-local LEFT_OUT = {wait_fd = true, signal = true, trace = true}
+local LEFT_OUT = {wait_fd = true, signal = true, trace = true, main = true}
 
 -- These take no argument, or any value.
 local ACCEPTS_ANYTHING = {}
@@ -15,7 +15,7 @@ for name in ([[fiber.self fiber.yield fiber.now fiber.clock fiber.clock64 fiber.
     lowlevel.is_cancelled lowlevel.is_interruption lowlevel.is_main lowlevel.can_wait
     lowlevel.check_can_wait lowlevel.share_thread lowlevel.clear_storage lowlevel.current_scope
     fiber.top lowlevel.random lowlevel.current_label lowlevel.capture_context fiber.dump
-    lowlevel.has_failed fiber:__index]]):gmatch('%S+') do
+    lowlevel.has_failed lowlevel.next_task fiber.topic fiber:__index]]):gmatch('%S+') do
     ACCEPTS_ANYTHING[name] = true
 end
 
@@ -41,7 +41,7 @@ local function new_values()
         coroutine.create(nothing), io.stdin, debug.upvalueid(new_values, 1),
         fiber.channel(), filled, closed(fiber.channel(1)), fiber.cond(), finished, gone, idle,
         failed, fiber.async(fiber.sleep, 1e6), fiber.semaphore(1), fiber.promise(),
-        fiber.lowlevel.cancel_scope(),
+        fiber.lowlevel.cancel_scope(), fiber.topic(),
         fiber.scope(function(scope) return scope end), select(2, pcall(fiber.sleep)),
         fiber.pool({size = 1, open = fiber.cond}), closed(fiber.pool({size = 1, open = nothing})),
         resumable.new(nothing), suspended, closed(resumable.new(nothing)),

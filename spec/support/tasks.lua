@@ -48,8 +48,12 @@ function Gate:remove()
     os.remove(self.path .. '.log')
 end
 
+-- It crosses to a thread as one of the library's own values would.
+tasks.gate_metatable = {__index = Gate}
+require('fiber.base.modules').homes[tasks.gate_metatable] = 'spec.support.tasks gate_metatable'
+
 function tasks.new_gate()
-    local gate = setmetatable({path = os.tmpname()}, {__index = Gate})
+    local gate = setmetatable({path = os.tmpname()}, tasks.gate_metatable)
     append(gate.path .. '.log', '')
     return gate
 end

@@ -1,11 +1,11 @@
 -- LuaJIT only. Reading the cases through the C API costs more than a transfer, and compiled code
--- reads them for next to nothing. So a select between two gets is read here, and a buffered message
+-- reads them for next to nothing. So a select of gets is read here, and a message that is ready
 -- is taken without leaving the trace. Everything else, and every complaint, is left to C.
 local core = require('fiber.core')
 local ffi = require('ffi')
 
 local c_select = core.select
-local choose = ffi.cast('int (*)(void *, void *, bool)', core.ring_access.choose_of_two)
+local consider = ffi.cast('int (*)(void *, int)', core.ring_access.consider)
 local is_turn_long = ffi.cast('int (*)(void *)', core.ring_access.is_turn_long)
 local RENDEZVOUS, BUFFERED = getmetatable(core.channel()), getmetatable(core.channel(1))
 
@@ -22,34 +22,35 @@ local function source_of(case)
     return (class == RENDEZVOUS or class == BUFFERED) and channel or nil
 end
 
-local function has_two_cases(cases)
-    local count = 0
-    for key in next, cases do
-        count = count + (type(key) == 'number' and 1 or 0)
-    end
-    return count == 2
-end
+local NOT_READY, CHOSEN = 0, 2
 
 ---@param cases fiber.Cases
 ---@param timeout? number
 return function(cases, timeout)
-    local first = type(cases) == 'table' and has_two_cases(cases) and source_of(rawget(cases, 1))
-    local second = first and source_of(rawget(cases, 2))
-    if not second or (timeout == nil and rawget(cases, 'timeout')) then
+    if type(cases) ~= 'table'
+        or not (timeout == nil or type(timeout) == 'number' and timeout >= 0) then
         return c_select(cases, timeout)
     end
-    if (getmetatable(first) == BUFFERED or getmetatable(second) == BUFFERED)
-        and (timeout == nil or (type(timeout) == 'number' and timeout >= 0))
-        and (timeout == 0 or is_turn_long(first) == 0) then
-        local index = choose(first, second, not not rawget(cases, 'priority'))
-        local channel = index == 1 and first or index == 2 and second
+    local has_priority, count, ready_count = rawget(cases, 'priority'), 0, 0
+    local index, chosen = 0, nil
+    for key, case in next, cases do
+        local channel = key == count + 1 and source_of(case)
         if channel then
-            local ok, message = channel:recv(0)
-            if ok then
-                return index, true, message
-            elseif message == 'closed' then
-                return index, false, nil
+            local verdict = has_priority and chosen and NOT_READY or consider(channel, ready_count)
+            count, ready_count = key, ready_count + (verdict == NOT_READY and 0 or 1)
+            if verdict == CHOSEN then
+                index, chosen = key, channel
             end
+        elseif key ~= 'priority' then
+            return c_select(cases, timeout)
+        end
+    end
+    if chosen and (timeout == 0 or is_turn_long(chosen) == 0) then
+        local ok, message = chosen:recv(0)
+        if ok then
+            return index, true, message
+        elseif message == 'closed' then
+            return index, false, nil
         end
     end
     return c_select(cases, timeout)

@@ -7,7 +7,7 @@ local vm = require('fiber.base.vm')
 
 ---The outcome of work that may not have ended yet.
 ---@class fiber.Future
----@field package _event fiber.core.Event Happens once it is done.
+---@field package _event? fiber.core.Event Happens once it is done. Made at the first look.
 ---@field package _fiber? fiber.Fiber The one whose end is that event at the latest.
 ---@field package _outcome? fiber.Packed|fiber.Failure Only results have `n`.
 ---@field package _guard? any Reports the failure if it is collected unseen.
@@ -23,6 +23,8 @@ local Promise = {}
 local future_metatable = {__index = Future, __name = 'fiber.future'}
 local promise_metatable = {__index = Promise, __name = 'fiber.promise'}
 
+local FIBER_METATABLE = getmetatable(core.self())
+
 local function check_self(call, self)
     if not rawequal(getmetatable(self), promise_metatable) then
         check.self(call, self, future_metatable, 'future')
@@ -37,7 +39,18 @@ local function event_of(self)
     if on_wait then
         on_wait(subject)
     end
-    return self._event
+    local event = self._event
+    if not event then
+        event = core.event()
+        if self._fiber then
+            event:follow(self._fiber)
+        end
+        self._event = event
+        if self._outcome then
+            event:set()
+        end
+    end
+    return event
 end
 
 ---@param self fiber.Future
@@ -74,7 +87,9 @@ end
 function Future:cancel()
     check_self('future:cancel', self)
     local on_cancel, subject = self._on_cancel, self._subject
-    if on_cancel then
+    if self._fiber and not self._outcome then
+        core.abort(self._fiber)
+    elseif on_cancel then
         on_cancel(subject)
     end
 end
@@ -94,14 +109,6 @@ end
 
 local future = {}
 
-local function new(metatable, on_cancel, subject)
-    -- The nils reserve room, which spares every future several rehashes.
-    return setmetatable({
-        _event = core.event(), _on_cancel = on_cancel, _subject = subject, _fiber = nil,
-        _outcome = nil,
-    }, metatable)
-end
-
 ---A future for its maker to settle. Until then cancel() calls `on_cancel(subject)`, and each look
 ---at it `on_wait(subject)`. Neither may wait.
 ---@generic T
@@ -110,15 +117,14 @@ end
 ---@param on_wait? fun(subject: T)
 ---@return fiber.Future
 function future.new(on_cancel, subject, on_wait)
-    local self = new(future_metatable, on_cancel, subject)
-    if on_cancel ~= nil then
-        check.type('lowlevel.future', 'on_cancel', on_cancel, 'function')
+    -- The nils reserve room, which spares every future several rehashes.
+    if on_cancel == nil and on_wait == nil then
+        return setmetatable({_event = nil, _fiber = nil, _outcome = nil}, future_metatable)
     end
-    if on_wait ~= nil then
-        check.type('lowlevel.future', 'on_wait', on_wait, 'function')
-        self._on_wait = on_wait
-    end
-    return self
+    check.optional('lowlevel.future', 'on_cancel', on_cancel, 'function')
+    check.optional('lowlevel.future', 'on_wait', on_wait, 'function')
+    return setmetatable({_on_cancel = on_cancel, _subject = subject, _on_wait = on_wait,
+        _event = nil, _outcome = nil}, future_metatable)
 end
 
 ---A finalizer may be settling it too, so one call of C both tests and sets the outcome.
@@ -126,14 +132,11 @@ end
 ---@param outcome fiber.Packed|fiber.Failure
 ---@return boolean is_first
 local function settle(self, outcome)
-    if not self._event:set(self, '_outcome', outcome) then
+    if not core.settle(self, outcome) then
         return false
+    elseif self._on_cancel or self._on_wait then
+        self._on_cancel, self._on_wait, self._subject = nil, nil, nil
     end
-    self._on_cancel = nil
-    if self._on_wait then
-        self._on_wait = nil
-    end
-    self._subject = nil
     return true
 end
 
@@ -141,7 +144,9 @@ end
 ---@param ... any
 ---@return boolean is_first
 function future.resolve(self, ...)
-    check_self('promise:resolve', self)
+    if getmetatable(self) ~= future_metatable then
+        check_self('promise:resolve', self)
+    end
     return settle(self, {n = select('#', ...), ...})
 end
 
@@ -168,20 +173,21 @@ function future.reject(self, err, traceback, is_handled)
     return true
 end
 
----@param self fiber.Future
----@param f fiber.Fiber
-local function attach(self, f)
-    self._event:follow(f)
-    self._fiber, self._subject, self._on_cancel = f, f, core.abort
-end
-
 ---Ties a new future to the fiber that will settle it as its last deed. cancel() cancels that fiber,
 ---and if it ends without an outcome, the future fails.
 ---@param self fiber.Future
 ---@param f fiber.Fiber
 function future.attach(self, f)
-    check_self('lowlevel.attach', self)
-    attach(self, f)
+    if getmetatable(self) ~= future_metatable or getmetatable(f) ~= FIBER_METATABLE then
+        check_self('lowlevel.attach', self)
+        core.event():follow(f)
+    end
+    if self._fiber then
+        errors.misuse('lowlevel.attach: the future is in use already')
+    elseif self._event then
+        self._event:follow(f)
+    end
+    self._fiber = f
 end
 
 for name, method in pairs(Future) do
@@ -210,7 +216,9 @@ end
 
 ---@return fiber.Promise
 function future.promise()
-    local self = new(promise_metatable, cancel_promise)
+    local self = setmetatable(
+        {_on_cancel = cancel_promise, _subject = nil, _event = nil, _outcome = nil},
+        promise_metatable)
     self._subject = self
     return self
 end
@@ -234,8 +242,8 @@ end
 ---@return fiber.Future
 function future.async(fn, ...)
     check.type('fiber.async', 'fn', fn, 'function')
-    local self = new(future_metatable)
-    attach(self, core.new(run, self, fn, ...))
+    local self = future.new()
+    self._fiber = core.new(run, self, fn, ...)
     return self
 end
 

@@ -26,7 +26,7 @@ local NIL = {}
 ---@field bell? fiber.Channel For one that needs a shared channel.
 ---@field send? fun(self: fiber.Crew, position: integer, item: any) In place of the mapping's queue.
 ---@field collect? fun(self: fiber.Crew, mapping: fiber.Mapping) Calls `finish` for new results.
----@field spare? integer Workers that may be started beyond those that can run.
+---@field most_running? integer How many workers may be started at once, if not as many as asked.
 ---@field before_wait? fun(self: fiber.Crew)
 ---@field stop? fun(self: fiber.Crew, is_complete: boolean) Ends the workers, and waits for them.
 
@@ -81,7 +81,8 @@ end
 ---@param fn function
 ---@param between_items fun()
 function Mapping:work(worker, quota, fn, between_items)
-    local items, results, window, is_ordered = self.items, self.results, self.window, self.is_ordered
+    local items, results, window, is_ordered = self.items, self.results, self.window,
+        self.is_ordered
     self.is_starting = false
     for _ = 1, quota do
         between_items()
@@ -399,7 +400,7 @@ end
 ---@return fiber.Mapping
 function mapping.new(call, input, crew, workers, window, is_ordered)
     local self = setmetatable({
-        crew = crew, most_running = workers + (crew.spare or 0), window = window,
+        crew = crew, most_running = crew.most_running or workers, window = window,
         is_ordered = is_ordered, bell = crew.bell or fiber.channel(1), items = {}, results = {},
         taken = 0, started = 0, finished = 0, given = 0, running = 0, failed_at = NEVER,
         lead = 0, refill_at = 0, paced_count = 0, paced_at = fiber.now(),

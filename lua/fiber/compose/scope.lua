@@ -44,12 +44,11 @@ end
 ---@param ok boolean
 local function end_child(self, future, ok, ...)
     if ok then
-        lowlevel.resolve(future, ...)
-    else
-        local err, traceback = ...
-        lowlevel.reject(future, err, traceback, true)
-        note_error(self, err, traceback)
+        return lowlevel.resolve(future, ...)
     end
+    local err, traceback = ...
+    lowlevel.reject(future, err, traceback, true)
+    note_error(self, err, traceback)
 end
 
 local function run_child(self, future, fn, ...)

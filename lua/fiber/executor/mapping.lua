@@ -96,10 +96,14 @@ function mapping.new_crew(executor, call, fn, args, workers, has_results)
         errors.misuse('%s: the executor is closed', call)
     end
     local crew = setmetatable({call = call, executor = executor, jobs = {}}, Crew)
+    if kind.run_in_caller then
+        crew.most_running = 1
+    elseif workers >= executor._size and not executor._tickets then
+        -- The pool itself bounds them, and queued workers keep it going while the driver is busy.
+        crew.most_running = 2 * workers
+    end
     if kind.is_remote then
         remote_crew.equip(crew, task, args, has_results)
-        -- A thread goes on with the next task while this one is busy, and the pool bounds them.
-        crew.spare = workers >= executor._size and not executor._tickets and workers or 0
     else
         -- An inline task has no fiber of its own, whose storage could be cleared.
         local between_items = kind.run_in_caller and fiber.testcancel or lowlevel.next_task
@@ -123,8 +127,7 @@ end
 ---@param executor fiber.Executor
 ---@param unsized integer
 local function count_workers(executor, unsized)
-    return executor._kind.run_in_caller and 1 or executor._size < math.huge and executor._size
-        or unsized
+    return executor._size < math.huge and executor._size or unsized
 end
 
 ---@param call string
@@ -165,7 +168,7 @@ function mapping.imap(call, executor, source, fn, options)
     local workers = count_workers(executor, UNSIZED_WORKERS)
     local window = check.options(call, options, {window = true}).window
     window = window ~= nil and check.count(call, 'window', window, 1, WIDEST_WINDOW)
-    workers = window and executor._size == math.huge and workers > 1 and window or workers
+    workers = window and executor._size == math.huge and window or workers
     local self = engine.new(call, source, mapping.new_crew(executor, call, fn, nil, workers, true),
         workers, window or math.max(LEAST_WINDOW, 2 * workers), true)
     local has_ended = lowlevel.future()

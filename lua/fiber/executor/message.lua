@@ -86,25 +86,25 @@ function message.refuse(call, noun, first, excess, culprit, ...)
 end
 
 ---@param header string|boolean
----@return fiber.core.Parcel
+---@return fiber.core.Encoded
 local function encode_or_raise(call, noun, header, ...)
-    local parcel, excess, culprit = encode(header, ...)
-    if not parcel then
+    local encoded, excess, culprit = encode(header, ...)
+    if not encoded then
         message.refuse(call, noun, 1, excess, culprit, ...)
     end
-    return parcel --[[@as fiber.core.Parcel]]
+    return encoded --[[@as fiber.core.Encoded]]
 end
 
 ---@param call string
 ---@param dump string Of the function.
 ---@param ... any
----@return fiber.core.Parcel
+---@return fiber.core.Encoded
 function message.encode_request(call, dump, ...)
     return encode_or_raise(call, 'argument', dump, ...)
 end
 
 ---@param ... any
----@return fiber.core.Parcel
+---@return fiber.core.Encoded
 function message.encode_results(...)
     return encode_or_raise('executor', 'result', true, ...)
 end
@@ -123,7 +123,7 @@ end
 
 ---@param err any
 ---@param ... string|boolean|nil Its traceback, and so on.
----@return fiber.core.Parcel
+---@return fiber.core.Encoded
 function message.encode_failure(err, ...)
     return encode(false, err, ...) or assert(encode(false, message.make_portable(err), ...))
 end

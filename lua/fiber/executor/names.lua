@@ -32,7 +32,7 @@ function names.find(name)
     local digits, suffix = name:match('^(%-?%d+)(U?LL)$')
     if name == 'error' then
         return core.error_metatable
-    elseif name:find('^fiber%.') then
+    elseif name:find(' ') then
         local module, field = name:match('(%S+) (%S+)')
         return (modules.kept[module] or modules.load(module))[field]
     end

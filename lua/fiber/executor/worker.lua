@@ -30,8 +30,8 @@ end
 ---@param task fiber.RunningTask
 local function answer(task, ok, outcome, traceback)
     if not ok then
-        local is_encoded, parcel = pcall(message.encode_failure, outcome, traceback)
-        outcome = is_encoded and parcel or nil
+        local is_encoded, encoded = pcall(message.encode_failure, outcome, traceback)
+        outcome = is_encoded and encoded or nil
     end
     local was_cancelled = pool_end:answer(task.handle, ok, outcome)
     exclusively(pool, tasks.finish, task)
@@ -98,7 +98,7 @@ end
 ---Runs `init` on a fiber, so that the pool can still be heard to stop.
 ---@param init string
 ---@return boolean is_ready
----@return fiber.core.Parcel? failure
+---@return fiber.core.Encoded? failure
 local function set_up(init)
     local has_ended, failure
     fiber.create(function()
@@ -118,7 +118,7 @@ end
 ---@param init string?
 ---@param is_global boolean?
 ---@param counts_tasks boolean
----@return fiber.core.Parcel? failure The encoded error of `init`.
+---@return fiber.core.Encoded? failure The encoded error of `init`.
 return function(own_end, seed, size, init, is_global, counts_tasks)
     pool, pool_end = threads.new(own_end, size, nil, counts_tasks), own_end
     pool._is_own, failures.pass_on = true, pass_on
@@ -134,4 +134,10 @@ return function(own_end, seed, size, init, is_global, counts_tasks)
     local pools = require('fiber.executor.activity').pools
     pools.own, pools.global = pool, is_global and pool or nil
     serve()
+    -- If the pool is aborted no answer comes any more, and nothing must wait for one.
+    for handle, job in pairs(pool._sent) do
+        jobs.cancel(job)
+        pool._sent[handle] = nil
+        jobs.retire(job)
+    end
 end

@@ -450,12 +450,35 @@ function core.current_scope() end
 
 ---@class fiber.core.Event
 ---@field wait fun(self: fiber.core.Event, timeout?: number): boolean
----@field set fun(self: fiber.core.Event, holder: table, key: string, value: any): boolean?
+---@field set fun(self: fiber.core.Event)
 ---@field has_happened fun(self: fiber.core.Event): boolean
 ---@field follow fun(self: fiber.core.Event, producer: fiber.Fiber)
 
 ---@return fiber.core.Event
 function core.event() end
+
+---@param future fiber.Future
+---@param outcome table
+---@return true? is_first
+function core.settle(future, outcome) end
+
+---Starts a fiber that hangs from the caller's innermost region, and is cancelled when that ends.
+---@param fn function
+---@param ... any
+---@return fiber.Fiber
+function core.background(fn, ...) end
+
+---Whether anything has ever tried to get from it.
+---@param channel fiber.Channel
+---@return boolean
+function core.was_read(channel) end
+
+---`clear_storage`, `share_thread` and `testcancel` in one call.
+function core.next_task() end
+
+---These three are nil in a host.
+---@type fun(stop: fiber.Channel, grace: number), fun(status: integer?), (fun(): integer)?
+core.stop_at_signal, core.set_status, core.end_script = nil, nil, nil
 
 ---@class fiber.core.SideStack
 

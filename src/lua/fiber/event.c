@@ -120,18 +120,34 @@ static int method_follow(lua_State *L)
     return 0;
 }
 
-/* event:set(table, key, value) -> whether it had not happened yet, in which case it sets that field
- */
-static int method_set(lua_State *L)
+static void set(struct event *event)
 {
-    struct event *event = check_self(L);
-    luaL_checktype(L, 2, LUA_TTABLE);
-    lua_settop(L, 4);
-    if (has_happened(event))
-        return 0;
-    lua_rawset(L, 2);
     event->is_set = true;
     waitq_wake_all(&event->waiters, WAIT_DONE);
+}
+
+static int method_set(lua_State *L)
+{
+    set(check_self(L));
+    return 0;
+}
+
+/* settle(future, outcome) -> whether it was not done yet. If so, it sets the field `_outcome`, and
+ * the `_event` if there is one. Those names are its upvalues. */
+static int settle(lua_State *L)
+{
+    for (int name = 1; name <= 2; name++) {
+        lua_pushvalue(L, lua_upvalueindex(name));
+        lua_rawget(L, 1);
+    }
+    struct event *event = lua_touserdata(L, 4);
+    if (!lua_isnil(L, 3) || (event != NULL && has_happened(event)))
+        return 0;
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushvalue(L, 2);
+    lua_rawset(L, 1);
+    if (event != NULL)
+        set(event);
     lua_pushboolean(L, true);
     return 1;
 }
@@ -156,6 +172,10 @@ void event_open(lua_State *L, struct runtime *runtime)
         {"wait", method_wait, .parameters = 2, .results = 1, .is_simple = true}, {0}};
     runtime_push_function(L, runtime, new_event);
     lua_setfield(L, -2, "event");
+    lua_pushliteral(L, "_outcome");
+    lua_pushliteral(L, "_event");
+    lua_pushcclosure(L, settle, 2);
+    lua_setfield(L, -2, "settle");
     object_define_class(L, runtime, &event_tag, "fiber.event", methods, NULL);
     driver_add_methods(L, runtime, waits);
     lua_pop(L, 1);

@@ -2,7 +2,7 @@
 #include "lua/fiber/channel.h"
 #include "lua/fiber/parts.h"
 
-/* The functions up to choose_of_two are called through the FFI: they must not touch Lua, and never
+/* The functions up to consider are called through the FFI: they must not touch Lua, and never
  * switch. A transfer is a claim, an access to the ring, and a commit. A finalizer can run between
  * any two, and one that uses the channel voids the claim. */
 
@@ -78,15 +78,15 @@ static FLATTENED int is_turn_long(const struct lua_channel *channel)
     return scheduler_turn_may_be_long(&channel->runtime->scheduler);
 }
 
-/* As select chooses: 1 or 2 for the channel to get from, or 0 if neither is ready. */
-static int choose_of_two(const struct lua_channel *first, const struct lua_channel *second,
-                         bool prefers_first)
+/* One case of a select, after that many that are ready: 0 if it is not ready, 2 if it is to take
+ * the place of the one chosen so far, and else 1. */
+static int consider(struct lua_channel *channel, int ready_count)
 {
-    if (!channel_can_get(&second->core))
-        return channel_can_get(&first->core) ? 1 : 0;
-    if (!channel_can_get(&first->core))
-        return 2;
-    return prefers_first ? 1 : 1 + (int)scheduler_random_below(&first->runtime->scheduler, 2);
+    channel->was_read = true;
+    if (!channel_can_get(&channel->core))
+        return 0;
+    return 1 + (ready_count == 0 ||
+                scheduler_random_below(&channel->runtime->scheduler, ready_count + 1) == 0);
 }
 
 static void set_address(lua_State *L, const char *name, void *function)
@@ -114,6 +114,6 @@ void ring_access_open(lua_State *L, struct runtime *runtime)
     set_address(L, "meet_writer", (void *)meet_writer);
     lua_pushvalue(L, LUA_REGISTRYINDEX);
     lua_setfield(L, -2, "registry");
-    set_address(L, "choose_of_two", (void *)choose_of_two);
+    set_address(L, "consider", (void *)consider);
     lua_setfield(L, -2, "ring_access");
 }

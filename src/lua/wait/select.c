@@ -10,8 +10,8 @@ enum {
     MOST_CASES = 1024,
     /* Up to this many need no allocation. */
     FEW_CASES = 8,
-    /* A case's table, its object, and its message. */
-    SLOTS_PER_CASE = 3,
+    /* A case's table, its key, its object, and its message. */
+    SLOTS_PER_CASE = 4,
     MOST_WAITABLES = 12,
 };
 
@@ -92,8 +92,8 @@ static _Noreturn void reject_keyless(lua_State *L, struct runtime *runtime, int 
                   number, keys, last);
 }
 
-/* Finds the one key of the table on top of the stack that names an operation, and pushes its
- * value. Other keys are the user's. */
+/* Finds the one key of the table on top of the stack that names an operation, and pushes it
+ * and its value. Other keys are the user's. */
 static const struct known_waitable *search_case(lua_State *L, struct runtime *runtime, int table,
                                                 int number)
 {
@@ -114,7 +114,6 @@ static const struct known_waitable *search_case(lua_State *L, struct runtime *ru
     }
     if (found == NULL)
         reject_keyless(L, runtime, number);
-    lua_remove(L, -2);
     return found;
 }
 
@@ -123,7 +122,7 @@ static const struct known_waitable *read_operation(lua_State *L, struct runtime 
                                                    struct select_case *option, int number)
 {
     const struct select_memory *memory = runtime->select;
-    const struct known_waitable *first = search_case(L, runtime, option->index - 1, number);
+    const struct known_waitable *first = search_case(L, runtime, option->index - 2, number);
     for (const struct known_waitable *kind = first;
          kind < memory->waitables + memory->waitable_count; kind++) {
         if (kind->key.address == first->key.address &&
@@ -145,7 +144,7 @@ static int read_case(lua_State *L, struct runtime *runtime, struct select_case *
                       "case %d must be a table such as {get = channel}, got %s", number,
                       argument_describe(L, table));
     }
-    top = option->index = table + 1;
+    top = option->index = table + 2;
     const struct known_waitable *kind = read_operation(L, runtime, option, number);
     option->waitable = kind->waitable;
     if (option->waitable->sends) {
@@ -285,7 +284,7 @@ static FLATTENED int select_cases(lua_State *L)
         char room[sizeof(struct selection) + FEW_CASES * sizeof(struct select_case)];
     } few;
     struct selection *selection = &few.selection;
-    if (count > 2)
+    if (count > 3)
         luaL_checkstack(L, count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
     if (count > FEW_CASES) {
         selection = vm_new_userdata(L, size_of(count));

@@ -1,0 +1,272 @@
+local executors = require('spec.support.executors')
+local fiber = require('fiber')
+local helpers = require('spec.support.helpers')
+local test = require('fiber.test')
+local virtual = require('spec.support.virtual')
+
+local assert_raises = helpers.assert_raises
+
+local function range(count)
+    local list = {}
+    for i = 1, count do
+        list[i] = i
+    end
+    return list
+end
+
+-- Also returns a function that tells how many it has given.
+local function count_to(last)
+    local given = 0
+    return function()
+        given = given + 1
+        return given <= last and given or nil
+    end, function() return given end
+end
+
+local function drain(channel)
+    local list = {}
+    for i, item in channel:each() do
+        list[i] = item
+    end
+    return list
+end
+
+local function mapped(input, fn, options)
+    return fiber.scope(function(scope) return drain(scope:map(input, fn, options)) end)
+end
+
+local function same(item) return item end
+
+for _, kind in ipairs({'none', 'inline', 'fibers', 'threads'}) do
+    describe('a stage with executor ' .. kind, function()
+        local pool
+        before_each(function() pool = kind ~= 'none' and executors.new(kind, {size = 2}) or nil end)
+        after_each(executors.clear)
+
+        it('maps a list, an iterator or a channel, in order', function()
+            local options = {executor = pool, workers = 3}
+            assert.same(range(3000), mapped(range(3000), same, options))
+            assert.same(range(3000), mapped(count_to(3000), same, options))
+            assert.same(range(3000), fiber.scope(function(scope)
+                return drain(scope:map(scope:source((count_to(3000))), same, options))
+            end))
+            assert.same({}, mapped({}, same, options))
+        end)
+
+        it('leaves out nil, keeps false, and passes `args`', function()
+            assert.same({false, 'b3'}, mapped(range(3), function(item, first, second)
+                return ({false, nil, second .. item})[item], first
+            end, {executor = pool, args = {false, 'b'}}))
+        end)
+
+        it('has one copy of `args` for each thread', function()
+            local counts = mapped(range(100), function(_, tally)
+                tally.count = tally.count + 1
+                collectgarbage('step')
+                return tally.count
+            end, {executor = pool, args = {{count = 0}}})
+            table.sort(counts)
+            assert.is_true(counts[100] >= 50)
+        end)
+
+        for name, fn in pairs({
+            raises = function(item) return item < 500 or error('bad', 0) end,
+            ['returns nil, err'] = function(item) return item < 500 or nil, 'bad' end,
+        }) do
+            it('fails its scope, and stays open, if fn ' .. name, function()
+                local output
+                assert.equal('bad', helpers.error_of(fiber.scope, function(scope)
+                    output = scope:map(range(1000), fn, {executor = pool, workers = 2})
+                    drain(output)
+                end))
+                assert.is_false(output:is_closed())
+            end)
+        end
+
+        it('is cancelled, and waited for, once its reader has left', function()
+            fiber.scope(function(scope)
+                scope:map({0, 1000, 1000},
+                    function(time) return require('fiber').sleep(time) or 1 end,
+                    {executor = pool, workers = 2}):get()
+            end)
+            assert.equal(0, pool and pool:stats().running or 0)
+        end)
+
+        it('shares one place with the next stage', function()
+            local only = kind ~= 'none' and executors.new(kind, {size = 1}) or nil
+            assert.same(range(1000), fiber.scope(function(scope)
+                local first = scope:map(range(1000), same, {executor = only})
+                return drain(scope:map(first, same, {executor = only}))
+            end))
+        end)
+
+        if kind ~= 'inline' then
+            it('holds no quick item back behind a slow one', function()
+                local gate = fiber.shared_channel()
+                fiber.scope(function(scope)
+                    local results = scope:map(range(600), function(item, at)
+                        return item == 300 and at:get() or item
+                    end, {executor = pool, workers = 2, ordered = false, args = {gate}})
+                    for _ = 1, 599 do
+                        results:get()
+                    end
+                    gate:put('last')
+                    assert.same({'last'}, drain(results))
+                end)
+            end)
+        end
+    end)
+end
+
+describe('stages', function()
+    it('keep to `workers`, and leave none idle behind a slow item', virtual(function()
+        local start, running, most = fiber.now(), 0, 0
+        local times = {10}
+        for i = 2, 31 do
+            times[i] = 1
+        end
+        assert.same(times, mapped(times, function(time)
+            running, most = running + 1, math.max(most, running + 1)
+            fiber.sleep(time)
+            running = running - 1
+            return time
+        end, {workers = 4}))
+        assert.equal(4, most)
+        assert.near(10, fiber.now() - start, 0.001)
+    end))
+
+    it('are held back by a slow reader, and by a stuck item', virtual(function()
+        for most, fn in pairs(
+            {[500] = same, [1200] = function(n) return n > 1 or fiber.sleep(9) end}) do
+            local source, count_taken = count_to(math.huge)
+            fiber.scope(function(scope)
+                scope:map(source, fn, {workers = 4}):get(0)
+                fiber.sleep(5)
+            end)
+            assert.is_true(count_taken() < most, count_taken())
+        end
+    end))
+
+    it('take no slow item before a worker is free', virtual(function()
+        local jobs = fiber.channel(50)
+        repeat until not jobs:put(1, 0)
+        fiber.scope(function(scope)
+            scope:each(jobs, fiber.sleep, {workers = 2})
+            fiber.sleep(19.5)
+            assert.equal(10, jobs:count())
+            jobs:close()
+        end)
+    end))
+
+    it('raise if nothing reads their channel, whether or not they have ended', virtual(function()
+        for _, pause in ipairs({0, 1}) do
+            assert_raises('scope:each', fiber.scope, function(scope)
+                scope:map(scope:source((count_to(3))), same)
+                return pause > 0 and fiber.sleep(pause)
+            end)
+        end
+        fiber.scope(function(scope)
+            scope:map(range(3), same)
+            scope:cancel()
+        end)
+    end))
+
+    it('raise for a bad argument before any work starts', virtual(function()
+        fiber.scope(function(scope)
+            for text, call in pairs({
+                ['input must be a channel, a list'] = {scope.map, 1, same},
+                ['has a nil at position 2'] = {scope.each, {1, nil, 3}, error},
+                ['fn must be a function'] = {scope.each, {1}, 'math.abs'},
+                ['workers must be'] = {scope.each, {1}, error, {workers = 0}},
+                ["unknown option 'size'"] = {scope.each, {1}, error, {size = 2}},
+                ['executor must be'] = {scope.map, {1}, error, {executor = {}}},
+                ['iterator must be'] = {scope.source, {}},
+                ['stop must be a channel'] = {scope.source, error, {stop = true}},
+            }) do
+                assert_raises(text, call[1], scope, call[2], call[3], call[4])
+            end
+        end)
+    end))
+
+    local function run_ledger(seen, stop)
+        local source, count_taken = count_to(4)
+        fiber.scope(function(scope)
+            local items =
+                scope:source(function() return fiber.yield() or source() end, {stop = stop})
+            local passed = scope:map(items, function(n) return fiber.sleep(n % 2) or n end,
+                {workers = 2})
+            scope:each(passed, function(n) seen[#seen + 1] = n end)
+        end)
+        return math.min(count_taken(), 4)
+    end
+
+    it('lose and double nothing in any order, wherever `stop` comes', function()
+        test.explore(function()
+            local seen, stop = {}, fiber.channel()
+            fiber.new(function()
+                for _ = 1, 3 do fiber.yield() end
+                stop:close()
+            end)
+            assert.same(range(run_ledger(seen, stop)), seen)
+        end, {runs = 300})
+    end)
+
+    it('double nothing and leave nothing running, wherever they are cancelled', function()
+        test.cancel_each_wait(function()
+            local seen = {}
+            pcall(run_ledger, seen)
+            assert.same(range(#seen), seen)
+        end)
+    end)
+end)
+
+describe('scope:source', function()
+    it('delivers what it took when `stop` is closed, even from a waiting iterator',
+        virtual(function()
+        for _, last in ipairs({3, math.huge}) do
+            local stop, source, count_taken = fiber.channel(), count_to(last)
+            fiber.scope(function(scope)
+                local items = scope:source(function() return source() or helpers.block() end,
+                    {stop = stop})
+                fiber.sleep(1)
+                stop:close()
+                assert.same(range(math.min(count_taken(), last)), drain(items))
+            end)
+        end
+    end))
+
+    it('fails its scope if the iterator does', virtual(function()
+        assert.equal('broken', helpers.error_of(fiber.scope, function(scope)
+            drain(scope:source(function() return nil, 'broken' end))
+        end))
+    end))
+end)
+
+describe('scope:background', function()
+    it('is cancelled after the other children, and waited for', virtual(function()
+        local log = {}
+        fiber.scope(function(scope)
+            scope:background(function()
+                pcall(helpers.block)
+                log[#log + 1] = fiber.shield(fiber.sleep, 1) or 'background'
+            end)
+            scope:spawn(function() log[#log + 1] = fiber.sleep(5) or 'child' end)
+        end)
+        assert.same({'child', 'background'}, log)
+    end))
+
+    it('fails its scope', virtual(function()
+        assert_raises('broken', fiber.scope, function(scope)
+            scope:background(error, 'broken')
+            helpers.block()
+        end)
+    end))
+end)
+
+it('channel:batches loops over batches, and can feed a stage', virtual(function()
+    fiber.scope(function(scope)
+        local items = scope:source((count_to(5)))
+        assert.same({{1, 2, n = 2}, {3, 4, n = 2}, {5, n = 1}},
+            drain(scope:map(items:batches(2, 1), same)))
+    end)
+end))
