@@ -71,6 +71,7 @@ local fiber = {
 
     run = core.run,
     step = core.step,
+    advance = core.advance,
     pollfd = core.pollfd,
     next_timeout = core.next_timeout,
     shutdown = shutdown.cancel_all,

@@ -2,11 +2,12 @@
 local check = require('fiber.base.check')
 local core = require('fiber.core')
 local errors = require('fiber.base.errors')
+local report = require('fiber.base.report')
 local runs = require('fiber.test.run')
+local search = require('fiber.test.search')
 local vm = require('fiber.base.vm')
 require('fiber')
 
-local SEED_SCALES = core.simulation.SEED_SCALES
 local LARGEST_SEED = 2 ^ 53
 local PATIENCE = 2
 -- A function that never ends unless it is cancelled would have no last wait. The time that it takes
@@ -17,28 +18,70 @@ local MOST_WAITS = 1000
 local test = {settle = runs.settle}
 
 ---@class fiber.test.Options
----@field seed? integer Decides the order of the fibers, of select's cases and of gather's keys.
+---@field seed? integer Decides the order of the fibers and timers, and select's choices.
 ---@field patience? number Real seconds that another process is given to answer.
 
 ---@class fiber.test.ExploreOptions
----@field runs? integer
+---@field seconds? number Scales the amount of work, which takes about that long. By default 1.
+---@field runs? integer The number of runs, in place of that.
 ---@field patience? number
 
 local function read_patience(call, options)
     return check.timeout(call, 'patience', options.patience) or PATIENCE
 end
 
----Raises an error that says under which circumstances the run failed, and has `fields`.
+---Returns a function that makes a run, and one that tells which share of the budget is spent.
+---@return fun(fn: function, plan: table): fiber.test.Run, integer
+---@return fun(): number
+local function read_budget(call, options)
+    options = check.options(call, options, {seconds = true, runs = true, patience = true})
+    local most_runs = options.runs ~= nil and check.count(call, 'runs', options.runs, 1)
+    local seconds = check.timeout(call, 'seconds', options.seconds) or most_runs and math.huge or 1
+    local patience, count, cost = read_patience(call, options), 0, 0
+    return function(fn, plan)
+        plan.patience = patience
+        local run = runs.perform(call, fn, plan)
+        count, cost = count + 1, cost + run.cost
+        return run, count
+    end, function()
+        return math.max(cost / seconds, count / (most_runs or math.huge))
+    end
+end
+
+local STEPS = {[0] = 'is held back', 'runs ahead', 'goes on'}
+
+---@param run fiber.test.Run The last one.
+local function describe_schedule(run)
+    local steps, is_whole = core.simulation.schedule()
+    local lines = {}
+    for position, step in ipairs(steps) do
+        local kind, id, time, name, file, line = vm.unpack(step)
+        lines[position] = report.on_one_line(("%.3f s: fiber %d '%s' %s%s"):format(
+            time - run.started_at, id, name, STEPS[kind],
+            line > 0 and (' at %s:%d'):format(file, line) or ''))
+    end
+    return lines[1] and table.concat(lines, '\n') .. (is_whole and '' or '\n...')
+        or 'the usual order'
+end
+
+---Raises an error that says under which circumstances the run failed.
 ---@param run fiber.test.Run
 ---@param circumstances string
----@param fields table
-local function raise_failure(run, circumstances, fields)
+local function raise_failure(run, circumstances)
     local cause, traceback = run.failure.error, run.failure.traceback
-    local err = errors.new(errors.is_error(cause) and cause.type or 'TestFailed', '%s: %s',
-        circumstances, errors.explain(cause))
-    fields.cause = cause
-    for key, value in pairs(fields) do
-        err[key] = value
+    local schedule, seed = describe_schedule(run), run.plan.seed
+    local err = errors.new(errors.is_error(cause) and cause.type or 'TestFailed', '%s: %s%s',
+        circumstances, errors.explain(cause),
+        seed == 0 and '' or '\nschedule:\n\t' .. schedule:gsub('\n', '\n\t'))
+    err.cause, err.seed, err.schedule = cause, seed, schedule
+    err.wait = run.cancelled_in and run.plan.cancel_at
+    -- busted tells a failed assertion and `pending` from an error by their metatables.
+    local class = type(cause) == 'table' and getmetatable(cause)
+    local verdict = type(class) == 'table' and rawget(class, '__type')
+    if verdict == 'failure' and rawget(class, '__tostring') then
+        setmetatable(err, class)
+    elseif verdict == 'failure' or verdict == 'pending' then
+        err = cause
     end
     core.rethrow(err, traceback)
 end
@@ -53,7 +96,7 @@ function test.run(fn, options)
     check.type(call, 'fn', fn, 'function')
     options = check.options(call, options, {seed = true, patience = true})
     local seed = options.seed ~= nil
-        and check.count(call, 'seed', options.seed, -LARGEST_SEED, LARGEST_SEED) % LARGEST_SEED
+        and check.count(call, 'seed', options.seed, -LARGEST_SEED, LARGEST_SEED)
     local run = runs.perform(call, fn,
         {seed = seed or nil, patience = read_patience(call, options)})
     if run.failure then
@@ -62,65 +105,60 @@ function test.run(fn, options)
     return vm.unpack(run.results, 2, run.results.n)
 end
 
----A seed tells over how many choices its run spreads the changes of rank, so that it needs nothing
----else to be replayed.
----@param number integer
----@param choices integer The most that a run has had.
----@return integer
-local function seed_for(number, choices)
-    local scale = 0
-    while scale < SEED_SCALES - 1 and 2 ^ (scale + 1) < choices do
-        scale = scale + 1
-    end
-    return number == 1 and 0 or number * SEED_SCALES + scale
-end
-
----test.run under many orders, the usual one first. A failure has the `seed` that replays it.
+---test.run under many orders, the usual one first. A failure has the `seed` that replays it, and
+---its `schedule`.
 ---@param fn function
 ---@param options? fiber.test.ExploreOptions
 ---@return any ... What `fn` returned last.
 function test.explore(fn, options)
     local call = 'test.explore'
     check.type(call, 'fn', fn, 'function')
-    options = check.options(call, options, {runs = true, patience = true})
-    local count = options.runs == nil and 100 or check.count(call, 'runs', options.runs, 1)
-    local patience, choices, results = read_patience(call, options), 0, {n = 0}
-    for number = 1, count do
-        local seed = seed_for(number, choices)
-        local run = runs.perform(call, fn, {seed = seed, patience = patience})
+    local perform, spent = read_budget(call, options)
+    local results = {n = 0}
+    search(function(seed)
+        local run, number = perform(fn, {seed = seed})
         if run.failure then
-            raise_failure(run, ('run %d failed, and test.run(fn, {seed = %d}) replays it')
-                :format(number, seed), {seed = seed})
+            raise_failure(run,
+                ('run %d failed, and test.run(fn, {seed = %d}) replays it'):format(number, seed))
         end
-        choices, results = math.max(choices, run.choices), assert(run.results)
-    end
+        results = assert(run.results)
+        return run.alternatives
+    end, spent)
     return vm.unpack(results, 2, results.n)
 end
 
----Runs `fn` cancelled at its first wait, then at its second, and so on, and last to its end.
+---Runs `fn` cancelled at its first wait, then at its second, and so on, and last to its end. Then it
+---does the same in other orders, if there are any.
 ---@param fn function
 ---@param check_state? function Called after each run, still on that run's clock.
+---@param options? fiber.test.ExploreOptions
 ---@return integer runs
-function test.cancel_each_wait(fn, check_state)
+function test.cancel_each_wait(fn, check_state, options)
     local call = 'test.cancel_each_wait'
     check.type(call, 'fn', fn, 'function')
-    if check_state ~= nil then
-        check.type(call, 'check', check_state, 'function')
-    end
-    for number = 1, MOST_WAITS do
-        local run = runs.perform(call, fn,
-            {cancel_at = number, check = check_state, patience = PATIENCE})
-        if run.failure and run.cancelled_in then
-            raise_failure(run, ('cancelled at wait %d, in %s%s'):format(number, run.cancelled_in,
-                run.cancelled_at and ' at ' .. run.cancelled_at or ''), {wait = number})
-        elseif run.failure then
-            raise_failure(run, 'failed without being cancelled', {})
-        elseif not run.cancelled_in then
-            return number
+    check.optional(call, 'check', check_state, 'function')
+    local perform, spent = read_budget(call, options)
+    local count, has_other_orders = 0, false
+    search(function(seed)
+        local alternatives, run = 0, nil
+        for wait = 1, MOST_WAITS do
+            run, count = perform(fn, {seed = seed, cancel_at = wait, check = check_state})
+            if run.failure then
+                raise_failure(run, not run.cancelled_in and 'failed without being cancelled'
+                    or ('cancelled at wait %d, in %s%s'):format(wait, run.cancelled_in,
+                        run.cancelled_at and ' at ' .. run.cancelled_at or ''))
+            end
+            alternatives = math.max(alternatives, run.alternatives)
+            if not run.cancelled_in or seed ~= 0 and spent() >= 1 then
+                break
+            elseif wait == MOST_WAITS and seed == 0 then
+                errors.misuse('%s: fn must end by itself within %d waits', call, MOST_WAITS)
+            end
         end
-    end
-    error(errors.new('IllegalParams', '%s: fn must end by itself within %d waits', call,
-        MOST_WAITS))
+        has_other_orders = has_other_orders or alternatives > 0
+        return alternatives
+    end, function() return has_other_orders and spent() or 1 end)
+    return count
 end
 
 return require('fiber.base.modules').publish('fiber.test', test)

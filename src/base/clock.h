@@ -53,3 +53,9 @@ static inline nanos timeout_from_seconds(double seconds)
         return LONGEST_TIMEOUT;
     return (nanos)(seconds * (double)SECOND) + 1;
 }
+
+/* Without the nanosecond that rounding up has added, two sleeps of 1 s equal one of 2 s. */
+static inline nanos timeout_made_exact(nanos timeout)
+{
+    return timeout - (timeout % 1000 == 1 && timeout > 1);
+}

@@ -8,6 +8,11 @@
 
 #define FIRST_VIRTUAL_START ((1 << 20) * SECOND)
 
+static nanos latest_real_time(const struct timers *timers)
+{
+    return clock_coarse() + timers->real_offset + COARSE_LAG;
+}
+
 static bool is_earlier(const struct timer *a, const struct timer *b)
 {
     return a->deadline < b->deadline || (a->deadline == b->deadline && a->sequence < b->sequence);
@@ -122,7 +127,7 @@ void timers_go_virtual(struct timers *timers, nanos wall)
 
 nanos timers_fire_real(struct timers *timers)
 {
-    nanos now = clock_now();
+    nanos now = timers_real_now(timers);
     while (!list_is_empty(&timers->set_aside)) {
         struct timer *timer = container_of(timers->set_aside.next, struct timer, in_list);
         if (timer->deadline > now)
@@ -135,7 +140,7 @@ nanos timers_fire_real(struct timers *timers)
 
 void timers_go_real(struct timers *timers)
 {
-    set_all_aside(timers, &timers->set_aside, clock_now() - timers->virtual_now);
+    set_all_aside(timers, &timers->set_aside, timers_real_now(timers) - timers->virtual_now);
     timers->virtual_now = 0;
     while (!list_is_empty(&timers->set_aside)) {
         struct timer *timer = container_of(list_shift(&timers->set_aside), struct timer, in_list);
@@ -145,7 +150,7 @@ void timers_go_real(struct timers *timers)
 
 bool timers_may_have_reached(const struct timers *timers, nanos time)
 {
-    return (timers->virtual_now != 0 ? timers->virtual_now : clock_coarse() + COARSE_LAG) >= time;
+    return (timers->virtual_now != 0 ? timers->virtual_now : latest_real_time(timers)) >= time;
 }
 
 void timers_fire_due(struct timers *timers)
@@ -162,7 +167,7 @@ void timers_fire_due(struct timers *timers)
 
 nanos timers_delay(struct timers *timers)
 {
-    if (!has_deadlines(timers))
+    if (!has_deadlines(timers) || timers->virtual_now != 0)
         return FOREVER;
     nanos now = settle(timers);
     return timers->earliest->deadline > now ? timers->earliest->deadline - now : 0;
@@ -172,13 +177,11 @@ void timer_start(struct timers *timers, struct timer *timer, nanos timeout)
 {
     ASSERT(timer->state == TIMER_IDLE && timeout > 0 && timeout != FOREVER);
     if (unlikely(timers->virtual_now != 0)) {
-        /* Without the nanosecond that rounding up has added, two sleeps of 1 s equal one of 2 s. */
-        heap_insert(timers, timer,
-                    timers->virtual_now + timeout - (timeout % 1000 == 1 && timeout > 1));
+        heap_insert(timers, timer, timers->virtual_now + timeout_made_exact(timeout));
     } else if (timeout >= LONG_TIMEOUT) {
         timer->state = TIMER_UNSETTLED;
         timer->timeout = timeout;
-        timer->deadline = clock_coarse() + COARSE_LAG + timeout;
+        timer->deadline = latest_real_time(timers) + timeout;
         list_append(&timers->unsettled, &timer->in_list);
     } else {
         heap_insert(timers, timer, settle(timers) + timeout);
@@ -207,6 +210,6 @@ nanos timer_left(struct timers *timers, const struct timer *timer)
 {
     if (timer->state == TIMER_IDLE)
         return FOREVER;
-    nanos now = timer->state == TIMER_SET_ASIDE ? clock_now() : settle(timers);
+    nanos now = timer->state == TIMER_SET_ASIDE ? timers_real_now(timers) : settle(timers);
     return timer->deadline > now ? timer->deadline - now : 0;
 }

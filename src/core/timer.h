@@ -34,6 +34,8 @@ struct timers {
     struct list unsettled;
     struct timer *earliest;
     uint64_t next_sequence;
+    /* What real time is ahead of the system's clock, so that it goes on where it was stopped. */
+    nanos real_offset;
     /* If not 0, the time that timers go by. It stands still until its owner moves it. */
     nanos virtual_now;
     /* While it is: what the time of day is ahead of it, and the timers from before, in order. */
@@ -43,9 +45,14 @@ struct timers {
 
 void timers_create(struct timers *timers);
 
+static inline nanos timers_real_now(const struct timers *timers)
+{
+    return clock_now() + timers->real_offset;
+}
+
 static inline nanos timers_now(const struct timers *timers)
 {
-    return likely(timers->virtual_now == 0) ? clock_now() : timers->virtual_now;
+    return likely(timers->virtual_now == 0) ? timers_real_now(timers) : timers->virtual_now;
 }
 
 /* The time of day that goes with timers_now. */
@@ -70,7 +77,7 @@ bool timers_may_have_reached(const struct timers *timers, nanos time);
 
 void timers_fire_due(struct timers *timers);
 
-/* Time until timers_fire_due has work: 0 if it has already, FOREVER if it never will. */
+/* Real time until timers_fire_due has work: 0 if it has already, FOREVER if it never will. */
 nanos timers_delay(struct timers *timers);
 
 /* `timer` must be idle, with `fire` set. */

@@ -72,8 +72,6 @@ struct fiber_wait {
     enum wait_status status;
     /* See wait_expect_outside. */
     bool is_outside;
-    /* A mark of outside_survey, for as long as that runs. */
-    bool is_surveyed;
     /* For timeout 0, the poll that queues the fiber; else 0. Such a wait needs no timer: it times
      * out if it is still undecided when the fiber's turn comes. */
     uint64_t queued_by_poll;

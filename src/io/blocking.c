@@ -11,6 +11,8 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
     size_t threads;
+    /* Calls that have run, and whose owners are yet to be told. */
+    size_t finishing;
     struct lane {
         struct list queue;
         size_t running;
@@ -24,7 +26,7 @@ static void reset(void)
 {
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.has_work, NULL);
-    pool.threads = 0;
+    pool.threads = pool.finishing = 0;
     for (struct lane *lane = pool.lanes; lane < pool.lanes + BLOCKING_LANES; lane++) {
         *lane = (struct lane){0};
         list_create(&lane->queue);
@@ -69,9 +71,11 @@ static bool run_next(void)
         pthread_mutex_lock(&pool.lock);
         lane->running--;
         lane->calls--;
+        pool.finishing++;
         pthread_mutex_unlock(&pool.lock);
         completion_finish(&call->completion);
         pthread_mutex_lock(&pool.lock);
+        pool.finishing--;
         return true;
     }
     return false;
@@ -153,7 +157,7 @@ bool blocking_is_busy(void)
 {
     pthread_once(&once, set_up);
     pthread_mutex_lock(&pool.lock);
-    bool is_busy = threads_needed() > 0;
+    bool is_busy = threads_needed() + pool.finishing > 0;
     pthread_mutex_unlock(&pool.lock);
     return is_busy;
 }

@@ -34,5 +34,5 @@ bool blocking_call_withdraw(struct blocking_call *call);
 /* In place of completion_release. A call that has not begun never will; one that has runs on. */
 void blocking_call_release(struct blocking_call *call);
 
-/* Whether a call is queued or running, for any scheduler of the process. */
+/* False once every call of the process has posted its answer. */
 bool blocking_is_busy(void);

@@ -75,7 +75,7 @@ int descriptor_wait(struct descriptor *descriptor, struct io_call *call, int eve
 
 int descriptor_pace(struct descriptor *descriptor, struct io_call *call)
 {
-    descriptor->watch.was_used = true;
+    fd_watch_note_use(&descriptor->watch);
     /* Timeout 0 never switches, so it is bounded by its own attempts. */
     if (call->timeout == 0)
         return call->attempts++ < MOST_ATTEMPTS ? 0 : io_call_fail(call, WAIT_TIMED_OUT);

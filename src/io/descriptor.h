@@ -2,11 +2,13 @@
 #pragma once
 
 #include "io/delivery.h"
+#include "io/peer.h"
 
 struct descriptor {
     /* -1 until it is opened, and once it is closed. */
     int fd;
     enum descriptor_kind kind;
+    enum peer_place peer_place;
     /* If so, closing leaves `fd` open. */
     bool is_foreign;
     /* Set before it is opened, for a server's end of a connection. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "io/peer.h"
 #include "io/reader_line.h"
 #include "loop/fd.h"
 
@@ -84,6 +85,8 @@ static struct foreign_fd *find_or_make(struct loop *loop, int fd)
         return NULL;
     }
     foreign->watch.owner = &owner;
+    if (S_ISSOCK(file.st_mode))
+        peer_note_port(fd);
     for (size_t i = 0; i < length_of(foreign->lines); i++)
         waitq_create(&foreign->lines[i].rest);
     ev_timer_init(&foreign->checks, on_check, CHECK_INTERVAL_SECONDS, CHECK_INTERVAL_SECONDS);

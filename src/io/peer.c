@@ -6,8 +6,13 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "loop/fd.h"
+#include "os/descriptors.h"
+
 /* A bit for each. */
 static atomic_uchar own_ports[(UINT16_MAX + 1) / CHAR_BIT];
+/* By port: the socket that had it last, and may be closed by now. */
+static atomic_int holders[UINT16_MAX + 1];
 
 bool peer_read(union peer *peer, int fd)
 {
@@ -36,11 +41,33 @@ bool peer_is_own(const union peer *peer)
     return peer_is_loopback(peer) && (own_ports[port / CHAR_BIT] >> port % CHAR_BIT & 1);
 }
 
-void peer_note_listener(int fd)
+static unsigned read_own_port(int fd)
 {
     union peer own = {.v6 = {0}};
     getsockname(fd, &own.any, &(socklen_t){sizeof(own)});
-    own_ports[port_of(&own) / CHAR_BIT] |= 1U << port_of(&own) % CHAR_BIT;
+    return port_of(&own);
+}
+
+void peer_note_listener(int fd)
+{
+    unsigned port = read_own_port(fd);
+    own_ports[port / CHAR_BIT] |= 1U << port % CHAR_BIT;
+    holders[port] = fd;
+}
+
+void peer_note_port(int fd)
+{
+    holders[read_own_port(fd)] = fd;
+}
+
+enum peer_place peer_locate(const struct loop *loop, int fd, const union peer *peer)
+{
+    if (peer->any.sa_family == AF_UNIX)
+        return os_is_peer_this_process(fd) ? PEER_LOCAL : PEER_OUTSIDE;
+    int holder = peer_is_loopback(peer) ? holders[port_of(peer)] : 0;
+    bool is_local = holder != 0 && fd_watch_find(loop, holder, NULL) != NULL &&
+                    read_own_port(holder) == port_of(peer);
+    return is_local ? PEER_LOCAL : PEER_OUTSIDE;
 }
 
 bool peer_describe(const union peer *peer, char *text, size_t room)

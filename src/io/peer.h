@@ -5,6 +5,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct loop;
+
+enum peer_place {
+    PEER_OUTSIDE,
+    /* A socket of the same loop. */
+    PEER_LOCAL,
+    /* For a listener, and a datagram socket that has sent nothing outside: whoever comes. */
+    PEER_ANY,
+};
+
 /* Zeroed if it is not known. Only the family is kept of an address that is not IP. */
 union peer {
     struct sockaddr any;
@@ -20,6 +30,12 @@ bool peer_is_loopback(const union peer *peer);
 /* Whether it is on loopback, at a port on which this process has listened. */
 bool peer_is_own(const union peer *peer);
 void peer_note_listener(int fd);
+
+/* Makes the socket's own port known to peer_locate. */
+void peer_note_port(int fd);
+
+/* Where the socket `fd` leads, which is connected or sends to `peer`. */
+enum peer_place peer_locate(const struct loop *loop, int fd, const union peer *peer);
 
 /* Writes "host:port". Returns false if it has none. */
 bool peer_describe(const union peer *peer, char *text, size_t room);

@@ -16,6 +16,7 @@
 struct socket_address {
     union {
         struct sockaddr any;
+        union peer peer;
         struct sockaddr_storage storage;
     };
     socklen_t size;

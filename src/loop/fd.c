@@ -193,21 +193,17 @@ struct fd_watch *fd_watch_find(const struct loop *loop, int fd, const struct fd_
 {
     const struct fd_table *table = loop->descriptors;
     struct fd_watch *watch = table != NULL && fd < table->size ? table->watches[fd] : NULL;
-    while (watch != NULL && watch->owner != owner)
+    while (watch != NULL && owner != NULL && watch->owner != owner)
         watch = watch->next_on_number;
     return watch;
-}
-
-int fd_watch_limit(const struct loop *loop)
-{
-    return loop->descriptors != NULL ? loop->descriptors->size : 0;
 }
 
 struct fd_watch *fd_watch_next(const struct loop *loop, const struct fd_watch *watch)
 {
     if (watch != NULL && watch->next_on_number != NULL)
         return watch->next_on_number;
-    for (int fd = watch != NULL ? watch->io.fd + 1 : 0; fd < fd_watch_limit(loop); fd++) {
+    int size = loop->descriptors != NULL ? loop->descriptors->size : 0;
+    for (int fd = watch != NULL ? watch->io.fd + 1 : 0; fd < size; fd++) {
         if (loop->descriptors->watches[fd] != NULL)
             return loop->descriptors->watches[fd];
     }
@@ -216,7 +212,7 @@ struct fd_watch *fd_watch_next(const struct loop *loop, const struct fd_watch *w
 
 bool fd_watch_has_callback(const struct fd_watch *watch)
 {
-    return ev_is_active(&watch->io) && watch->io.cb != on_event;
+    return watch->io.cb != on_event;
 }
 
 int fd_probe(int fd, int events)

@@ -34,8 +34,6 @@ struct fd_watch {
     struct list in_unchecked;
     /* The scheduler's `next_poll` when an event last woke somebody. The user clears it. */
     uint64_t reported_at;
-    /* Set by each call on the descriptor, for a virtual clock to clear. */
-    bool was_used;
     /* Who waits for EV_READ, for EV_WRITE, and for either. */
     struct waitq queues[FD_BOTH_EVENTS];
 };
@@ -60,17 +58,21 @@ void fd_watch_wake(struct fd_watch *watch, int events, enum wait_status status);
 /* Whether a wait for `events` would cost no system call of its own. */
 bool fd_is_watched(const struct fd_watch *watch, int events);
 
-/* The watch that `owner` has on that number, or NULL. */
+/* The watch that `owner` has on that number, or NULL. For no owner, any watch. */
 struct fd_watch *fd_watch_find(const struct loop *loop, int fd, const struct fd_watch_owner *owner);
-
-/* No watch is on this number or above. */
-int fd_watch_limit(const struct loop *loop);
 
 /* The first watch for NULL, and NULL after the last. */
 struct fd_watch *fd_watch_next(const struct loop *loop, const struct fd_watch *watch);
 
-/* Whether it is on, and its events go to C code instead of to waiters. */
+/* Whether its events go to C code instead of to waiters. */
 bool fd_watch_has_callback(const struct fd_watch *watch);
+
+/* For each call on the descriptor. */
+static inline void fd_watch_note_use(struct fd_watch *watch)
+{
+    if (watch->loop != NULL && unlikely(watch->loop->on_use != NULL))
+        watch->loop->on_use(watch);
+}
 
 /* The `events` that are ready now, or -1 if `fd` is not open. */
 int fd_probe(int fd, int events);

@@ -8,6 +8,7 @@
 #include "os/wakeup.h"
 
 struct fd_table;
+struct fd_watch;
 struct inbox;
 
 /* A queue that the outside world may wake, such as the readers of a signal channel. Whoever
@@ -37,6 +38,8 @@ struct loop {
     /* How long to sleep while libev is not needed. */
     struct timespec nap;
     struct list sources;
+    /* May be NULL. Observes the calls on descriptors. */
+    void (*on_use)(struct fd_watch *);
 
     /* Alerts do not use ev_async, which writes to its descriptor only while libev itself sleeps,
      * and so would not wake a host. */

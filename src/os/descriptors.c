@@ -65,6 +65,13 @@ int os_output_left(int fd, bool counts_sent)
     return count;
 }
 
+bool os_is_peer_this_process(int fd)
+{
+    struct ucred peer = {0};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+    return peer.pid == getpid();
+}
+
 bool os_poller_accepts(int poller, int fd)
 {
     if (epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){0}) != 0)
@@ -118,6 +125,12 @@ int os_output_left(int fd, bool counts_sent)
 {
     (void)fd, (void)counts_sent;
     return -1;
+}
+
+bool os_is_peer_this_process(int fd)
+{
+    (void)fd;
+    return false;
 }
 
 bool os_poller_accepts(int poller, int fd)

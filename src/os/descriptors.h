@@ -20,6 +20,9 @@ int os_socket_protocol(int fd, int family, int type);
  * another socket, and -1 if the system does not tell. */
 int os_output_left(int fd, bool counts_sent);
 
+/* For a connected Unix socket. False if the system does not tell. */
+bool os_is_peer_this_process(int fd);
+
 /* Whether the system's poller, such as an epoll descriptor, would take `fd`. It refuses itself,
  * and any poller that holds it. */
 bool os_poller_accepts(int poller, int fd);

@@ -16,6 +16,7 @@ local SMALLEST_STACK, LARGEST_STACK = 64 * 1024, 256 * 1024 * 1024
 ---@field stacks? 'on_demand'|'always' Whether those fibers hold a C stack only when they need one.
 ---@field max_fibers? number The most that may live at once, the main fiber aside.
 ---@field channel_close_mode? 'new'|'old'|'default' With 'old', close() discards the buffer.
+---@field clock? 'real'|'manual' A manual one moves only by fiber.advance.
 ---@field on_error? fiber.ErrorHandler|false Gets the errors that nobody caught; false resets it.
 ---@field fail_fast? boolean Whether such an error ends the script.
 ---@field stall_warning? number|false Seconds of one turn after which its fiber is named on stderr.
@@ -57,6 +58,7 @@ settings.current = {
     stacks = is_on_demand and 'on_demand' or 'always',
     max_fibers = math.huge,
     channel_close_mode = 'new',
+    clock = 'real',
     on_error = settings.report_error,
     fail_fast = false,
     stall_warning = false,
@@ -83,6 +85,17 @@ function readers.channel_close_mode(value)
     local modes = {old = 'old', new = 'new', default = 'new'}
     return modes[type(value) == 'string' and value:lower()]
         or check.fail(CALL, 'channel_close_mode', "'new', 'old' or 'default'", value)
+end
+
+function readers.clock(value)
+    local modes = {real = 'real', manual = 'manual'}
+    local mode = modes[type(value) == 'string' and value:lower()]
+        or check.fail(CALL, 'clock', "'real' or 'manual'", value)
+    -- Raises in a test, before any setting has changed.
+    if mode ~= settings.current.clock then
+        core.set_manual_clock(mode ~= 'manual')
+    end
+    return mode
 end
 
 function readers.on_error(value)
@@ -145,6 +158,9 @@ function settings.configure(changes)
     if not ok then
         apply_watchdog(settings.current)
         core.raise(result)
+    end
+    if new.clock ~= settings.current.clock then
+        core.set_manual_clock(new.clock == 'manual')
     end
     new.stack_size = result
     signal.dump_signal = new.dump_signal

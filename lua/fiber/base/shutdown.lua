@@ -4,6 +4,7 @@ local core = require('fiber.core')
 local errors = require('fiber.base.errors')
 local failures = require('fiber.base.failures')
 local report = require('fiber.base.report')
+local settings = require('fiber.base.settings')
 
 local shutdown = {}
 
@@ -106,10 +107,18 @@ local function call_idle_handlers()
     return select(2, core.count_fibers()) > awaited_count
 end
 
+---Clean-up may sleep or have a timeout, and nobody would advance a manual clock for it.
+local function set_clock_going(is_going)
+    if settings.current.clock == 'manual' then
+        core.set_manual_clock(not is_going)
+    end
+end
+
 local function cancel_the_rest()
     if core.count_fibers() == 0 then
         return false
     end
+    set_clock_going(true)
     report.print_stuck()
     if not core.dismiss_all() then
         core.abandon_parked()
@@ -128,6 +137,7 @@ local function call_shutdown_handlers()
     local last_number = state.last_number
     for _, handler in ipairs(list_newest_first(state.on_shutdown)) do
         if withdraw(handler) then
+            set_clock_going(true)
             call(handler)
         end
         if core.count_fibers() > 0 or state.last_number ~= last_number then
@@ -153,10 +163,9 @@ local STEPS = {
     report_unseen_failures,
 }
 
----@param is_final boolean Whether the main fiber has ended too.
----@param cancels_first boolean
-function shutdown.run(is_final, cancels_first)
+local function run_steps(is_final, cancels_first)
     if cancels_first then
+        set_clock_going(true)
         for _, handler in ipairs(list_newest_first(state.on_cancel_all)) do
             call(handler, is_final)
         end
@@ -165,6 +174,16 @@ function shutdown.run(is_final, cancels_first)
     local position = 1
     while STEPS[position] do
         position = STEPS[position](is_final) and 1 or position + 1
+    end
+end
+
+---@param is_final boolean Whether the main fiber has ended too.
+---@param cancels_first boolean
+function shutdown.run(is_final, cancels_first)
+    local ok, err, traceback = core.try(run_steps, is_final, cancels_first)
+    set_clock_going(false)
+    if not ok then
+        core.rethrow(err, traceback)
     end
 end
 

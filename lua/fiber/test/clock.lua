@@ -11,14 +11,11 @@ local LONGEST_STANDSTILL = 10
 -- Quick answers take no virtual time until they add up to this. A peer that never stops talking
 -- must not keep a deadline from passing.
 local FREE_WAITING = 0.25
--- A packet on loopback is late only on a busy machine. Nagle's rule holds one back for longer.
-local TRANSIT = {['in flight'] = 0.001, ['held back'] = 0.25}
 -- Keeps the supervisor looking at its own cancellation, and at tasks that end without an answer.
 local LONGEST_LISTEN = 0.05
 
 ---@class fiber.test.Clock
 ---@field patience number Real seconds that another process is given to answer.
----@field private _asked_at number When one was last asked, in virtual time.
 ---@field private _waited number Real seconds spent on answers since the last jump.
 ---@field private _silence number Real seconds since a fiber last ran, or the clock jumped.
 ---@field private _standstill number Real seconds since a task or a blocking call last answered.
@@ -28,8 +25,7 @@ Clock.__index = Clock
 ---@param patience number
 ---@return fiber.test.Clock
 function Clock.new(patience)
-    return setmetatable(
-        {patience = patience, _asked_at = 0, _waited = 0, _silence = 0, _standstill = 0}, Clock)
+    return setmetatable({patience = patience, _waited = 0, _silence = 0, _standstill = 0}, Clock)
 end
 
 ---@param seconds number
@@ -45,16 +41,17 @@ end
 ---still answer: 'work' of another thread, a 'peer' that was asked lately, an 'old peer', or nil.
 ---@return ('again'|'work'|'peer'|'old peer')?
 function Clock:look()
-    local is_awaited, asked_at, has_blocking_call, transit = simulation.survey()
-    self._asked_at = math.max(self._asked_at, asked_at)
-    if transit and self._silence < TRANSIT[transit] then
-        self:_listen(TRANSIT[transit] - self._silence)
+    -- Asked first, so that a task which ends meanwhile is seen by its answer.
+    local is_working = activity.is_busy()
+    local has_answer, is_awaited, asked_at, has_blocking_call = simulation.survey()
+    if has_answer then
+        self._silence = 0
         return 'again'
-    elseif has_blocking_call or activity.is_busy() then
+    elseif has_blocking_call or is_working then
         return 'work'
     end
     self._standstill = 0
-    return is_awaited and (core.now() < self._asked_at + self.patience and 'peer' or 'old peer')
+    return is_awaited and (core.now() < asked_at + self.patience and 'peer' or 'old peer')
         or nil
 end
 

@@ -15,6 +15,8 @@ local BUDGET, SPINNERS_BUDGET = 2 ^ 24, 2 ^ 16
 local MOST_IDLE_SPINS = 5000
 -- Jumps of the clock after which daemons, or a clean-up, are taken to go on for ever.
 local MOST_JUMPS, MOST_CLEAN_UP_JUMPS = 100000, 20000
+-- What a run and a turn take on a typical machine, in seconds.
+local RUN_COST, TURN_COST = 20e-6, 1.5e-6
 -- 2000-01-01, so that a seed gives the same run on any day.
 local SEEDED_WALL = 946684800
 
@@ -35,7 +37,9 @@ local SEEDED_WALL = 946684800
 ---@field failure? {error: any, traceback: string?} The first.
 ---@field cancelled_in? string
 ---@field cancelled_at? string
----@field choices integer
+---@field started_at number In virtual time.
+---@field alternatives integer The departures that could have followed its last one.
+---@field cost number Seconds. Counted and not measured, unless the run has waited for the outside.
 
 ---@type {current: fiber.test.Run?}
 local state = {}
@@ -99,6 +103,7 @@ local function let_run(run, budget)
         run.settlers:put(true, 0)
         awaited = 'again'
     end
+    simulation.set_settling(run.settlers:has_readers())
     return awaited, event == 'busy'
 end
 
@@ -196,8 +201,15 @@ local function catch_errors(run)
         return on_error(err, f, traceback)
     end
     current.fail_fast = false
+    -- What would make the exit status 1, such as an abandoned fiber, fails the test instead.
+    local report_loss = core.report_loss
+    rawset(core, 'report_loss', function(text)
+        core.write_error(text)
+        fail(run, errors.new('FiberError', (text:gsub('\n$', ''))))
+    end)
     return function()
         current.on_error, current.fail_fast = on_error, fail_fast
+        rawset(core, 'report_loss', report_loss)
         local unseen = take_unseen()
         run.failure = run.failure or unseen[1]
     end
@@ -211,19 +223,23 @@ end
 function runs.perform(call_name, fn, plan)
     if state.current then
         errors.misuse('%s: a test is running already', call_name)
+    elseif settings.current.clock == 'manual' then
+        errors.misuse("%s: a test has a clock of its own, and the setting must be 'real'", call_name)
     end
     core.check_can_wait()
     local run = {plan = plan, clock = Clock.new(plan.patience)}
     run.settlers = core.channel()
     core.name_waits(run.settlers, 'test.settle')
-    local stop_catching = catch_errors(run)
+    local stop_catching, real_start = catch_errors(run), core.now()
     run.first_id = simulation.begin(plan.seed or 0,
         plan.seed and SEEDED_WALL or core.read_clock('realtime') + 1)
-    state.current = run
+    state.current, run.started_at = run, core.now()
     local ok, err, traceback = core.try(supervise, run, fn)
     local is_clear, late_error = pcall(core.shield, clear_away, run)
     state.current = nil
-    run.choices = simulation.finish()
+    local alternatives, turns, has_waited_outside = simulation.finish()
+    run.alternatives = alternatives
+    run.cost = has_waited_outside and core.now() - real_start or RUN_COST + turns * TURN_COST
     stop_catching()
     if not ok then
         core.rethrow(err, traceback)
@@ -239,6 +255,7 @@ function runs.settle()
     if not run then
         return errors.misuse('test.settle can be called only under test.run')
     end
+    simulation.set_settling(true)
     run.settlers:get()
 end
 

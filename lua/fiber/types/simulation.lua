@@ -2,21 +2,22 @@
 -- fiber.core's part for fiber.test. src/lua/test/simulation.c describes each.
 
 ---@class fiber.core.Simulation
----@field SEED_SCALES integer
+---@field SEED_BASE integer
 ---@field begin fun(seed: integer, wall: integer): integer
----@field finish fun(): integer
+---@field finish fun(): integer, integer, boolean
+---@field schedule fun(): any[][], boolean
+---@field set_settling fun(is_settling: boolean)
 ---@field await_idle fun(budget: number): 'idle'|'busy'|fiber.Fiber
 ---@field summon fun()
 ---@field trap fun(f: fiber.Fiber, n: integer)
 ---@field next_timer fun(): number?
 ---@field advance fun(seconds?: number): boolean?
 ---@field listen fun(seconds: number): boolean, number
----@field survey fun(): boolean, number, boolean, ('in flight'|'held back')?
+---@field survey fun(): boolean, boolean, number, boolean
 ---@field is_listening fun(): boolean
 ---@field count_fibers fun(): integer, integer
 ---@field is_stuck_since fun(time: number): boolean
 ---@field dismiss fun(by_force: boolean)
----@field order fun(): ('usual'|'seeded')?
 
 ---@class fiber.core
 ---@field simulation fiber.core.Simulation

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "io/peer.h"
 #include "loop/fd.h"
 #include "lua/capi/capi.h"
 
@@ -33,7 +34,8 @@ struct fiber_loop *capi_loop(lua_State *L)
 static void on_event(struct ev_loop *ev, ev_io *io, int events)
 {
     (void)ev;
-    const struct fiber_watch *watch = container_of(io, struct fiber_watch, core.io);
+    struct fiber_watch *watch = container_of(io, struct fiber_watch, core.io);
+    fd_watch_note_use(&watch->core);
     /* After an error, the extension's own call will tell the cause. */
     watch->callback(watch->data, io->fd,
                     events & EV_ERROR ? watch->events : events & watch->events);
@@ -56,6 +58,7 @@ struct fiber_watch *capi_watch_new(struct fiber_loop *loop, int fd, fiber_watch_
         return NULL;
     }
     ev_set_cb(&watch->core.io, on_event);
+    peer_note_port(fd);
     return watch;
 }
 
@@ -70,6 +73,7 @@ void capi_watch_set(struct fiber_watch *watch, int events)
         loop->scheduler->outside_waits + (events != 0) - (watch->events != 0);
     watch->events = events;
     fd_watch_set(&watch->core, events);
+    fd_watch_note_use(&watch->core);
 }
 
 void capi_watch_free(struct fiber_watch *watch)

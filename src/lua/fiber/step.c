@@ -1,6 +1,8 @@
-/* For a host with a loop of its own: fiber.step, and the two calls that tell when to make it. */
+/* For a host with a loop of its own: fiber.step, the two calls that tell when to make it, and the
+ * manual clock. */
 #include <errno.h>
 
+#include "lua/fiber/clock.h"
 #include "lua/fiber/parts.h"
 #include "lua/fiber/run.h"
 #include "lua/vm/arguments.h"
@@ -12,6 +14,43 @@ static nanos read_seconds(lua_State *L, struct runtime *runtime, int index)
 {
     static const struct usage usage = {.text = "fiber.step([timeout [, budget]])"};
     return lua_isnoneornil(L, index) ? 0 : argument_timeout(L, runtime, index, &usage);
+}
+
+struct budget {
+    struct observer observer;
+    nanos end;
+    nanos last_switch_at;
+};
+
+/* The next turn is chosen already, and is taken to be as long as the last. If that uses the budget
+ * up, the main fiber follows it. */
+static void watch_budget(struct observer *observer, struct fiber *from, struct fiber *to)
+{
+    (void)from;
+    struct budget *budget = container_of(observer, struct budget, observer);
+    struct fiber *main = to->scheduler->main;
+    nanos now = clock_now();
+    if (to != main && now + (now - budget->last_switch_at) >= budget->end) {
+        list_remove(&main->in_line);
+        list_prepend(&to->scheduler->ready, &main->in_line);
+    }
+    budget->last_switch_at = now;
+}
+
+static enum wait_status yield_until(lua_State *L, struct runtime *runtime,
+                                    const struct wait_kind *kind, nanos end)
+{
+    struct scheduler *scheduler = &runtime->scheduler;
+    struct budget budget = {{.on_switch = watch_budget}, end, clock_now()};
+    enum wait_status status;
+    scheduler_add_observer(scheduler, &budget.observer);
+    scheduler_set_observing(scheduler, &budget.observer, true);
+    do
+        status = driver_park(L, runtime, kind, 0);
+    while (!wait_has_failed(status) && scheduler_has_work(scheduler) && clock_now() < end);
+    scheduler_set_observing(scheduler, &budget.observer, false);
+    list_remove(&budget.observer.in_scheduler);
+    return status;
 }
 
 static int fiber_step(lua_State *L)
@@ -29,11 +68,10 @@ static int fiber_step(lua_State *L)
     vm_resync(L, runtime);
     if (!is_undisturbed)
         driver_fail(L, runtime, &kind, WAIT_INTERRUPTED);
-    nanos end = budget > 0 ? clock_now() + budget : 0;
     /* As the first to yield, the main fiber is the first to come back. */
-    do
-        driver_check(L, runtime, &kind, driver_park(L, runtime, &kind, 0));
-    while (end != 0 && scheduler_has_work(scheduler) && clock_now() < end);
+    driver_check(L, runtime, &kind,
+                 budget > 0 ? yield_until(L, runtime, &kind, clock_now() + budget)
+                            : driver_park(L, runtime, &kind, 0));
     /* A script that only ever steps would never learn that it is to end. */
     if (runtime->is_main_cancelled)
         driver_check(L, runtime, &last_kind, driver_park(L, runtime, &last_kind, 0));
@@ -83,12 +121,49 @@ static int fiber_next_timeout(lua_State *L)
     return 1;
 }
 
+/* set_manual_clock(flag). Timers keep their deadlines, and the time goes on from where it is. */
+static int set_manual_clock(lua_State *L)
+{
+    struct scheduler *scheduler = &runtime_of(L)->scheduler;
+    struct timers *timers = &scheduler->timers;
+    if (scheduler->policy != NULL)
+        error_raise_misuse(L, runtime_of(L), "fiber.configure: a test has a clock of its own");
+    if (lua_toboolean(L, 1) && timers->virtual_now == 0) {
+        /* A double holds such a time exactly, so that differences are not rounded. */
+        const nanos grain = SECOND / 512;
+        timers_fire_due(timers);
+        timers->virtual_now = (timers_now(timers) / grain + 1) * grain;
+        timers->virtual_wall_offset = clock_read(CLOCK_REALTIME) - timers->virtual_now;
+        clock_advance(scheduler, 0);
+    } else if (!lua_toboolean(L, 1) && timers->virtual_now != 0) {
+        timers->real_offset = timers->virtual_now - clock_now();
+        timers->virtual_now = scheduler->cached_monotonic = 0;
+        loop_alert_host(scheduler_loop(scheduler));
+    }
+    return 0;
+}
+
+static int fiber_advance(lua_State *L)
+{
+    static const struct usage usage = {.text = "fiber.advance(seconds)"};
+    struct runtime *runtime = runtime_of(L);
+    struct scheduler *scheduler = &runtime->scheduler;
+    double seconds = argument_number(L, runtime, 1, &usage, "seconds");
+    if (scheduler->timers.virtual_now == 0 || scheduler->policy != NULL)
+        argument_fail(L, runtime, &usage, "it needs fiber.configure({clock = 'manual'})");
+    if (seconds < 0 || !clock_advance(scheduler, timeout_made_exact(timeout_from_seconds(seconds))))
+        argument_fail(L, runtime, &usage, "the clock moves forward only, and less than 100 years");
+    return 0;
+}
+
 void step_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
         {"step", fiber_step},
         {"pollfd", fiber_pollfd},
         {"next_timeout", fiber_next_timeout},
+        {"set_manual_clock", set_manual_clock},
+        {"advance", fiber_advance},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);

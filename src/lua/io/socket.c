@@ -67,6 +67,7 @@ static int open_socket(lua_State *L)
         return stream_return(L, stream, &plain, failure);
     if (!is_bare && family != AF_UNIX && type == SOCK_STREAM)
         socket_set_tcp_defaults(fd);
+    stream->core.descriptor.peer_place = PEER_ANY;
     return 1;
 }
 
@@ -141,14 +142,22 @@ static int nonblock(lua_State *L)
     return 1;
 }
 
+static enum peer_place locate_peer(const struct lua_stream *stream, const struct socket_address *to)
+{
+    peer_note_port(fd_of(stream));
+    return peer_locate(&stream->runtime->loop, fd_of(stream), &to->peer);
+}
+
 /* socket_connect(stream, host, port) -> true. EAGAIN means that a Unix socket's queue is full. */
 static int connect_socket(lua_State *L)
 {
     struct socket_address to;
     int failure = address_read(L, 2, &to);
     struct lua_stream *stream = stream_check_open(L, &plain);
-    if (failure == 0)
+    if (failure == 0) {
         failure = failure_of(connect(fd_of(stream), &to.any, to.size));
+        stream->core.descriptor.peer_place = locate_peer(stream, &to);
+    }
     return conclude(L, stream, &plain, failure);
 }
 
@@ -161,6 +170,7 @@ static int bind_socket(lua_State *L)
     if (failure == 0) {
         failure = lua_toboolean(L, 4) ? socket_take_address(fd_of(stream), &to)
                                       : failure_of(bind(fd_of(stream), &to.any, to.size));
+        peer_note_port(fd_of(stream));
     }
     return stream_return(L, stream, &plain, failure);
 }
@@ -215,6 +225,10 @@ static int send_bytes(lua_State *L)
     ssize_t count = sendto(fd_of(stream), bytes, size, flags, to.size ? &to.any : NULL, to.size);
     if (count < 0)
         return conclude(L, stream, &method, errno);
+    struct descriptor *descriptor = &stream->core.descriptor;
+    if (to.size > 0 && descriptor->peer_place == PEER_ANY && locate_peer(stream, &to) != PEER_LOCAL)
+        descriptor->peer_place = PEER_OUTSIDE;
+    fd_watch_note_use(&descriptor->watch);
     stream->failure = 0;
     stream->core.has_written = true;
     lua_pushinteger(L, count);

@@ -1,15 +1,20 @@
 #include "lua/test/policy.h"
 
-#include <string.h>
+#include "lua/fiber/clock.h"
 
-/* A choice costs as much as there are candidates. The fibers behind them wait their turn. */
-enum { MOST_CANDIDATES = 256 };
+/* Less than this passes in a run while fibers are ready, as it might on a slow machine. */
+#define SLACK (100 * MILLISECOND)
+
+/* Of each list. The fibers behind them wait their turn. */
+enum { MOST_CANDIDATES = 16 };
+
+enum { MOST_GAP_BITS = 12 };
 
 /* A fiber that only yields is probably waiting for time to pass. */
 enum { YIELD_COST = 64 };
 
-/* A fiber that spins must not starve the one that it waits for, so it is put last this often. */
-enum { TURNS_PER_DEMOTION = 64 };
+/* A fiber that spins must not starve the one that it waits for, so holding back has an end. */
+enum { MOST_TURNS_HELD = 256 };
 
 /* In place of a look at the real clock, a turn is long after so many calls. */
 enum { CALLS_PER_TURN = 1024 };
@@ -23,9 +28,30 @@ static uint64_t scramble(uint64_t seed)
     return (seed ^ seed >> 31) | 1;
 }
 
-static uint32_t draw(const struct simulation *simulation, uint32_t bound)
+static uint64_t next_gap(struct simulation *simulation)
 {
-    return (uint32_t)scheduler_random_below(simulation->scheduler, bound);
+    struct scheduler *scheduler = simulation->scheduler;
+    if (simulation->gap_bits > 0) {
+        uint64_t bits = 1 + scheduler_random_below(scheduler, simulation->gap_bits);
+        return scheduler_random_below(scheduler, UINT32_C(2) << bits);
+    }
+    uint64_t digit = simulation->script % SEED_BASE;
+    simulation->script /= SEED_BASE;
+    return digit > 0 ? digit - 1 : UINT64_MAX;
+}
+
+/* Which of that many options is taken. */
+static unsigned choose_option(struct simulation *simulation, unsigned count)
+{
+    if (simulation->gap >= count - 1) {
+        simulation->gap -= count - 1;
+        simulation->alternatives += count - 1;
+        return 0;
+    }
+    unsigned option = (unsigned)simulation->gap + 1;
+    simulation->gap = next_gap(simulation);
+    simulation->alternatives = simulation->turns_held = 0;
+    return option;
 }
 
 static struct fiber *fiber_at(struct list *link)
@@ -33,64 +59,74 @@ static struct fiber *fiber_at(struct list *link)
     return container_of(link, struct fiber, in_line);
 }
 
-static uint64_t rank_of(const struct simulation *simulation, const struct fiber *fiber)
+/* Leaving the supervisor aside. NULL if there is none. */
+static struct fiber *first_ready(const struct simulation *simulation)
 {
-    for (uint64_t position = 0; position < MOST_DEMOTED; position++) {
-        if (simulation->demoted[position] == fiber->id)
-            return position;
+    list_each (link, &simulation->scheduler->ready) {
+        if (fiber_at(link) != simulation->supervisor)
+            return fiber_at(link);
     }
-    return scramble(simulation->rank_seed + fiber->id - simulation->first_id) | MOST_DEMOTED;
+    return NULL;
 }
 
-static bool is_change_point(const struct simulation *simulation)
+/* Writes the test's own fibers to `options`, and returns their count. */
+static unsigned list_options(const struct simulation *simulation, struct list *line,
+                             struct fiber **options)
 {
-    for (int i = 0; i < MOST_CHANGE_POINTS; i++) {
-        if (simulation->change_points[i] == simulation->choices)
-            return true;
+    unsigned count = 0;
+    struct list *link = line->next;
+    for (int seen = 0; link != line && seen < MOST_CANDIDATES; seen++, link = link->next) {
+        if (fiber_at(link)->id >= simulation->first_id)
+            options[count++] = fiber_at(link);
     }
-    return false;
+    return count;
 }
 
-static struct fiber *choose_among(struct simulation *simulation, struct fiber **candidates,
-                                  uint32_t count)
+static void release_held(struct simulation *simulation)
 {
-    if (count == 1)
-        return candidates[0];
-    simulation->choices++;
-    if (simulation->order == ORDER_UNIFORM)
-        return candidates[draw(simulation, count)];
-    struct fiber *best = candidates[0];
-    for (uint32_t i = 1; i < count; i++)
-        best =
-            rank_of(simulation, candidates[i]) > rank_of(simulation, best) ? candidates[i] : best;
-    if (is_change_point(simulation) || (best->switches + 1) % TURNS_PER_DEMOTION == 0) {
-        memmove(simulation->demoted + 1, simulation->demoted,
-                (MOST_DEMOTED - 1) * sizeof(uint64_t));
-        simulation->demoted[0] = best->id;
-    }
-    return best;
+    list_each (link, &simulation->held)
+        schedule_note(&simulation->schedule, STEP_GOES_ON, fiber_at(link));
+    list_append_all(&simulation->scheduler->ready, &simulation->held);
 }
 
-/* One of the ready fibers other than the supervisor, or NULL. */
+/* The fiber to run next, or NULL if only the supervisor can. */
 static struct fiber *choose_ready(struct simulation *simulation)
 {
-    struct fiber *candidates[MOST_CANDIDATES];
-    uint32_t count = 0;
-    list_each (link, &simulation->scheduler->ready) {
-        struct fiber *fiber = fiber_at(link);
-        if (fiber == simulation->supervisor)
-            continue;
-        if (simulation->order == ORDER_USUAL) {
-            simulation->choices++;
-            return fiber;
+    struct scheduler *scheduler = simulation->scheduler;
+    for (;;) {
+        if (++simulation->turns_held > MOST_TURNS_HELD)
+            release_held(simulation);
+        if (first_ready(simulation) == NULL)
+            scheduler_poll(scheduler, 0);
+        struct fiber *first = first_ready(simulation);
+        if (first != NULL ? first->id < simulation->first_id : list_is_empty(&simulation->held))
+            return first;
+
+        struct fiber *options[3 * MOST_CANDIDATES + 1];
+        unsigned free_count = list_options(simulation, &scheduler->ready, options);
+        free_count += list_options(simulation, &scheduler->yielders, options + free_count);
+        unsigned count = free_count;
+        nanos delay = clock_until_timer(scheduler);
+        if (delay < simulation->slack && !simulation->is_settling)
+            options[count++] = NULL;
+        count += list_options(simulation, &simulation->held, options + count);
+
+        unsigned option = choose_option(simulation, count);
+        for (unsigned i = 0; i < option && i < free_count; i++) {
+            list_remove(&options[i]->in_line);
+            list_append(&simulation->held, &options[i]->in_line);
+            schedule_note(&simulation->schedule, STEP_HELD_BACK, options[i]);
         }
-        if (fiber->id < simulation->first_id)
-            return fiber;
-        candidates[count++] = fiber;
-        if (count == MOST_CANDIDATES)
-            break;
+        struct fiber *next = options[option];
+        if (next != NULL && !list_is_empty(&simulation->held)) {
+            schedule_note(&simulation->schedule,
+                          option < free_count ? STEP_RUNS_AHEAD : STEP_GOES_ON, next);
+        }
+        if (next != NULL)
+            return next;
+        simulation->slack -= delay;
+        clock_advance(scheduler, delay);
     }
-    return count > 0 ? choose_among(simulation, candidates, count) : NULL;
 }
 
 static bool is_watched(const struct simulation *simulation, struct fiber *fiber)
@@ -119,13 +155,7 @@ static struct fiber *choose_fiber(struct simulation *simulation)
         simulation->creator_count--;
         return fiber_at(scheduler->ready.next);
     }
-    if (simulation->order != ORDER_USUAL && !list_is_empty(&scheduler->yielders))
-        scheduler_poll(scheduler, 0);
     struct fiber *next = choose_ready(simulation);
-    if (next == NULL) {
-        scheduler_poll(scheduler, 0);
-        next = choose_ready(simulation);
-    }
     if (next == NULL || simulation->budget <= 0)
         return supervisor;
     simulation->budget -= next->wait.kind != NULL ? YIELD_COST : 1;
@@ -136,8 +166,16 @@ static struct fiber *choose_next(struct scheduling_policy *policy)
 {
     struct simulation *simulation = container_of(policy, struct simulation, policy);
     struct scheduler *scheduler = simulation->scheduler;
-    scheduler->current->suspended_at = scheduler_now(scheduler);
+    struct fiber *self = scheduler->current;
+    self->suspended_at = scheduler_now(scheduler);
+    if (self->wait.is_outside || (self->wait.remote != NULL && scheduler->outside_waits > 0)) {
+        simulation->outside.is_current = false;
+        simulation->has_waited_outside |= self->id >= simulation->first_id;
+    }
     struct fiber *next = choose_fiber(simulation);
+    if (next == simulation->supervisor)
+        release_held(simulation);
+    simulation->turns += next->id >= simulation->first_id || next == simulation->supervisor;
     simulation->has_chosen = true;
     simulation->long_turn_queries = 0;
     /* When I/O is looked at must not hang on how long the turns took. */
@@ -159,19 +197,12 @@ static void on_switch(struct observer *observer, struct fiber *from, struct fibe
     simulation->has_chosen = false;
 }
 
-static void plan_order(struct simulation *simulation, uint64_t seed)
+static void on_use(struct fd_watch *watch)
 {
-    simulation->rank_seed = simulation->scheduler->random_state = scramble(seed);
-    if (seed == 0)
-        return;
-    /* Ranks find what needs few switches in the right places, and chance what needs many. */
-    simulation->order = draw(simulation, 4) == 0 ? ORDER_UNIFORM : ORDER_RANKED;
-    uint32_t count = draw(simulation, MOST_CHANGE_POINTS + 1);
-    for (uint32_t i = 0; i < count; i++)
-        simulation->change_points[i] = 1 + draw(simulation, UINT32_C(2) << seed % SEED_SCALES);
+    outside_note_use(&simulation_of_scheduler(watch->loop->scheduler)->outside, watch);
 }
 
-void simulation_begin(struct simulation *simulation, struct scheduler *scheduler, uint64_t seed,
+void simulation_begin(struct simulation *simulation, struct scheduler *scheduler, int64_t seed,
                       nanos wall)
 {
     ASSERT(scheduler->policy == NULL);
@@ -182,13 +213,21 @@ void simulation_begin(struct simulation *simulation, struct scheduler *scheduler
         .supervisor = scheduler->current,
         .first_id = scheduler->next_id,
         .outer_random_state = scheduler->random_state,
+        .script = seed < 0 ? (uint64_t)-seed : 0,
+        .slack = SLACK,
     };
-    plan_order(simulation, seed);
+    list_create(&simulation->held);
+    /* A listed order must repeat the run that it departs from, with select's choices. */
+    scheduler->random_state = scramble(seed > 0 ? (uint64_t)seed : 0);
+    if (seed > 0)
+        simulation->gap_bits = 1 + (unsigned)scheduler_random_below(scheduler, MOST_GAP_BITS);
+    simulation->gap = next_gap(simulation);
     /* A poll starts the count of switches to the next one afresh. */
     scheduler_poll(scheduler, 0);
     timers_go_virtual(&scheduler->timers, wall);
     scheduler->cached_monotonic = 0;
     scheduler->policy = &simulation->policy;
+    scheduler_loop(scheduler)->on_use = on_use;
     scheduler_add_observer(scheduler, &simulation->observer);
     scheduler_set_observing(scheduler, &simulation->observer, true);
 }
@@ -209,16 +248,9 @@ void simulation_end(struct simulation *simulation)
     scheduler->cached_monotonic = 0;
     scheduler->poll_due_at = now;
     scheduler->policy = NULL;
+    scheduler_loop(scheduler)->on_use = NULL;
     scheduler_set_observing(scheduler, &simulation->observer, false);
     list_remove(&simulation->observer.in_scheduler);
-}
-
-void simulation_advance(struct simulation *simulation, nanos time)
-{
-    struct scheduler *scheduler = simulation->scheduler;
-    scheduler->timers.virtual_now += time;
-    scheduler->cached_monotonic = 0;
-    timers_fire_due(&scheduler->timers);
 }
 
 bool simulation_listen(struct simulation *simulation, nanos time)

@@ -1,8 +1,9 @@
 /* The steps from which fiber.test makes a run. All are for the supervisor, unless they say not. */
 #include "lua/test/policy.h"
 
+#include "io/blocking.h"
+#include "lua/fiber/clock.h"
 #include "lua/fiber/handle.h"
-#include "lua/test/outside.h"
 #include "lua/test/parts.h"
 #include "lua/vm/errors.h"
 #include "lua/wait/driver.h"
@@ -14,22 +15,38 @@ static struct simulation *simulation_of(lua_State *L)
     return simulation;
 }
 
-/* begin(seed, wall): `wall` is in whole seconds. */
+/* begin(seed, wall) -> the id of the test's first fiber. `wall` is in whole seconds. */
 static int begin(lua_State *L)
 {
     simulation_begin(lua_touserdata(L, lua_upvalueindex(2)), &runtime_of(L)->scheduler,
-                     (uint64_t)luaL_checknumber(L, 1), (nanos)luaL_checknumber(L, 2) * SECOND);
+                     (int64_t)luaL_checknumber(L, 1), (nanos)luaL_checknumber(L, 2) * SECOND);
     lua_pushinteger(L, (lua_Integer)simulation_of(L)->first_id);
     return 1;
 }
 
-/* finish() -> how many choices there were */
+/* finish() -> the alternatives since the last departure, the turns, and whether any fiber has
+ * waited for the outside */
 static int finish(lua_State *L)
 {
     struct simulation *simulation = simulation_of(L);
     simulation_end(simulation);
-    lua_pushinteger(L, (lua_Integer)simulation->choices);
-    return 1;
+    lua_pushinteger(L, (lua_Integer)simulation->alternatives);
+    lua_pushinteger(L, (lua_Integer)simulation->turns);
+    lua_pushboolean(L, simulation->has_waited_outside);
+    return 3;
+}
+
+/* schedule(): that of the last run. */
+static int push_schedule(lua_State *L)
+{
+    return schedule_push(L, &((struct simulation *)lua_touserdata(L, lua_upvalueindex(2)))->schedule);
+}
+
+/* For any fiber: set_settling(flag) */
+static int set_settling(lua_State *L)
+{
+    simulation_of(L)->is_settling = lua_toboolean(L, 1);
+    return 0;
 }
 
 /* await_idle(budget) -> 'idle', 'busy' if the budget ran out first, or the fiber that is trapped */
@@ -67,24 +84,20 @@ static int trap(lua_State *L)
 /* next_timer() -> seconds, or nothing */
 static int next_timer(lua_State *L)
 {
-    nanos delay = timers_delay(&runtime_of(L)->scheduler.timers);
+    nanos delay = clock_until_timer(&runtime_of(L)->scheduler);
     lua_pushnumber(L, nanos_to_seconds(delay));
     return delay != FOREVER;
 }
 
 /* advance([seconds]): by that much, but no further than to the next timer.
- *     -> true, unless that is out of reach */
+ *     -> false if that is out of reach */
 static int advance(lua_State *L)
 {
-    struct timers *timers = &runtime_of(L)->scheduler.timers;
-    nanos time = timers_delay(timers);
+    struct scheduler *scheduler = &runtime_of(L)->scheduler;
+    nanos time = clock_until_timer(scheduler);
     if (!lua_isnoneornil(L, 1))
         time = nanos_min(time, timeout_from_seconds(luaL_checknumber(L, 1)));
-    /* A sleep without end is a timer a century away. The clock would soon overflow there. */
-    if (time > LONGEST_TIMEOUT - timers->virtual_now)
-        return 0;
-    simulation_advance(simulation_of(L), time);
-    lua_pushboolean(L, true);
+    lua_pushboolean(L, clock_advance(scheduler, time));
     return 1;
 }
 
@@ -100,17 +113,23 @@ static int listen_outside(lua_State *L)
     return 2;
 }
 
-/* survey() -> whether anything outside is awaited, when it was last asked, whether a blocking call
- * runs, and whether bytes are 'in flight' or 'held back' */
+/* survey() -> whether a fiber has got an answer by now; whether anything outside is awaited, when
+ * it was last asked, and whether a blocking call runs */
 static int survey(lua_State *L)
 {
-    struct outside outside = outside_survey(&runtime_of(L)->scheduler);
-    lua_pushboolean(L, outside.is_awaited);
-    lua_pushnumber(L, nanos_to_seconds(outside.asked_at));
-    lua_pushboolean(L, outside.has_blocking_call);
-    lua_pushstring(L, outside.has_bytes_held_back   ? "held back"
-                      : outside.has_bytes_in_flight ? "in flight"
-                                                    : NULL);
+    struct scheduler *scheduler = &runtime_of(L)->scheduler;
+    struct outside *outside = &simulation_of(L)->outside;
+    /* Asked first: a call that ends after the poll would pass for neither running nor answered. */
+    bool is_blocking = scheduler->outside_waits > 0 && blocking_is_busy();
+    bool was_idle = !scheduler_has_work(scheduler);
+    if (was_idle && scheduler->outside_waits > 0)
+        outside_take_answers(outside, scheduler);
+    vm_resync(L, runtime_of(L));
+    outside_survey(outside, scheduler);
+    lua_pushboolean(L, was_idle && scheduler_has_work(scheduler));
+    lua_pushboolean(L, outside->is_awaited);
+    lua_pushnumber(L, nanos_to_seconds(outside->asked_at));
+    lua_pushboolean(L, outside->is_awaited && is_blocking);
     return 4;
 }
 
@@ -186,6 +205,8 @@ void simulation_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"begin", begin},
         {"finish", finish},
+        {"schedule", push_schedule},
+        {"set_settling", set_settling},
         {"await_idle", await_idle},
         {"summon", summon},
         {"trap", trap},
@@ -202,6 +223,6 @@ void simulation_open(lua_State *L, struct runtime *runtime)
     lua_pushlightuserdata(L, runtime);
     vm_new_userdata(L, sizeof(struct simulation));
     luaL_setfuncs(L, functions, 2);
-    lua_pushinteger(L, SEED_SCALES);
-    lua_setfield(L, -2, "SEED_SCALES");
+    lua_pushinteger(L, SEED_BASE);
+    lua_setfield(L, -2, "SEED_BASE");
 }
