@@ -145,9 +145,9 @@ installed = $(DESTDIR)$(PREFIX)
 
 install: $(VMS:%=install-archive-%)
 	$(need_vm)
-	@install -d "$(installed)/include"
+	@install -d "$(installed)/include/fiber"
 	@install -m 644 include/fiber.h "$(installed)/include"
-	@cp -R include/tarantool "$(installed)/include"
+	@cp -R include/. "$(installed)/include/fiber"
 	@ln -sf fiber-$(firstword $(VMS)).pc "$(installed)/lib/pkgconfig/fiber.pc"
 
 install-archive-%: $(BUILD)/%/libfiber.a
@@ -157,7 +157,7 @@ install-archive-%: $(BUILD)/%/libfiber.a
 	@install -m 644 $< "$(installed)/lib/libfiber-$*.a"
 	@printf '%s\n' 'prefix=$(subst $() ,\ ,$(PREFIX))' 'Name: fiber' \
 		"Description: Tarantool's fibers and channels for $*" 'Version: $(VERSION)' \
-		'Requires: $(LUA_PACKAGE)' 'Cflags: -I$${prefix}/include' \
+		'Requires: $(LUA_PACKAGE)' 'Cflags: -I$${prefix}/include/fiber' \
 		'Libs: $(strip $(addprefix -ufiber_preload_,$(filter-out core,$(MODULES))) \
 		-L$${prefix}/lib -lfiber-$* $(foreach name,$(MODULES),$(libs_$(name)))) -pthread' \
 		>"$(installed)/lib/pkgconfig/fiber-$*.pc"

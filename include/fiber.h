@@ -19,7 +19,7 @@ extern "C" {
 #include <lua.h>
 
 /* Later versions only add to the end of the table. */
-#define FIBER_API_VERSION 1
+#define FIBER_API_VERSION 2
 
 /* Timeouts are in seconds, and this or any other negative number means no limit. */
 #define FIBER_FOREVER (-1.0)
@@ -40,6 +40,7 @@ enum fiber_event { FIBER_READABLE = 1, FIBER_WRITABLE = 2 };
 struct fiber_completion;
 struct fiber_cond;
 struct fiber_loop;
+struct fiber_mailbox;
 struct fiber_timer;
 struct fiber_watch;
 
@@ -58,7 +59,7 @@ struct fiber_api {
     lua_State *(*running)(void);
     /* Whether the caller's next wait would give FIBER_CANCELLED. */
     int (*is_cancelled)(lua_State *L);
-    /* fiber.sleep. 0 lets the ready fibers run. */
+    /* fiber.sleep. 0 lets the ready fibers run, as does any negative time but FIBER_FOREVER. */
     int (*sleep)(lua_State *L, double seconds);
     /* `*events` are the fiber_event bits to wait for, and become those that are ready. */
     int (*wait_fd)(lua_State *L, int fd, int *events, double timeout);
@@ -135,6 +136,25 @@ struct fiber_api {
      * the standard states. */
     int (*set_worker_states)(lua_State *L, fiber_state_opener *open, fiber_state_closer *close,
                              void *data);
+
+    /* ---- Since version 2 ---- */
+
+    /* fiber.shield. Replaces a function and its arguments, on top of the stack, with its results. */
+    int (*shield)(lua_State *L, int argument_count);
+    /* Seconds to the caller's nearest deadline, or FIBER_FOREVER. */
+    double (*time_left)(lua_State *L);
+    /* Call it before closing a descriptor: the fibers in wait_fd get FIBER_CLOSED at once. */
+    void (*fd_closing)(lua_State *L, int fd);
+
+    /* A way into the fiber.shared_channel at `index`, for threads without a Lua state. NULL for any
+     * other value, or if there is no memory. */
+    struct fiber_mailbox *(*mailbox_new)(lua_State *L, int index);
+    /* From any thread: puts a copy of the bytes as a string. It never waits: FIBER_TIMED_OUT means
+     * that the channel is full, FIBER_CLOSED that it is closed or its states are, and FIBER_FAILED
+     * that there is no memory. */
+    int (*post)(struct fiber_mailbox *mailbox, const char *bytes, size_t size);
+    /* From any thread, after its last post. */
+    void (*mailbox_free)(struct fiber_mailbox *mailbox, int closes_channel);
 };
 
 /* The table, which is the same for every state and valid for the life of the process. It requires

@@ -85,6 +85,43 @@ describe('the C API #native', function()
         end)
     end)
 
+    it('takes a negative sleep for 0', function()
+        assert.same({true, 'ok'}, {fiber.with_timeout(30, c.sleep, -0.001)})
+    end)
+
+    it('shields, and tells the time that is left', function()
+        fiber.test.run(function()
+            assert.equal(-1, c.time_left())
+            assert.same({true, 5, 'ok', 1, 2}, {fiber.with_timeout(5, function()
+                return c.time_left(), c.shield(function(...) fiber.sleep(9) return ... end, 1, 2)
+            end)})
+            assert.same({'failed', 'x'}, {c.shield(error, 'x', 0)})
+        end)
+    end)
+
+    it('ends the waits for a descriptor that is closing', tidy(function()
+        local waiter = waiting(c.wait_fd, reader, READABLE)
+        c.fd_closing(-1)
+        c.fd_closing(reader)
+        fiber.yield()
+        assert.is_true(waiter:is_done())
+        assert.equal('closed', results_of(waiter)[1])
+    end))
+
+    it('posts strings from any thread, in order', tidy(function()
+        local channel, count = fiber.shared_channel(50), 0
+        local first = waiting(channel.get, channel)
+        assert.same({false, true}, {c.post_from_thread(fiber.channel()), c.post_from_thread(channel)})
+        assert.same({'\0\0'}, results_of(first))
+        for position, message in channel:each() do
+            count = count + (message == string.char(position, 0) and 1 or 0)
+        end
+        assert.equal(99, count)
+        local small = fiber.shared_channel(1)
+        assert.same({'ok', 'timed out', 'closed', ''},
+            {c.post_once(small), c.post_once(small), c.post_once(channel), small:get()})
+    end))
+
     it('waits for a descriptor', tidy(function()
         assert.same({'timed out', 0}, {c.wait_fd(reader, READABLE, 0.001)})
         assert.same({'ok', WRITABLE}, {c.wait_fd(writer, READABLE + WRITABLE, 0)})

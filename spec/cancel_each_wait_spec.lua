@@ -8,8 +8,9 @@ local test = require('fiber.test')
 local HOST = sockets.HOST
 
 local function cancel_each_wait(least_runs, fn, check)
-    local runs = test.cancel_each_wait(fn, check)
-    assert(runs >= least_runs, 'only ' .. runs .. ' runs')
+    -- The usual order is always tried in full.
+    assert(test.cancel_each_wait(fn, check, {seconds = 0}) >= least_runs, 'too few waits')
+    test.cancel_each_wait(fn, check, {seconds = tonumber(os.getenv("S")) or 0.1})
 end
 
 local function work()

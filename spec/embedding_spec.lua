@@ -102,6 +102,37 @@ describe('a C host #native', function()
         ]]))
     end)
 
+    it('can fork: the child does I/O if the state had done none, and else raises #unsanitized',
+        function()
+        assert.equal('0\n0\nwoken\n', output([[
+            local state = host.open()
+            host.run(state, "fiber = require('fiber') fiber.sleep(0.001)")
+            print(host.run_forked(state, "assert(fiber.fio.stat('.'))"))
+            host.run(state, [=[
+                assert(fiber.fio.stat('.'))
+                child = fiber.io.spawn({'cat'})
+                reader = fiber.async(child.stdout.read, child.stdout, 5)
+                pool = fiber.executor.threads({size = 1})
+                assert(pool:submit('math.abs', 1):await())
+            ]=])
+            print(host.run_forked(state, [=[
+                local function refuses(ok, err) assert(not ok and tostring(err):find('fork')) end
+                refuses(reader:await())
+                refuses(pcall(fiber.fio.stat, '.'))
+                refuses(pcall(child.wait, child))
+                fiber.sleep(0.001)
+            ]=]))
+            print(host.run(state, [=[
+                child.stdin:write('woken')
+                local _, text = reader:await()
+                child:close()
+                pool:close()
+                return text
+            ]=]))
+            host.close(state)
+        ]]))
+    end)
+
     it('can run a state on the stack of a fiber of another', function()
         assert.equal('inner\n', output([[
             fiber.create(function()

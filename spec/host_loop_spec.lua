@@ -136,6 +136,23 @@ describe('fiber.step with a budget', function()
         ]]))
     end)
 
+    it('leaves ready fibers for the next step, in order', function()
+        assert.equal('true\t30\n', output([[
+            local done = 0
+            for number = 1, 30 do
+                fiber.new(function()
+                    local start = fiber.now()
+                    repeat until fiber.now() - start > 0.001
+                    done = done + (done == number - 1 and 1 or 0)
+                end)
+            end
+            fiber.step(0, 0.004)
+            local in_first = done
+            while fiber.step(0, 0.004) do end
+            print(in_first <= 5, done)
+        ]]))
+    end)
+
     it('refuses what is no time', function()
         helpers.assert_raises('fiber.step([timeout [, budget]])', require('fiber').step, 0, {})
     end)

@@ -1,5 +1,6 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
+local virtual = require('spec.support.virtual')
 local process = require('spec.support.process')
 
 local assert_contains = helpers.assert_contains
@@ -152,6 +153,57 @@ describe('dump', function()
         pool:close()
         assert.matches('thread 1 of .-: running .-inspection_spec.lua:%d+ for %d', text)
     end)
+end)
+
+describe('a dump of waits', function()
+    local function start(name, fn, ...)
+        local f = fiber.new(fn, ...)
+        f:name(name)
+        f:set_daemon(true)
+        fiber.test.settle()
+        return ("fiber %d '%s'"):format(f:id(), name), f
+    end
+
+    it('says how full channels are, and what time is left', virtual(function()
+        local full, empty = fiber.channel(1), fiber.shared_channel(4)
+        full:put(true)
+        local _, writer = start('writer', fiber.with_timeout, 30, full.put, full, true, 50)
+        start('chooser', fiber.select, {{get = empty}, {get = fiber.channel()}})
+        fiber.sleep(10)
+        assert_contains(fiber.dump(), '(deadline in 20.000 s): waiting in channel:put')
+        assert_contains(fiber.dump(), 'on a channel with 1 of 1, for at most 40.000 s more')
+        assert_contains(fiber.dump(), 'on channels with 0 of 4 and no buffer')
+        assert.same({'channel:put', 10}, {writer:info().waits_for, writer:info().waited})
+    end))
+
+    it('names holders, also one that has ended, and no cycle that another can break',
+        virtual(function()
+        local lock, pair = fiber.semaphore(1), fiber.semaphore(2)
+        local _, leaker = start('leaker', lock.acquire, lock)
+        start('victim', lock.acquire, lock)
+        local sleeper = start('sleeper', pair.with, pair, fiber.sleep, 100)
+        local greedy = start('greedy', pair.with, pair, pair.acquire, pair)
+        assert_contains(fiber.dump(), ('held by fiber %d (ended)'):format(leaker:id()))
+        assert_contains(fiber.dump(), ('held by %s and %s'):format(sleeper, greedy))
+        assert.is_nil(fiber.dump():find('cycle'))
+    end))
+
+    it('names a cycle through a pool, a semaphore and a future', virtual(function()
+        local pool, lock = fiber.pool({size = 1, open = os.time}), fiber.semaphore(1)
+        local user = start('user', pool.with, pool, function() fiber.sleep(1) lock:acquire() end)
+        local helper
+        local locker = start('locker', lock.with, lock, function()
+            fiber.async(function()
+                helper = ("fiber %d 'lua'"):format(fiber.id())
+                fiber.self():set_daemon(true)
+                pool:with(print)
+            end):await()
+        end)
+        fiber.sleep(2)
+        assert_contains(fiber.dump({group = true}),
+            ('deadlock cycle: %s waits for %s, which waits for %s, which waits for %s')
+                :format(user, locker, helper, user))
+    end))
 end)
 
 describe('top', function()

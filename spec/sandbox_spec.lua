@@ -128,3 +128,120 @@ describe('without io, os, debug, coroutine, jit or ffi #native', function()
         end
     end)
 end)
+
+describe('a count hook that stops a script', function()
+    local STOPS = {raising = "error('limit', 0)", abandoning = 'fiber.self():abandon()'}
+    for name, stop in pairs(STOPS) do
+        it('leaves what scripts share in order, wherever it does so by ' .. name, function()
+            assert.equal('true\n', process.output(([[
+                if jit then jit.off() end
+                fiber.configure({on_error = type})
+                local lock, limiter = fiber.semaphore(1), fiber.limiter(1e9)
+                local pool = fiber.pool({size = 1, open = function() return {} end})
+                local function share()
+                    lock:with(fiber.yield)
+                    fiber.gather({function() pool:with(fiber.yield) end, fiber.yield})
+                    limiter:acquire()
+                    fiber.async(lock.with, lock, fiber.yield):await()
+                end
+                local stops = 0
+                for period = 1, 1500, 7 do
+                    local is_stopped = false
+                    debug.sethook(function()
+                        if not fiber.lowlevel.is_main() then is_stopped = true %s end
+                    end, '', period)
+                    fiber.new(share)
+                    while fiber.step() do end
+                    debug.sethook()
+                    stops = stops + (is_stopped and 1 or 0)
+                    share()
+                end
+                print(stops > 10)]]):format(stop)))
+        end)
+    end
+
+    it('gives a reader no message that nobody sent', function()
+        assert.equal('', process.output([[
+            if jit then jit.off() end
+            for steps = 1, 120 do
+                local channel = fiber.channel()
+                local reader = fiber.async(channel.recv, channel)
+                fiber.async(function()
+                    local writer = fiber.self()
+                    debug.sethook(function()
+                        steps = steps - (fiber.self() == writer and 1 or 0)
+                        if steps == 0 then error('limit') end
+                    end, '', 1)
+                    pcall(function() channel:put('message') end)
+                    steps = -1
+                    debug.sethook()
+                end):await()
+                channel:close()
+                local _, has_come, value = reader:await()
+                assert(not has_come or value == 'message')
+            end]]))
+    end)
+
+    it('ends one that catches its errors, in coroutines too, and spares the rest', function()
+        assert.equal('dead\tdead\tdead\ttrue\n', process.output([[
+            if jit then jit.off() end
+            local function spin() while true do pcall(function() while true do end end) end end
+            local turns = 0
+            debug.sethook(function()
+                if not fiber.lowlevel.is_main() then fiber.self():abandon() end
+            end, '', 1e5)
+            local first, second = fiber.new(spin), fiber.new(fiber.shield, spin)
+            local third = fiber.new(fiber.with_timeout, 9, function() fiber.yield() spin() end)
+            fiber.new(function() for _ = 1, 9 do fiber.yield() turns = turns + 1 end end)
+            while fiber.step() do end
+            print(first:status(), second:status(), third:status(), turns == 9)]]))
+    end)
+end)
+
+describe('f:abandon', function()
+    it('runs no more of its code in any state, and gives back what it holds', function()
+        assert.equal('true\tFiberError\n', process.output([[
+            local lock, ch = fiber.semaphore(3), fiber.channel()
+            local function hold(wait, ...)
+                lock:with(fiber.shield, function(...) pcall(wait, ...) print('went on') end, ...)
+            end
+            local parked, woken = fiber.create(hold, fiber.sleep, 100), fiber.create(hold, ch.get, ch)
+            local unstarted = fiber.new(function() print('started') end)
+            ch:put(true)
+            for _, f in ipairs({parked, woken, unstarted, parked}) do f:abandon() end
+            local itself = fiber.async(hold, function() fiber.self():abandon() print('went on') end)
+            local _, err = itself:await()
+            print(lock:acquire(0) and lock:acquire(0) and lock:acquire(0), err.type)]]))
+    end)
+
+    it("stops compiled code, and cancels its scopes' children", function()
+        assert.equal('0\tcancelled\n', process.output([[
+            local count, outcome = 0, nil
+            local f = fiber.new(fiber.scope, function(scope)
+                scope:spawn(function() outcome = pcall(fiber.sleep, 100) or 'cancelled' end)
+                while true do fiber.yield() count = count + 1 end
+            end)
+            repeat fiber.yield() until count > 1000
+            f:abandon()
+            count = 0
+            fiber.run()
+            print(count, outcome)]]))
+    end)
+
+    it('refuses the main fiber', function()
+        local main = require('fiber').self()
+        helpers.assert_raises('main fiber cannot be abandoned', main.abandon, main)
+    end)
+end)
+
+it("a handle's methods take no id, so they reach no other fiber", function()
+    local fiber = require('fiber')
+    local own, other = fiber.self(), helpers.spawn(helpers.block)
+    for name in ('cancel wakeup join set_joinable set_daemon abandon info csw set_max_slice id '
+        .. 'status __serialize'):gmatch('%S+') do
+        helpers.assert_raises('expected fiber', own[name], other:id(), 1)
+    end
+    helpers.assert_raises('expected fiber', own.set_max_slice, 1)
+    fiber.cancel(other:id())
+    assert.equal('FiberIsCancelled', select(2, fiber.join(other:id())).type)
+end)

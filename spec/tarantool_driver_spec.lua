@@ -14,6 +14,18 @@ local function run(source)
 end
 
 describe("Tarantool's module.h #native", function()
+    it('lets a driver define luaL_pushnull itself', function()
+        local path = process.temporary_file([[
+            #include <tarantool/module.h>
+            void luaL_pushnull(struct lua_State *L) { lua_pushinteger(L, 42); }
+            int push(lua_State *L) { luaL_pushnull(L); return 1; }
+        ]])
+        local library = native.compile('-x c ' .. path, 'own_null.so',
+            '-Iinclude -O2 -Wall -Wextra -Werror -shared -fPIC')
+        os.remove(path)
+        assert.equal(42, assert(package.loadlib(library, 'push'))())
+    end)
+
     it('waits for a descriptor, until it is ready or the fiber is cancelled', function()
         assert.equal('0\tfalse\n2\tfalse\n0\ttrue\nstill waiting\n1\ttrue\n', run([[
             print(driver.wait_for(near:fd(), 1, -1))

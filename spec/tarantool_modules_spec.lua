@@ -29,6 +29,15 @@ describe('fiber.tarantool', function()
         ]]))
     end)
 
+    it('has tonumber64', function()
+        assert.equal('65536 -16 5 35 12 9007199254740993 -9223372036854775808 nil nil nil nil ',
+            output([[
+            for _, text in ipairs({'65536', ' -0x10 ', '0b101', 'z', '12ULL', '9007199254740993',
+                '-9223372036854775808', '-9223372036854775809', '18446744073709551616', '1.5', ''}) do
+                io.write((tostring(tonumber64(text, text == 'z' and 36 or nil)):gsub('U?LL', '')), ' ')
+            end]]))
+    end)
+
     it('lets an old-style close discard what a graceful one has kept', function()
         assert.equal('1\n0\tnil\n', output([[
             local channel = fiber.channel(1)

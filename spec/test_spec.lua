@@ -163,8 +163,22 @@ describe('test.run', function()
                 print((pcall(fiber.test.run, function() fiber.create(stubborn) end)))
             end
             print(next(fiber.info(), fiber.id()), (next(fiber.info())) == fiber.id())]])
-        assert.equal('false\nfalse\nfalse\nnil\ttrue\n', result.stdout)
+        assert.same({0, 'false\nfalse\nfalse\nnil\ttrue\n'}, {result.status, result.stdout})
         assert.equal(3, select(2, result.stderr:gsub('is abandoned', '')))
+    end)
+
+    it('fails for what would make the exit status 1, and leaves that alone', function()
+        local result = process.run([[
+            for _, fn in ipairs({
+                function() fiber.create(function()
+                    fiber.self():set_daemon(true)
+                    while true do pcall(fiber.sleep, 1) end
+                end) end,
+                function() fiber.configure({on_error = false}) fiber.create(error, 'lost', 0) end,
+            }) do
+                print(select(2, pcall(fiber.test.explore, fn)).message:match('abandoned') or 'lost')
+            end]])
+        assert.same({0, 'abandoned\nlost\n'}, {result.status, result.stdout})
     end)
 
     it('moves the clock for a fiber that spins', function()
@@ -218,6 +232,7 @@ describe('test.run', function()
         assert_raises('seed must be a whole number', test.run, print, {seed = 0.5})
         assert_raises("unknown option 'sede'", test.run, print, {sede = 1})
         assert_raises('runs must be', test.explore, print, {runs = 0})
+        assert_raises('seconds must be', test.explore, print, {seconds = -1})
         assert_raises('check must be a function', test.cancel_each_wait, print, 1)
         assert_raises('running already', test.run, function() test.run(print) end)
         assert_raises('only under test.run', test.settle)
@@ -248,6 +263,121 @@ describe('virtual time', function()
                 assert.equal('TimedOut', select(2, client:read('\n', 30)).type)
             end)
         end, {patience = 1e6}))
+    end)
+
+    it('jumps for local peers of any kind, with several fibers on one socket', function()
+        local path = os.tmpname()
+        os.remove(path)
+        local function exchange(host, port)
+            local server = assert(fiber.socket.tcp_server(host, port, function(connection)
+                fiber.sleep(100)
+                -- Nagle's rule would hold the second back.
+                connection:setsockopt('IPPROTO_TCP', 'TCP_NODELAY', false)
+                for line in connection:lines() do
+                    connection:write(line)
+                    connection:write('\n')
+                end
+            end))
+            local client = assert(fiber.socket.tcp_connect(host, server:name().port))
+            local function ask() return client:write('a\n') and client:read('\n', 101) end
+            for _ = 1, 20 do
+                assert.same({'a\n', 'a\n'}, (fiber.gather({ask, ask})))
+            end
+            client:close()
+            server:drain()
+        end
+        assert.equal(300, virtual_seconds(function()
+            exchange('127.0.0.1', 0)
+            exchange('unix/', path)
+            local server, client = fiber.socket.udp(), fiber.socket.udp()
+            assert(server:bind('127.0.0.1', 0))
+            fiber.new(function()
+                local data, from = server:recvfrom()
+                fiber.sleep(100)
+                server:sendto(from.host, from.port, data)
+                server:close()
+            end)
+            assert(client:sendto('127.0.0.1', server:name().port, 'a'))
+            assert.equal('a', (client:recvfrom(1, 101)))
+            client:close()
+        end, {patience = 1e6}))
+    end)
+
+    it('jumps at the same cost beside idle sockets', function()
+        local function seconds_beside(count)
+            return test.run(function()
+                local server = fiber.socket.tcp_server('127.0.0.1', 0, function(c) c:read(1) end)
+                local clients = {}
+                for number = 1, count do
+                    clients[number] = assert(fiber.socket.tcp_connect('127.0.0.1', server:name().port))
+                end
+                local start = os.clock()
+                for _ = 1, 1000 do fiber.sleep(1) end
+                local spent = os.clock() - start
+                for _, client in ipairs(clients) do client:close() end
+                server:drain()
+                return spent
+            end)
+        end
+        assert.is_true(seconds_beside(200) < 4 * seconds_beside(2) + 0.05)
+    end)
+
+    describe('waits for a process that it did not start', function()
+        local function with_peer(source, fn)
+            local path = process.temporary_file("local fiber = require('fiber') "
+                .. 'local function announce(port) print(port) io.stdout:flush() end ' .. source)
+            local peer = assert(io.popen(process.interpreter .. ' ' .. path))
+            finally(function()
+                peer:close()
+                os.remove(path)
+            end)
+            return test.run(function() return fn(peer:read('*n')) end, {patience = 20})
+        end
+
+        local SLOW_SERVER = [[
+            local done = fiber.channel(1)
+            announce(fiber.socket.tcp_server('127.0.0.1', 0, function(connection)
+                connection:read('\n')
+                fiber.sleep(0.03)
+                connection:write('HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\npong')
+                done:put(true)
+            end):name().port)
+            done:get(10)
+            os.exit(0)]]
+
+        it('over UDP', function()
+            assert.equal('pong', with_peer([[
+                local server = fiber.socket.udp()
+                server:bind('127.0.0.1', 0)
+                announce(server:name().port)
+                local _, from = server:recvfrom(9, 10)
+                fiber.sleep(0.03)
+                server:sendto(from.host, from.port, 'pong')]], function(port)
+                local client = fiber.socket.udp()
+                assert(client:sendto('127.0.0.1', port, 'ping'))
+                return client:recvfrom(9, 30), client:close()
+            end))
+        end)
+
+        it('from the last write, though the reader has waited for long', function()
+            assert.equal('HTTP', with_peer(SLOW_SERVER, function(port)
+                local client = assert(fiber.socket.tcp_connect('127.0.0.1', port))
+                local reply = helpers.waiting(client.read, client, 4)
+                -- Or outlasting the patience would take real time.
+                require('fiber.core').simulation.advance(100)
+                client:write('ping\n')
+                return select(2, reply:await(30)), client:close()
+            end))
+        end)
+
+        it('over HTTP #curl', function()
+            assert.equal('pong', with_peer(SLOW_SERVER, function(port)
+                local client = fiber.http.new({proxy = ''})
+                local _, response =
+                    fiber.with_timeout(30, client.get, client, 'http://127.0.0.1:' .. port)
+                return response.body, client:close()
+            end))
+        end)
     end)
 
     it('waits for the answer of a child', function()
@@ -346,7 +476,7 @@ describe('test.explore', function()
             end)
             count = count + (orders[table.concat(log)] and 0 or 1)
             orders[table.concat(log)] = true
-        end)
+        end, {runs = 100})
         assert.equal(6, count)
     end)
 
@@ -371,7 +501,7 @@ describe('test.explore', function()
             end
             fiber.sleep(5)
             assert.same({{1, 2, 3, 4}, {4, 3, 2, 1}}, {got, woken})
-        end)
+        end, {seconds = 0.05})
     end)
 
     it('lets no fiber that spins starve the one that it waits for', function()
@@ -382,6 +512,66 @@ describe('test.explore', function()
             runs = runs + 1
         end, {runs = 30})
         assert.equal(30, runs)
+    end)
+
+    it('lets less than 0.1 s pass while fibers are ready, and none in test.settle', function()
+        local most = 0
+        test.explore(function()
+            local start = fiber.now()
+            start_daemon(function() while true do fiber.sleep(0.01) end end)
+            for _ = 1, 5 do fiber.yield() end
+            local passed = fiber.now() - start
+            most = math.max(most, passed)
+            fiber.new(fiber.yield)
+            test.settle()
+            assert(fiber.now() - start == passed)
+        end, {seconds = 0.05})
+        assert.near(0.09, most, 1e-6)
+    end)
+
+    it('does a fixed amount of work, which `seconds` scales', function()
+        local function count_runs(seconds)
+            local runs = 0
+            test.explore(function()
+                runs = runs + 1
+                fiber.gather({fiber.yield, fiber.yield})
+            end, {seconds = seconds})
+            return runs
+        end
+        local runs = count_runs(0.01)
+        assert.equal(runs, count_runs(0.01))
+        assert.near(4, count_runs(0.04) / runs, 0.2)
+    end)
+
+    it('gives the schedule of a failure by fiber, file and line', function()
+        local held_at, id
+        local err = error_of(test.explore, function()
+            fiber.name('slow\none')
+            id = fiber.id()
+            assert(fiber.with_timeout(0.05, function()
+                held_at = here() fiber.yield()
+            end))
+        end)
+        local line = "%s s: fiber %d 'slow\\none' %s spec/" .. held_at
+        assert.equal(line:format('0.000', id, 'is held back at') .. '\n'
+            .. line:format('0.050', id, 'goes on from'), err.schedule)
+        assert_contains(err, 'is held back at')
+        assert.equal('the usual order', error_of(test.explore, error).schedule)
+    end)
+
+    it("leaves busted's failures and pendings what they are", function()
+        local path = process.temporary_file([[
+            local test = require('fiber.test')
+            for _, tool in ipairs({test.run, test.explore, test.cancel_each_wait}) do
+                it('fails', function() tool(function() assert.equal(1, 2) end) end)
+                it('is pending', function() tool(function() pending('later') end) end)
+            end]])
+        os.rename(path, path .. '.lua')
+        local result = process.shell(('%s "$(command -v busted)" --output=plainTerminal %s.lua')
+            :format(process.interpreter, path))
+        os.remove(path .. '.lua')
+        assert_contains(result.stdout, '0 successes / 3 failures / 0 errors / 3 pending')
+        assert_contains(result.stdout, 'test.run(fn, {seed = 0}) replays it')
     end)
 end)
 
@@ -415,6 +605,29 @@ describe('test.cancel_each_wait', function()
         assert_contains(err, 'wait 2, in cond:wait at spec/' .. place)
         assert_contains(err, 'still held')
         assert.equal(2, err.wait)
+    end)
+
+    it('finds a leak that needs an order too, and passes its twin', function()
+        local queued
+        local function program(is_fixed)
+            local lock = fiber.semaphore(1)
+            local function request(checks)
+                for _ = 1, checks do fiber.yield() end
+                if not lock:acquire(0) then
+                    queued = queued + 1
+                    local ok, err = pcall(lock.acquire, lock)
+                    queued = queued - ((ok or is_fixed) and 1 or 0)
+                    if not ok then error(err) end
+                end
+                fiber.lowlevel.finally(lock.release, lock, fiber.yield)
+            end
+            queued = 0
+            fiber.scope(function(scope) scope:spawn(request, 0) scope:spawn(request, 3) end)
+        end
+        local function check() assert(queued == 0, 'the count leaks') end
+        local err = assert_raises('the count leaks', test.cancel_each_wait, program, check)
+        assert_contains(err.schedule, 'is held back')
+        test.cancel_each_wait(function() program(true) end, check, {seconds = 0.05})
     end)
 
     it('fails for a fiber that the cancellation leaves behind', function()

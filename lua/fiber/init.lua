@@ -15,6 +15,16 @@ local shutdown = require('fiber.base.shutdown')
 local signal = require('fiber.base.signal')
 local vm = require('fiber.base.vm')
 
+---The module's functions take an id for a fiber. Methods do not, so a handle reaches no other fiber.
+---@generic F: function
+---@param method F
+---@return F
+local function taking_id(method)
+    return function(f, ...)
+        return method(type(f) == 'number' and core.handle_of(f) or f, ...)
+    end
+end
+
 ---@class fiber
 ---@field scope fun(fn: (fun(scope: fiber.Scope, ...: any): ...), ...: any): ...
 ---@field gather fun(tasks: table<any, function>, options?: fiber.GatherOptions): table, table
@@ -55,12 +65,12 @@ local fiber = {
     name = core.name,
     sleep = core.sleep,
     yield = core.yield,
-    wakeup = core.wakeup,
-    cancel = core.cancel,
-    kill = core.cancel,
+    wakeup = taking_id(core.wakeup),
+    cancel = taking_id(core.cancel),
+    kill = taking_id(core.cancel),
     testcancel = core.testcancel,
-    set_joinable = core.set_joinable,
-    join = core.join,
+    set_joinable = taking_id(core.set_joinable),
+    join = taking_id(core.join),
     channel = core.channel,
     cond = core.cond,
     time = core.time,
@@ -132,7 +142,7 @@ lazily(fiber, 'check_slice', 'fiber.diagnose.slice', 'check')
 lazily(fiber, 'set_slice', 'fiber.diagnose.slice', 'set')
 lazily(fiber, 'extend_slice', 'fiber.diagnose.slice', 'extend')
 lazily(fiber, 'set_max_slice', 'fiber.diagnose.slice', 'set_maximum')
-lazily(methods, 'set_max_slice', 'fiber.diagnose.slice', 'set_maximum')
+lazily(methods, 'set_max_slice', 'fiber.diagnose.slice', 'set_own_maximum')
 lazily(fiber, 'info', 'fiber.diagnose.info', 'of_all')
 lazily(fiber, 'top', 'fiber.diagnose.info', 'top')
 lazily(methods, 'info', 'fiber.diagnose.info', 'of_fiber')

@@ -52,6 +52,7 @@ extend(string, require('fiber.tarantool.string'))
 extend(table, require('fiber.tarantool.table'))
 extend(_G, {
     box = {NULL = require('fiber.tarantool.cdata').NULL},
+    tonumber64 = require('fiber.tarantool.cdata').tonumber64,
     -- Libraries choose their calls by it, so it is the version whose API this is.
     _TARANTOOL = '3.0.0-0-fiber',
 })

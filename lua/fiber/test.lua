@@ -48,7 +48,7 @@ local function read_budget(call, options)
     end
 end
 
-local STEPS = {[0] = 'is held back', 'runs ahead', 'goes on'}
+local STEPS = {[0] = {'is held back', 'at'}, {'runs ahead', 'from'}, {'goes on', 'from'}}
 
 ---@param run fiber.test.Run The last one.
 local function describe_schedule(run)
@@ -57,8 +57,8 @@ local function describe_schedule(run)
     for position, step in ipairs(steps) do
         local kind, id, time, name, file, line = vm.unpack(step)
         lines[position] = report.on_one_line(("%.3f s: fiber %d '%s' %s%s"):format(
-            time - run.started_at, id, name, STEPS[kind],
-            line > 0 and (' at %s:%d'):format(file, line) or ''))
+            time - run.started_at, id, name, STEPS[kind][1],
+            line > 0 and (' %s %s:%d'):format(STEPS[kind][2], file, line) or ''))
     end
     return lines[1] and table.concat(lines, '\n') .. (is_whole and '' or '\n...')
         or 'the usual order'

@@ -246,6 +246,53 @@ static int new_alarm(lua_State *L)
     return 1;
 }
 
+static int shield(lua_State *L)
+{
+    return report(L, 0, api->shield(L, lua_gettop(L) - 1));
+}
+
+static int time_left(lua_State *L)
+{
+    lua_pushnumber(L, api->time_left(L));
+    return 1;
+}
+
+static int fd_closing(lua_State *L)
+{
+    api->fd_closing(L, (int)lua_tointeger(L, 1));
+    return 0;
+}
+
+static void *post_all(void *data)
+{
+    struct fiber_mailbox *mailbox = (struct fiber_mailbox *)data;
+    for (int byte = 0; byte < 100;) {
+        char bytes[] = {(char)byte, 0};
+        byte += api->post(mailbox, bytes, sizeof(bytes)) != FIBER_TIMED_OUT;
+    }
+    api->mailbox_free(mailbox, 1);
+    return NULL;
+}
+
+/* post_from_thread(channel) -> whether it is one for that */
+static int post_from_thread(lua_State *L)
+{
+    struct fiber_mailbox *mailbox = api->mailbox_new(L, 1);
+    pthread_t thread;
+    if (mailbox != NULL && pthread_create(&thread, NULL, post_all, mailbox) == 0)
+        pthread_detach(thread);
+    lua_pushboolean(L, mailbox != NULL);
+    return 1;
+}
+
+static int post_once(lua_State *L)
+{
+    struct fiber_mailbox *mailbox = api->mailbox_new(L, 1);
+    int status = api->post(mailbox, "", 0);
+    api->mailbox_free(mailbox, 0);
+    return report(L, 1, status);
+}
+
 /* What fiber_api_get would do for a header of that version. */
 static int open_version(lua_State *L)
 {
@@ -277,6 +324,11 @@ int luaopen_extension(lua_State *L)
         {"completion_new", completion_new},
         {"completion_wait", completion_wait},
         {"alarm", new_alarm},
+        {"shield", shield},
+        {"time_left", time_left},
+        {"fd_closing", fd_closing},
+        {"post_from_thread", post_from_thread},
+        {"post_once", post_once},
         {"open_version", open_version},
         {NULL, NULL},
     };

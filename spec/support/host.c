@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { MOST_THREADS = 8, BIG_FRAME = 40 * 1024 };
 
@@ -95,6 +97,24 @@ static int host_close(lua_State *L)
     return 0;
 }
 
+/* run_forked(state, source) -> the wait status of a child that runs it, and closes the state */
+static int host_run_forked(lua_State *L)
+{
+    lua_State *state = lua_touserdata(L, 1);
+    (void)fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        int has_failed = luaL_dostring(state, lua_tostring(L, 2));
+        lua_close(state);
+        (void)fflush(NULL);
+        _exit(has_failed);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    lua_pushinteger(L, status);
+    return 1;
+}
+
 static void *run_and_close(void *source)
 {
     lua_State *state = open_state();
@@ -139,7 +159,7 @@ int luaopen_host(lua_State *L)
         {"close", host_close},         {"run_on_threads", host_run_on_threads},
         {"use_stack", host_use_stack}, {"open_confined", host_open_confined},
         {"limit", host_limit},         {"call", host_call},
-        {"stop_here", host_stop_here}, {NULL, NULL},
+        {"stop_here", host_stop_here}, {"run_forked", host_run_forked}, {NULL, NULL},
     };
     luaL_newlib(L, functions);
     return 1;

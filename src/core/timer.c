@@ -167,18 +167,20 @@ void timers_fire_due(struct timers *timers)
 
 nanos timers_delay(struct timers *timers)
 {
-    if (!has_deadlines(timers) || timers->virtual_now != 0)
+    if (!has_deadlines(timers))
         return FOREVER;
     nanos now = settle(timers);
-    return timers->earliest->deadline > now ? timers->earliest->deadline - now : 0;
+    if (timers->earliest->deadline <= now)
+        return 0;
+    return timers->virtual_now == 0 ? timers->earliest->deadline - now : FOREVER;
 }
 
 void timer_start(struct timers *timers, struct timer *timer, nanos timeout)
 {
-    ASSERT(timer->state == TIMER_IDLE && timeout > 0 && timeout != FOREVER);
-    if (unlikely(timers->virtual_now != 0)) {
+    ASSERT(timer->state == TIMER_IDLE && timeout >= 0 && timeout != FOREVER);
+    if (unlikely(timers->virtual_now != 0) && timeout > 0) {
         heap_insert(timers, timer, timers->virtual_now + timeout_made_exact(timeout));
-    } else if (timeout >= LONG_TIMEOUT) {
+    } else if (timeout >= LONG_TIMEOUT || timeout == 0) {
         timer->state = TIMER_UNSETTLED;
         timer->timeout = timeout;
         timer->deadline = latest_real_time(timers) + timeout;

@@ -80,7 +80,7 @@ void timers_fire_due(struct timers *timers);
 /* Real time until timers_fire_due has work: 0 if it has already, FOREVER if it never will. */
 nanos timers_delay(struct timers *timers);
 
-/* `timer` must be idle, with `fire` set. */
+/* `timer` must be idle, with `fire` set. Timeout 0 is due at the next look at the time. */
 void timer_start(struct timers *timers, struct timer *timer, nanos timeout);
 
 /* Does nothing to an idle timer. */

@@ -27,6 +27,8 @@ enum wait_status {
     WAIT_INTERRUPTED,
     /* The fiber would have kept its stack, and no other is to be had. */
     WAIT_NO_STACK,
+    /* The poller has lost the outside world, as in the child of a fork. */
+    WAIT_CUT_OFF,
 };
 
 /* Joins the `enum cancel_cause` bits in `wait_kind.ended_by`. */

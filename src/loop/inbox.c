@@ -15,12 +15,24 @@ struct inbox {
     pthread_mutex_t alert_lock;
     /* NULL once the scheduler has closed. Either lock keeps it as it is. */
     struct loop *loop;
+    unsigned fork_count;
 };
+
+/* At a fork, a thread that the child does not have may have held either lock. */
+static void lock(struct inbox *inbox, pthread_mutex_t *mutex)
+{
+    if (unlikely(inbox->fork_count != loop_fork_count)) {
+        inbox->fork_count = loop_fork_count;
+        pthread_mutex_init(&inbox->lock, NULL);
+        pthread_mutex_init(&inbox->alert_lock, NULL);
+    }
+    pthread_mutex_lock(mutex);
+}
 
 static struct inbox_message *take_oldest(struct inbox *inbox)
 {
     struct inbox_message *message = NULL;
-    pthread_mutex_lock(&inbox->lock);
+    lock(inbox, &inbox->lock);
     if (!list_is_empty(&inbox->messages)) {
         message = container_of(list_shift(&inbox->messages), struct inbox_message, in_inbox);
         message->is_posted = false;
@@ -43,8 +55,8 @@ static void on_alert(struct loop_part *part)
 static void close_inbox(struct loop_part *part)
 {
     struct inbox *inbox = container_of(part, struct inbox, part);
-    pthread_mutex_lock(&inbox->lock);
-    pthread_mutex_lock(&inbox->alert_lock);
+    lock(inbox, &inbox->lock);
+    lock(inbox, &inbox->alert_lock);
     inbox->loop = NULL;
     pthread_mutex_unlock(&inbox->alert_lock);
     pthread_mutex_unlock(&inbox->lock);
@@ -54,12 +66,15 @@ static void close_inbox(struct loop_part *part)
 
 struct inbox *inbox_acquire(struct loop *loop)
 {
+    if (loop_open(loop) == NULL)
+        return NULL;
     if (loop->inbox == NULL) {
-        struct inbox *inbox = loop_open(loop) != NULL ? malloc(sizeof(*inbox)) : NULL;
+        struct inbox *inbox = malloc(sizeof(*inbox));
         if (inbox == NULL)
             return NULL;
         *inbox = (struct inbox){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .loop = loop};
         pthread_mutex_init(&inbox->alert_lock, NULL);
+        inbox->fork_count = loop_fork_count;
         list_create(&inbox->messages);
         inbox->part = (struct loop_part){.on_alert = on_alert, .on_destroy = close_inbox};
         loop_add_part(loop, &inbox->part);
@@ -86,7 +101,7 @@ void inbox_release(struct inbox *inbox)
 
 bool inbox_post_quietly(struct inbox *inbox, struct inbox_message *message)
 {
-    pthread_mutex_lock(&inbox->lock);
+    lock(inbox, &inbox->lock);
     bool is_open = inbox->loop != NULL;
     if (is_open && !message->is_posted) {
         message->is_posted = true;
@@ -98,7 +113,7 @@ bool inbox_post_quietly(struct inbox *inbox, struct inbox_message *message)
 
 void inbox_alert(struct inbox *inbox)
 {
-    pthread_mutex_lock(&inbox->alert_lock);
+    lock(inbox, &inbox->alert_lock);
     if (inbox->loop != NULL)
         loop_alert(inbox->loop);
     pthread_mutex_unlock(&inbox->alert_lock);
@@ -116,7 +131,7 @@ bool inbox_post(struct inbox *inbox, struct inbox_message *message)
 
 bool inbox_recall(struct inbox *inbox, struct inbox_message *message)
 {
-    pthread_mutex_lock(&inbox->lock);
+    lock(inbox, &inbox->lock);
     bool was_posted = message->is_posted;
     if (was_posted)
         list_remove(&message->in_inbox);

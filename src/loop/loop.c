@@ -1,8 +1,21 @@
 #include "loop/loop.h"
 
 #include <errno.h>
+#include <pthread.h>
 
 #include "os/descriptors.h"
+
+unsigned loop_fork_count;
+
+static void count_fork(void)
+{
+    loop_fork_count++;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
 
 static void on_alarm(struct ev_loop *ev, ev_timer *alarm, int events)
 {
@@ -28,9 +41,24 @@ static void on_renewal(struct ev_loop *ev, ev_fork *renewal, int events)
     container_of(renewal, struct loop, renewal)->is_renewed = true;
 }
 
+/* Returns whether there were any. */
+static bool fail_outside_waits(struct scheduler *scheduler)
+{
+    bool has_any = false;
+    list_each (link, &scheduler->fibers) {
+        struct fiber *fiber = fiber_in_scheduler(link);
+        if (fiber->wait.is_outside || (fiber->wait.remote != NULL && scheduler->outside_waits > 0)) {
+            wait_end(fiber, WAIT_CUT_OFF);
+            has_any = true;
+        }
+    }
+    return has_any;
+}
+
 static void poll_loop(struct poller *poller, nanos delay)
 {
-    loop_run(container_of(poller, struct loop, poller), delay);
+    struct loop *loop = container_of(poller, struct loop, poller);
+    loop_run(loop, loop_is_forked(loop) && fail_outside_waits(loop->scheduler) ? 0 : delay);
 }
 
 static bool can_wake_someone(struct poller *poller)
@@ -91,8 +119,13 @@ static int find_backend_fd(struct ev_loop *ev)
 
 struct ev_loop *loop_open(struct loop *loop)
 {
+    if (loop_is_forked(loop)) {
+        errno = EOWNERDEAD;
+        return NULL;
+    }
     if (loop->ev != NULL || !wakeup_open(&loop->wakeup))
         return loop->ev;
+    loop->fork_count = loop_fork_count;
     loop->ev = new_ev_loop();
     if (loop->ev == NULL) {
         wakeup_close(&loop->wakeup);
@@ -115,7 +148,7 @@ static void watch_inner_loop(struct loop *loop)
 
 int loop_pollfd(struct loop *loop)
 {
-    if (loop->outer == NULL) {
+    if (loop->outer == NULL || loop_is_forked(loop)) {
         errno = ENOTSUP;
         if (loop_open(loop) == NULL || loop->backend_fd < 0 ||
             (loop->outer = new_ev_loop()) == NULL)
@@ -211,7 +244,7 @@ static void run_watchers(struct loop *loop, nanos delay)
 
 void loop_run(struct loop *loop, nanos delay)
 {
-    if (loop->scheduler->outside_waits > 0 || !list_is_empty(&loop->sources) || loop->outer != NULL)
+    if (!loop_is_forked(loop) && (loop->scheduler->outside_waits > 0 || !list_is_empty(&loop->sources) || loop->outer != NULL))
         run_watchers(loop, delay);
     else if (delay > 0)
         nap(loop, delay);

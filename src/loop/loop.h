@@ -34,6 +34,8 @@ struct loop {
     struct ev_loop *ev;
     /* Its backend's descriptor, or -1 if that has none. */
     int backend_fd;
+    /* `loop_fork_count` when it was opened. */
+    unsigned fork_count;
     ev_timer alarm;
     /* How long to sleep while libev is not needed. */
     struct timespec nap;
@@ -64,6 +66,16 @@ struct loop {
     struct fd_table *descriptors;
     struct loop_part signals;
 };
+
+/* How many forks lie between the process that loaded the module and this one. */
+extern unsigned loop_fork_count;
+
+/* The child of a fork shares the kernel's poller with its parent, and has none of the threads. So a
+ * loop that was open by then is never run there, and all waits for the outside fail. */
+static inline bool loop_is_forked(const struct loop *loop)
+{
+    return unlikely(loop->fork_count != loop_fork_count) && loop->ev != NULL;
+}
 
 void loop_create(struct loop *loop, struct scheduler *scheduler);
 

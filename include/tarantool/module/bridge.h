@@ -9,8 +9,11 @@ static inline lua_State *luaT_state(void)
     return fiber_api_for_tarantool()->running();
 }
 
+/* Unlike a static function, such a one may be defined again by the driver. */
+#define TARANTOOL_REPLACEABLE extern inline __attribute__((gnu_inline, always_inline))
+
 /* Pushes the function of that name from the Lua half of this header. May raise. */
-static inline void tarantool_push_helper(lua_State *L, const char *name)
+TARANTOOL_REPLACEABLE void tarantool_push_helper(lua_State *L, const char *name)
 {
     luaL_checkstack(L, 8, "module.h");
     lua_getfield(L, LUA_REGISTRYINDEX, "fiber.tarantool.module");

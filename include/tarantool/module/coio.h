@@ -13,9 +13,11 @@ static inline int coio_wait(int fd, int events, double timeout)
     return events != 0 && tarantool_run(&call) ? (int)call.result : 0;
 }
 
-/* A fiber that waits for it notices within a second. */
 static inline int coio_close(int fd)
 {
+    lua_State *L = luaT_state();
+    if (L != NULL && lua_checkstack(L, 1))
+        fiber_api_for_tarantool()->fd_closing(L, fd);
     return close(fd);
 }
 

@@ -89,7 +89,7 @@ static inline int64_t luaL_checkint64(lua_State *L, int index)
     return (int64_t)bits;
 }
 
-static inline void luaL_pushnull(lua_State *L)
+TARANTOOL_REPLACEABLE void luaL_pushnull(lua_State *L)
 {
     tarantool_push_helper(L, "NULL");
 }

@@ -6,7 +6,7 @@ local shutdown = require('fiber.base.shutdown')
 local vm = require('fiber.base.vm')
 
 local methods = core.fiber_methods
-for name in ('id status name wakeup cancel testcancel join set_joinable set_daemon'):gmatch(
+for name in ('id status name wakeup cancel testcancel join set_joinable set_daemon abandon'):gmatch(
     '%S+') do
     methods[name] = core[name]
 end

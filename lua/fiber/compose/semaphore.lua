@@ -8,16 +8,28 @@ local lowlevel = require('fiber.lowlevel')
 ---@class fiber.Semaphore
 ---@field package _taken fiber.Channel One message for each permit in use. A channel's call is one
 ---step, so a finalizer that uses the semaphore cannot come between a test and its consequence.
+---@field _holders table<integer, integer> For dumps: how many permits each fiber has taken, by id.
 local Semaphore = {}
 
 local metatable = {__index = Semaphore, __name = 'fiber.semaphore'}
+
+---@param self fiber.Semaphore
+---@param timeout number?
+local function take(self, timeout)
+    local is_taken = self._taken:put(true, timeout)
+    if is_taken then
+        local holders, id = self._holders, fiber.id()
+        holders[id] = (holders[id] or 0) + 1
+    end
+    return is_taken
+end
 
 ---Takes a permit. A call that timed out or was cancelled takes none.
 ---@param timeout? number
 ---@return boolean acquired False if the timeout passed first.
 function Semaphore:acquire(timeout)
     check.self('semaphore:acquire', self, metatable, 'semaphore')
-    return self._taken:put(true, check.timeout('semaphore:acquire', 'timeout', timeout))
+    return take(self, check.timeout('semaphore:acquire', 'timeout', timeout))
 end
 
 ---Gives a permit back. Never waits, and works in a cancelled fiber.
@@ -26,6 +38,10 @@ function Semaphore:release()
     if self._taken:is_empty() or not self._taken:get(0) then
         errors.misuse('semaphore:release: no permit is taken')
     end
+    -- A fiber may give back the permit of another.
+    local holders, id = self._holders, fiber.id()
+    id = holders[id] and id or next(holders) or id
+    holders[id] = (holders[id] or 0) > 1 and holders[id] - 1 or nil
 end
 
 local function release_after(self, ok, ...)
@@ -43,7 +59,7 @@ end
 function Semaphore:with(fn, ...)
     check.self('semaphore:with', self, metatable, 'semaphore')
     check.type('semaphore:with', 'fn', fn, 'function')
-    self._taken:put(true)
+    take(self)
     return release_after(self, lowlevel.try(fn, ...))
 end
 
@@ -52,5 +68,5 @@ end
 return function(permits)
     local taken = fiber.channel(check.count('fiber.semaphore', 'n', permits, 1, 2 ^ 31 - 1))
     lowlevel.name_waits(taken, 'semaphore:acquire')
-    return setmetatable({_taken = taken}, metatable)
+    return setmetatable({_taken = taken, _holders = {}}, metatable)
 end

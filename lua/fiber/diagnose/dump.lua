@@ -4,6 +4,7 @@ local check = require('fiber.base.check')
 local core = require('fiber.core')
 local modules = require('fiber.base.modules')
 local report = require('fiber.base.report')
+local waits = require('fiber.diagnose.waits')
 
 local dump = {}
 
@@ -34,6 +35,8 @@ end
 ---@field state string
 ---@field waited? number
 ---@field details string
+---@field timeout? number
+---@field blockers? fiber.Holders
 ---@field traceback string
 
 local function describe_address(address)
@@ -50,41 +53,63 @@ local function describe_descriptor(descriptor)
         or (descriptor.peer and ' (peer %s)' or ' (at %s)'):format(describe_address(address)))
 end
 
-local function describe_starter(id)
-    local starter = core.find(id)
-    return 'started by ' .. (starter and report.label(starter) or ('fiber %d'):format(id))
+local function label(id)
+    local f = core.find(id)
+    return f and report.label(f) or ('fiber %d'):format(id)
+end
+
+---@param holders fiber.Holders
+local function describe_holders(holders)
+    local labels = {}
+    for position = 1, math.min(#holders, MOST_IDS_SHOWN) do
+        local f = core.find(holders[position])
+        labels[position] = label(holders[position]) .. (f and core.inspect(f) and '' or ' (ended)')
+    end
+    return 'held by ' .. table.concat(labels, ' and ')
+        .. (#holders > #labels and (' and %d more'):format(#holders - #labels) or '')
 end
 
 ---@param f fiber.Fiber
----@param descriptor fiber.core.Awaited?
+---@param awaited fiber.core.Awaited
+---@param find_holders function
 ---@param is_polling boolean
 ---@return fiber.DumpEntry
-local function read_entry(f, descriptor, is_polling)
+local function read_entry(f, awaited, find_holders, is_polling)
     local facts = core.inspect(f)
     if not facts then
         return {f = f, role = '', state = 'finished, not joined', details = '', traceback = ''}
     end
-    local details, lines = {'', descriptor and describe_descriptor(descriptor)}, {}
-    for _, frame in ipairs(report.list_frames(f, is_polling)) do
+    local frames, wait = report.list_frames(f, is_polling), facts.waits_for or ''
+    local details, lines, holders = {''}, {}, find_holders(wait, frames)
+    holders = holders and holders[1] and holders
+    details[2] = awaited.fd and describe_descriptor(awaited)
+        or awaited.fiber and ('on fiber %d'):format(awaited.fiber)
+        or holders and describe_holders(holders)
+    for _, frame in ipairs(frames) do
         details[#details + 1] = describe_work(frame)
         lines[#lines + 1] = report.is_users(frame) and '\n\t' .. report.describe_frame(frame) or nil
     end
-    details[#details + 1] = facts.starter_id and describe_starter(facts.starter_id)
+    details[#details + 1] = facts.starter_id and 'started by ' .. label(facts.starter_id)
+    details[#details + 1] = waits.describe_fullness(wait, frames[1] and frames[1].first)
     return {
         f = f,
-        role = facts.is_daemon and ' (daemon)' or '',
+        role = (facts.is_daemon and ' (daemon)' or '')
+            .. (facts.deadline and (' (deadline in %.3f s)'):format(facts.deadline) or ''),
         state = facts.waits_for and 'waiting in ' .. facts.waits_for
             or f == core.self() and not is_polling and 'running' or 'ready',
         waited = facts.waited,
         details = report.on_one_line(table.concat(details, ', ')),
+        timeout = facts.timeout,
+        blockers = awaited.fiber and {awaited.fiber} or holders and holders.is_whole and holders or nil,
         traceback = table.concat(lines),
     }
 end
 
 ---@param entry fiber.DumpEntry
 local function describe_one(entry)
-    return ('%s%s: %s%s%s%s'):format(report.label(entry.f), entry.role, entry.state,
-        entry.waited and (' for %.3f s'):format(entry.waited) or '', entry.details, entry.traceback)
+    return ('%s%s: %s%s%s%s%s'):format(report.label(entry.f), entry.role, entry.state,
+        entry.waited and (' for %.3f s'):format(entry.waited) or '', entry.details,
+        entry.timeout and (', for at most %.3f s more'):format(entry.timeout) or '', entry.traceback)
 end
 
 ---What all entries have for `read(entry)`, or else ''.
@@ -114,10 +139,22 @@ local function describe_group(group)
         common(group, function(entry) return entry.details end), first.traceback)
 end
 
+---@param cycle integer[]
+local function describe_cycle(cycle)
+    local labels = {}
+    for position = 1, #cycle do
+        labels[position] = label(cycle[position % #cycle + 1])
+    end
+    return ('deadlock cycle: %s waits for %s'):format(label(cycle[1]),
+        table.concat(labels, ', which waits for '))
+end
+
 local function describe_all(is_grouped, is_polling)
-    local descriptors, groups, by_key, lines = core.diagnose.awaited_descriptors(), {}, {}, {}
+    local awaited, find_holders = core.diagnose.awaited(), waits.holder_finder()
+    local groups, by_key, lines, ids, blockers = {}, {}, {}, {}, {}
     for _, f in ipairs(core.fibers()) do
-        local entry = read_entry(f, descriptors[f:id()], is_polling)
+        local entry = read_entry(f, awaited[f:id()] or {}, find_holders, is_polling)
+        ids[#ids + 1], blockers[f:id()] = f:id(), entry.blockers
         local key = is_grouped and entry.state .. entry.traceback or entry
         if not by_key[key] then
             by_key[key] = {}
@@ -131,6 +168,9 @@ local function describe_all(is_grouped, is_polling)
     for _, task in ipairs(activity.list_running()) do
         lines[#lines + 1] = ('thread %d of %s: running %s for %.3f s')
             :format(task.thread, task.pool, report.on_one_line(task.name), task.seconds)
+    end
+    for _, cycle in ipairs(waits.find_cycles(ids, blockers)) do
+        lines[#lines + 1] = describe_cycle(cycle)
     end
     return table.concat(lines, '\n')
 end

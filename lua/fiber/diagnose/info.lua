@@ -17,6 +17,8 @@ local info = {}
 ---@field csw integer How often it has given up control.
 ---@field time number CPU seconds, counted only while top is enabled.
 ---@field memory {total: integer, used: integer} Bytes of C stack.
+---@field waits_for? string The call that it waits in.
+---@field waited? number Seconds in that wait.
 ---@field max_slice? fiber.Slice
 ---@field backtrace? {L: string?, C: string?}[]
 
@@ -44,11 +46,11 @@ local function backtrace_of(f)
     return backtrace
 end
 
----@param subject fiber.Fiber|integer
+---@param f fiber.Fiber
 ---@param options? fiber.InfoOptions
 ---@return fiber.Info
-function info.of_fiber(subject, options)
-    local facts, f = core.inspect(subject)
+function info.of_fiber(f, options)
+    local facts = core.inspect(f)
     local known = facts or FINISHED
     return {
         name = f:name(),
@@ -56,6 +58,8 @@ function info.of_fiber(subject, options)
         csw = known.switches,
         time = facts and core.diagnose.cpu_usage(f:id()) or 0,
         memory = {total = known.stack_size, used = known.stack_used},
+        waits_for = known.waits_for,
+        waited = known.waited,
         max_slice = slice.describe_maximum(f),
         backtrace = wants_backtrace(options) and backtrace_of(f) or nil,
     }

@@ -94,7 +94,8 @@ function slice.set_maximum(...)
     local self, turn = core.self(), current_turn()
     local is_own
     if select('#', ...) == 2 then
-        local _, f = core.inspect((...))
+        local f = type((...)) == 'number' and core.handle_of((...)) or ...
+        core.inspect(f)
         state.maximum_of[f] = read_slice((select(2, ...)))
         is_own = f == self
     else
@@ -105,6 +106,14 @@ function slice.set_maximum(...)
     if is_own then
         turn.limits = maximum_of(self)
     end
+end
+
+---The method, which takes neither an id nor the slice alone.
+---@param f fiber.Fiber
+---@param value number|fiber.Slice
+function slice.set_own_maximum(f, value)
+    core.id(f)
+    slice.set_maximum(f, value)
 end
 
 ---A fiber's maximum as fiber.info shows it: without what is unlimited.

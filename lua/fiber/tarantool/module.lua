@@ -223,16 +223,7 @@ function helpers.say(level, _, line)
     log[LOGS[level] or 'debug']('%s', line)
 end
 
-function helpers.join_halves(high, low, is_signed)
-    if ffi then
-        local bits = ffi.new('uint64_t', high) * HALF + low
-        return is_signed and ffi.cast('int64_t', bits) or bits
-    elseif high >= HALF / 2 and not is_signed then
-        return high * HALF + low
-    end
-    -- Integers wrap around.
-    return math.floor(high) * math.floor(HALF) + math.floor(low)
-end
+helpers.join_halves = cdata.join_halves
 
 ---@return number? high
 ---@return number? low

@@ -3,6 +3,7 @@ local Clock = require('fiber.test.clock')
 local core = require('fiber.core')
 local errors = require('fiber.base.errors')
 local failures = require('fiber.base.failures')
+local lowlevel = require('fiber.lowlevel')
 local report = require('fiber.base.report')
 local settings = require('fiber.base.settings')
 local vm = require('fiber.base.vm')
@@ -103,7 +104,6 @@ local function let_run(run, budget)
         run.settlers:put(true, 0)
         awaited = 'again'
     end
-    simulation.set_settling(run.settlers:has_readers())
     return awaited, event == 'busy'
 end
 
@@ -255,8 +255,8 @@ function runs.settle()
     if not run then
         return errors.misuse('test.settle can be called only under test.run')
     end
-    simulation.set_settling(true)
-    run.settlers:get()
+    simulation.count_settlers(1)
+    lowlevel.finally(simulation.count_settlers, -1, run.settlers.get, run.settlers)
 end
 
 return runs

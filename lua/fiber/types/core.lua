@@ -21,6 +21,9 @@ function Fiber:name() end
 ---Cancels the fiber for good, and then raises if the caller is cancelled.
 function Fiber:cancel() end
 
+---Unwinds the fiber by force: none of the user's code runs in it again.
+function Fiber:abandon() end
+
 ---Ends its sleep or cond:wait early.
 function Fiber:wakeup() end
 
@@ -209,6 +212,13 @@ function core.run(fn, ...) end
 ---@param budget? number Seconds for which to go on while fibers are ready; 0 by default.
 ---@return boolean fibers_remain
 function core.step(timeout, budget) end
+
+---Moves the manual clock.
+---@param seconds number
+function core.advance(seconds) end
+
+---@param is_manual boolean
+function core.set_manual_clock(is_manual) end
 
 ---A descriptor that is readable whenever `step` has work other than a timer.
 ---@return integer? fd
@@ -507,12 +517,14 @@ function core.has_detached_fibers() end
 ---@field is_dismissed boolean
 ---@field waits_for? string
 ---@field waited? number
+---@field timeout? number Seconds that are left of these two.
+---@field deadline? number
 
 ---@class fiber.core.Frame
 ---@field source? string
 ---@field is_ours boolean
 ---@field func? function
----@field first? any The first two locals of one of our own frames.
+---@field first? any The first two locals of a C frame, or one of our own.
 ---@field second? any
 ---@field file string
 ---@field line? integer
@@ -521,10 +533,13 @@ function core.has_detached_fibers() end
 ---@return fiber.Fiber[]
 function core.fibers() end
 
----@param f any A fiber or an id.
+---@param f any
 ---@return fiber.core.Facts? facts Nil if it has finished but is not joined.
----@return fiber.Fiber f
 function core.inspect(f) end
+
+---@param id any
+---@return fiber.Fiber
+function core.handle_of(id) end
 
 ---@param f fiber.Fiber
 ---@param is_polling? boolean
@@ -535,10 +550,13 @@ function core.frames(f, is_polling) end
 ---@return string?
 function core.global_name(fn) end
 
----@alias fiber.core.Awaited {fd: integer, peer: table?, own: table?}
+---@alias fiber.core.Awaited {fd: integer?, peer: table?, own: table?, fiber: integer?}
 
 ---@return table<integer, fiber.core.Awaited> by_id
-function diagnose.awaited_descriptors() end
+function diagnose.awaited() end
+
+---@return table<fiber.CancelScope, integer> ids
+function diagnose.scope_owners() end
 
 ---@param stall_warning number|false
 ---@param dump_signal integer

@@ -6,7 +6,7 @@
 ---@field begin fun(seed: integer, wall: integer): integer
 ---@field finish fun(): integer, integer, boolean
 ---@field schedule fun(): any[][], boolean
----@field set_settling fun(is_settling: boolean)
+---@field count_settlers fun(change: integer)
 ---@field await_idle fun(budget: number): 'idle'|'busy'|fiber.Fiber
 ---@field summon fun()
 ---@field trap fun(f: fiber.Fiber, n: integer)

@@ -105,8 +105,7 @@ void capi_timer_set(struct fiber_timer *timer, double seconds)
     struct scheduler *scheduler = &timer->runtime->scheduler;
     timer_stop(&scheduler->timers, &timer->core);
     if (seconds >= 0) {
-        timer_start(&scheduler->timers, &timer->core,
-                    seconds > 0 ? timeout_from_seconds(seconds) : 1);
+        timer_start(&scheduler->timers, &timer->core, timeout_from_seconds(seconds));
         /* A host may be about to sleep for a time that it has asked for already. */
         loop_alert_host(scheduler_loop(scheduler));
     }

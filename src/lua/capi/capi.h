@@ -36,6 +36,9 @@ int capi_is_cancelled(lua_State *L);
 int capi_sleep(lua_State *L, double seconds);
 int capi_wait_fd(lua_State *L, int fd, int *events, double timeout);
 int capi_spawn(lua_State *L, int argument_count);
+int capi_shield(lua_State *L, int argument_count);
+double capi_time_left(lua_State *L);
+void capi_fd_closing(lua_State *L, int fd);
 int capi_channel_new(lua_State *L, unsigned capacity);
 int capi_channel_put(lua_State *L, int index, double timeout);
 int capi_channel_get(lua_State *L, int index, double timeout);
@@ -63,6 +66,11 @@ void capi_watch_free(struct fiber_watch *watch);
 struct fiber_timer *capi_timer_new(struct fiber_loop *loop, fiber_callback *callback, void *data);
 void capi_timer_set(struct fiber_timer *timer, double seconds);
 void capi_timer_free(struct fiber_timer *timer);
+
+/* mailbox.c */
+struct fiber_mailbox *capi_mailbox_new(lua_State *L, int index);
+int capi_post(struct fiber_mailbox *mailbox, const char *bytes, size_t size);
+void capi_mailbox_free(struct fiber_mailbox *mailbox, int closes_channel);
 
 /* worker_states.c */
 int capi_set_worker_states(lua_State *L, fiber_state_opener *open, fiber_state_closer *close,

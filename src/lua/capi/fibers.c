@@ -2,6 +2,7 @@
  */
 #include <string.h>
 
+#include "io/foreign_fd.h"
 #include "lua/capi/capi.h"
 #include "lua/fiber/cond.h"
 #include "lua/vm/errors.h"
@@ -23,7 +24,7 @@ int capi_is_cancelled(lua_State *L)
 static int sleep_body(lua_State *L, struct capi_request *request)
 {
     push_function(L, request, "sleep");
-    lua_pushnumber(L, request->timeout < 0 ? nanos_to_seconds(LONGEST_TIMEOUT) : request->timeout);
+    lua_pushnumber(L, request->timeout == FIBER_FOREVER ? nanos_to_seconds(LONGEST_TIMEOUT) : request->timeout);
     lua_call(L, 1, 0);
     return 0;
 }
@@ -69,30 +70,52 @@ int capi_wait_fd(lua_State *L, int fd, int *events, double timeout)
     return status;
 }
 
-/* Calls the function that `detail` names, for its first result. */
-static int make_body(lua_State *L, struct capi_request *request)
+/* Calls the function that `detail` names. */
+static int call_body(lua_State *L, struct capi_request *request)
 {
     push_function(L, request, request->detail);
     lua_insert(L, 1);
-    lua_call(L, lua_gettop(L) - 1, 1);
-    return 1;
+    lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+    return lua_gettop(L);
+}
+
+static int call_with_function(lua_State *L, char *name, int argument_count)
+{
+    int taken = argument_count >= 0 && argument_count < lua_gettop(L) ? argument_count + 1 : 0;
+    return capi_run(L, &(struct capi_request){call_body, .taken = taken, .detail = name});
 }
 
 int capi_spawn(lua_State *L, int argument_count)
 {
-    int taken = argument_count >= 0 && argument_count < lua_gettop(L) ? argument_count + 1 : 0;
-    return capi_run(L, &(struct capi_request){make_body, .taken = taken, .detail = "new"});
+    return call_with_function(L, "new", argument_count);
+}
+
+int capi_shield(lua_State *L, int argument_count)
+{
+    return call_with_function(L, "shield", argument_count);
+}
+
+double capi_time_left(lua_State *L)
+{
+    nanos left = cancel_time_left(capi_runtime(L)->scheduler.current);
+    return left == FOREVER ? FIBER_FOREVER : nanos_to_seconds(left);
+}
+
+void capi_fd_closing(lua_State *L, int fd)
+{
+    if (fd >= 0)
+        foreign_fd_note_closing(&capi_runtime(L)->loop, fd);
 }
 
 int capi_channel_new(lua_State *L, unsigned capacity)
 {
     lua_pushnumber(L, capacity);
-    return capi_run(L, &(struct capi_request){make_body, .taken = 1, .detail = "channel"});
+    return capi_run(L, &(struct capi_request){call_body, .taken = 1, .detail = "channel"});
 }
 
 int capi_cond_new(lua_State *L)
 {
-    return capi_run(L, &(struct capi_request){make_body, .detail = "cond"});
+    return capi_run(L, &(struct capi_request){call_body, .detail = "cond"});
 }
 
 /* A select of the one case that `detail` names: unlike ch:get, it tells a nil message, a timeout

@@ -31,6 +31,12 @@ static const struct fiber_api table = {
     .timer_set = capi_timer_set,
     .timer_free = capi_timer_free,
     .set_worker_states = capi_set_worker_states,
+    .shield = capi_shield,
+    .time_left = capi_time_left,
+    .fd_closing = capi_fd_closing,
+    .mailbox_new = capi_mailbox_new,
+    .post = capi_post,
+    .mailbox_free = capi_mailbox_free,
 };
 
 /* For include/tarantool/module.h, whose calls have no `L` to find the table by. */

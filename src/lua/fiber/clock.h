@@ -7,7 +7,9 @@
 static inline nanos clock_until_timer(struct scheduler *scheduler)
 {
     struct timers *timers = &scheduler->timers;
-    return timers->earliest != NULL ? timer_left(timers, timers->earliest) : FOREVER;
+    if (timers_delay(timers) == 0)
+        return 0;
+    return timers->earliest != NULL ? timers->earliest->deadline - timers->virtual_now : FOREVER;
 }
 
 /* Moves it, and queues the fibers whose time has come. Returns false, having done nothing, for a

@@ -140,11 +140,6 @@ struct handle *handle_check(lua_State *L, struct runtime *runtime, int index)
 
 struct handle *handle_check_present(lua_State *L, struct runtime *runtime, int index)
 {
-    if (lua_type(L, index) == LUA_TNUMBER) {
-        if (push_by_id(L, runtime, index) == NULL)
-            handle_raise_dead(L, runtime);
-        lua_replace(L, index);
-    }
     struct handle *handle = handle_check(L, runtime, index);
     if (handle->state == HANDLE_GONE)
         handle_raise_dead(L, runtime);
@@ -178,6 +173,14 @@ static int fiber_find(lua_State *L)
         error_raise_misuse(L, runtime, "Usage: fiber.find(id)");
     if (push_by_id(L, runtime, 1) == NULL)
         lua_pushnil(L);
+    return 1;
+}
+
+/* handle_of(id) -> f. As fiber.find, but raises if it is gone. */
+static int handle_of(lua_State *L)
+{
+    if (push_by_id(L, runtime_of(L), 1) == NULL)
+        handle_raise_dead(L, runtime_of(L));
     return 1;
 }
 
@@ -366,6 +369,7 @@ void handle_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"self", fiber_self},
         {"find", fiber_find},
+        {"handle_of", handle_of},
         {"keep_name", keep_name},
         {"clear_storage", clear_storage},
         {"is_daemon", is_daemon},

@@ -38,7 +38,7 @@ void handle_push(lua_State *L, const struct lua_fiber *fiber);
 /* The handle at `index`, which may be gone; raises for any other value. */
 struct handle *handle_check(lua_State *L, struct runtime *runtime, int index);
 
-/* As handle_check, but raises if it is gone. An id is accepted, and replaced by its handle. */
+/* As handle_check, but raises if it is gone. */
 struct handle *handle_check_present(lua_State *L, struct runtime *runtime, int index);
 
 /* Pushes the record of the handle at the absolute `index`. */

@@ -6,9 +6,11 @@
 
 enum { MOST_FRAMES = 64 };
 
-static void set_number(lua_State *L, const char *key, double value)
+static void set_time(lua_State *L, const char *key, nanos time)
 {
-    lua_pushnumber(L, value);
+    if (time > LONGEST_TIMEOUT / 2)
+        return;
+    lua_pushnumber(L, nanos_to_seconds(time));
     lua_setfield(L, -2, key);
 }
 
@@ -76,16 +78,14 @@ nanos inspect_time_waited(const struct fiber *fiber)
            fiber->suspended_at;
 }
 
-/* inspect(f|id) -> facts, or nil for a fiber that has finished but is not joined; and the handle */
+/* inspect(f) -> facts, or nil for a fiber that has finished but is not joined */
 static int inspect(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
     const struct handle *handle = handle_check_present(L, runtime, 1);
-    lua_settop(L, 1);
     if (handle->state != HANDLE_LIVE) {
         lua_pushnil(L);
-        lua_insert(L, 1);
-        return 2;
+        return 1;
     }
     struct fiber *fiber = &handle->fiber->fiber;
     lua_createtable(L, 0, 10);
@@ -99,10 +99,11 @@ static int inspect(lua_State *L)
         set_integer(L, "starter_id", fiber->starter_id);
     if (fiber->wait.kind != NULL) {
         set_string(L, "waits_for", wait_name(&fiber->wait));
-        set_number(L, "waited", nanos_to_seconds(inspect_time_waited(fiber)));
+        set_time(L, "waited", inspect_time_waited(fiber));
     }
-    lua_insert(L, 1);
-    return 2;
+    set_time(L, "timeout", timer_left(&runtime->scheduler.timers, &fiber->wait.timeout));
+    set_time(L, "deadline", cancel_time_left(fiber));
+    return 1;
 }
 
 /* Moves the value on top of `thread` into the table on top of `L`. */
@@ -112,7 +113,7 @@ static void move_to_field(lua_State *L, lua_State *thread, const char *key)
     lua_setfield(L, -2, key);
 }
 
-/* What a dump needs in order to say what one of our own functions is working on. */
+/* What a dump needs in order to say what a C function, or one of our own, is working on. */
 static void set_arguments(lua_State *L, lua_State *thread, lua_Debug *frame)
 {
     if (lua_getlocal(thread, frame, 1) != NULL)
@@ -138,12 +139,13 @@ static void append_frames(lua_State *L, lua_State *thread, int level)
         set_string(L, "name", frame.name);
         if (frame.currentline > 0 && !is_wrapper && lua_checkstack(thread, 1)) {
             set_integer(L, "line", (uint64_t)frame.currentline);
-            if (runtime_owns_frame(runtime_of(L), &frame))
-                set_arguments(L, thread, &frame);
             lua_getinfo(thread, "f", &frame);
             move_to_field(L, thread, "func");
         }
-        lua_pushboolean(L, runtime_owns_frame(runtime_of(L), &frame));
+        bool is_ours = runtime_owns_frame(runtime_of(L), &frame);
+        if ((is_ours || follows_c) && lua_checkstack(thread, 1))
+            set_arguments(L, thread, &frame);
+        lua_pushboolean(L, is_ours);
         lua_setfield(L, -2, "is_ours");
         lua_rawseti(L, -2, ++count);
     }

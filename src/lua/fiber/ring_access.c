@@ -58,8 +58,11 @@ static int meet(struct waitq *queue, bool has_offer)
     return owner->message_anchor;
 }
 
+/* A hook could raise after the reader is woken, and before its message is written. */
 static FLATTENED int meet_reader(struct lua_channel *channel)
 {
+    if (waitq_is_empty(&channel->core.readers) || lua_gethookmask(channel->runtime->scratch) != 0)
+        return NO_SLOT;
     return meet(&channel->core.readers, false);
 }
 

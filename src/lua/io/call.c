@@ -4,6 +4,9 @@
 
 struct io_call call_begin(lua_State *L, struct runtime *runtime, nanos timeout)
 {
+    static const struct wait_kind any = {.name = "I/O"};
+    if (loop_is_forked(&runtime->loop))
+        driver_fail(L, runtime, &any, WAIT_CUT_OFF);
     /* Now, as these may raise, and the first step may take something that must be given back. */
     if (timeout != 0) {
         driver_prepare(L, runtime);

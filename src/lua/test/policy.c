@@ -107,7 +107,7 @@ static struct fiber *choose_ready(struct simulation *simulation)
         free_count += list_options(simulation, &scheduler->yielders, options + free_count);
         unsigned count = free_count;
         nanos delay = clock_until_timer(scheduler);
-        if (delay < simulation->slack && !simulation->is_settling)
+        if (delay < simulation->slack && simulation->settler_count == 0)
             options[count++] = NULL;
         count += list_options(simulation, &simulation->held, options + count);
 
@@ -155,8 +155,8 @@ static struct fiber *choose_fiber(struct simulation *simulation)
         simulation->creator_count--;
         return fiber_at(scheduler->ready.next);
     }
-    struct fiber *next = choose_ready(simulation);
-    if (next == NULL || simulation->budget <= 0)
+    struct fiber *next = simulation->budget > 0 ? choose_ready(simulation) : NULL;
+    if (next == NULL)
         return supervisor;
     simulation->budget -= next->wait.kind != NULL ? YIELD_COST : 1;
     return next;

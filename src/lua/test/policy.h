@@ -36,7 +36,7 @@ struct simulation {
     struct list held;
     /* How much more time may pass while fibers are ready, unless one is in test.settle. */
     nanos slack;
-    bool is_settling;
+    int settler_count;
     /* Fibers at the head of the ready queue that are inside fiber.create, and must go first. */
     unsigned creator_count;
     bool has_chosen;

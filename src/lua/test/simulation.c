@@ -42,10 +42,10 @@ static int push_schedule(lua_State *L)
     return schedule_push(L, &((struct simulation *)lua_touserdata(L, lua_upvalueindex(2)))->schedule);
 }
 
-/* For any fiber: set_settling(flag) */
-static int set_settling(lua_State *L)
+/* For any fiber: count_settlers(change) */
+static int count_settlers(lua_State *L)
 {
-    simulation_of(L)->is_settling = lua_toboolean(L, 1);
+    simulation_of(L)->settler_count += (int)luaL_checkinteger(L, 1);
     return 0;
 }
 
@@ -206,7 +206,7 @@ void simulation_open(lua_State *L, struct runtime *runtime)
         {"begin", begin},
         {"finish", finish},
         {"schedule", push_schedule},
-        {"set_settling", set_settling},
+        {"count_settlers", count_settlers},
         {"await_idle", await_idle},
         {"summon", summon},
         {"trap", trap},

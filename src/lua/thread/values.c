@@ -69,6 +69,11 @@ static ALWAYS_INLINE struct message *new_message(enum kind kind, const void *byt
     return message;
 }
 
+struct message *values_string_to_message(const char *bytes, size_t size)
+{
+    return size <= CODEC_MOST_BYTES ? new_message(KIND_STRING, bytes, size, 0) : NULL;
+}
+
 static struct message *parcel_to_message(lua_State *L, int index, struct shared_channel *holder)
 {
     size_t size;

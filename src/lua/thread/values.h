@@ -23,6 +23,9 @@ int values_pack(lua_State *L, struct runtime *runtime, int first, int count);
 /* A message for `holder` from the snapshot at `index`, or NULL for no memory. Never raises. */
 struct message *values_to_message(lua_State *L, int index, struct shared_channel *holder);
 
+/* The same for a string, without a Lua state. */
+struct message *values_string_to_message(const char *bytes, size_t size);
+
 /* Pushes the values in a message, and returns their count. */
 int values_push(lua_State *L, struct runtime *runtime, const struct message *message);
 

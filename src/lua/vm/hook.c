@@ -35,7 +35,8 @@ static void dispatch(lua_State *L, lua_Debug *event)
     int wanted = wanted_mask(runtime, L);
     if (wanted == 0 || lua_gethookmask(L) != (wanted | users.mask))
         hook_apply(runtime, L);
-    if ((users.mask & kind) && (kind != LUA_MASKCOUNT || lua_gethookcount(L) == users.count))
+    if ((users.mask & kind) && (kind != LUA_MASKCOUNT || lua_gethookcount(L) == users.count ||
+                                ++runtime->hooks.steps % (unsigned)users.count == 0))
         users.function(L, event);
     for (int reason = 0; reason < HOOK_REASONS; reason++) {
         if (mask_of(runtime, L, reason) & kind)

@@ -43,6 +43,8 @@ struct hooks {
     struct hook users;
     struct hook others;
     const lua_State *other_thread;
+    /* Counts instructions for the user's hook, while ours has set the count to 1. */
+    unsigned steps;
 };
 
 /* Has `handler` called at those events of `thread`, which may be NULL. A count is of 1. The reason

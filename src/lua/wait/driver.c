@@ -89,6 +89,11 @@ OUT_OF_LINE void driver_push_cancellation(lua_State *L, struct runtime *runtime,
         error_raise(L, runtime, "OutOfMemory", "%s: cannot allocate a stack for the next fiber: %s",
                     kind->name, runtime->scheduler.stacks.memory.failure);
     }
+    if (status == WAIT_CUT_OFF) {
+        error_raise(L, runtime, "FiberError",
+                    "%s: this Lua state has done I/O before a fork, and can do none in the child",
+                    kind->name);
+    }
     if (status == WAIT_DEADLOCK) {
         runtime_push_callback(L, runtime, "describe_deadlock");
         lua_pushstring(L, runtime->scheduler.deadlocked_in);

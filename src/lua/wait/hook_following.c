@@ -37,11 +37,35 @@ static void copy_hook(lua_State *L, struct runtime *runtime, lua_State *from, lu
     hook_set_for_user(runtime, to, hook);
 }
 
+/* A host's count hook raises in order to stop a script. In our own Lua code that would skip a
+ * clean-up, so on fibers this stands in for it, and puts the event off until the user's code runs. */
+static void call_outside_library(lua_State *L, lua_Debug *event)
+{
+    struct runtime *runtime = runtime_find(L);
+    struct hook hook = runtime->followed.hook;
+    if (event->event == LUA_HOOKCOUNT) {
+        bool is_ours = lua_getinfo(L, "S", event) && runtime_owns_frame(runtime, event);
+        int count = is_ours ? 1 : hook.count;
+        if (hook_of_user(runtime, L).count != count)
+            hook_set_for_user(runtime, L, (struct hook){call_outside_library, hook.mask, count});
+        if (is_ours)
+            return;
+    }
+    if (hook.mask & (1 << (event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL + VM_HAS_GLOBAL_HOOK : event->event)))
+        hook.function(L, event);
+}
+
+static struct hook hook_for_fibers(struct hook hook)
+{
+    return (struct hook){hook.mask & LUA_MASKCOUNT ? call_outside_library : hook.function,
+                         hook.mask, hook.count};
+}
+
 /* Copying the hook may allocate, which a switch must not. So the first event does it. */
 static void take_over(lua_State *L, lua_Debug *event)
 {
     struct runtime *runtime = runtime_find(L);
-    struct hook hook = runtime->followed.hook;
+    struct hook hook = hook_for_fibers(runtime->followed.hook);
     copy_hook(L, runtime, runtime->main.thread, L, hook);
     int kind = event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL : event->event;
     if (hook.mask & (1 << kind))
@@ -59,9 +83,22 @@ static void set_along_chain(struct runtime *runtime, lua_State *thread, lua_Stat
     hook_set_for_user(runtime, last, hook);
 }
 
+/* LuaJIT has one hook for all threads, so ours takes turns with the main fiber's. */
+static void swap_global_hook(struct runtime *runtime, bool is_for_main)
+{
+    struct hook hook = runtime->followed.hook;
+    lua_Hook function = hook_of_user(runtime, runtime->scratch).function;
+    if (function == call_outside_library || (function == hook.function && !is_for_main))
+        hook_set_for_user(runtime, runtime->scratch, is_for_main ? hook : hook_for_fibers(hook));
+}
+
 static void on_switch(struct observer *observer, struct fiber *from, struct fiber *to)
 {
     (void)from;
+    if (VM_HAS_GLOBAL_HOOK) {
+        swap_global_hook(runtime_of_fiber(to), to == to->scheduler->main);
+        return;
+    }
     const struct followed_hook *followed = container_of(observer, struct followed_hook, observer);
     struct lua_fiber *next = lua_fiber_of(to);
     if (next->hook_version == followed->version || to == to->scheduler->main || to->is_abandoned)
@@ -85,14 +122,15 @@ static OUT_OF_LINE void compare(struct runtime *runtime, struct hook hook)
     followed->lua_function = lua_function;
     followed->version++;
     if (!runtime->is_closed)
-        scheduler_set_observing(&runtime->scheduler, &followed->observer, true);
+        scheduler_set_observing(&runtime->scheduler, &followed->observer,
+                                !VM_HAS_GLOBAL_HOOK || (hook.mask & LUA_MASKCOUNT));
 }
 
 void hook_following_notice(struct runtime *runtime)
 {
-    if (VM_HAS_GLOBAL_HOOK)
+    if (VM_HAS_GLOBAL_HOOK && !runtime_is_in_main(runtime))
         return;
-    struct hook hook = hook_of_user(runtime, runtime->main.thread);
+    struct hook hook = hook_of_user(runtime, VM_HAS_GLOBAL_HOOK ? runtime->scratch : runtime->main.thread);
     if (unlikely(hook.function != NULL || runtime->followed.hook.function != NULL))
         compare(runtime, hook);
 }
@@ -102,9 +140,11 @@ void hook_following_pass_on(lua_State *creator, struct runtime *runtime, lua_Sta
     struct hook hook = VM_HAS_GLOBAL_HOOK ? (struct hook){0} : hook_of_user(runtime, creator);
     if (likely(hook.function == NULL))
         return;
-    copy_hook(creator, runtime, creator, thread, hook);
     /* The user may remove it again before the next wait, which must then count as a change. */
     hook_following_notice(runtime);
+    if (hook.function == call_outside_library)
+        hook = hook_for_fibers(runtime->followed.hook);
+    copy_hook(creator, runtime, creator, thread, hook);
 }
 
 void hook_following_open(lua_State *L, struct runtime *runtime)
