@@ -139,7 +139,8 @@ struct fiber_api {
 
     /* ---- Since version 2 ---- */
 
-    /* fiber.shield. Replaces a function and its arguments, on top of the stack, with its results. */
+    /* fiber.shield. Replaces a function and its arguments, on top of the stack, with its results.
+     */
     int (*shield)(lua_State *L, int argument_count);
     /* Seconds to the caller's nearest deadline, or FIBER_FOREVER. */
     double (*time_left)(lua_State *L);

@@ -111,7 +111,8 @@ describe('the C API #native', function()
     it('posts strings from any thread, in order', tidy(function()
         local channel, count = fiber.shared_channel(50), 0
         local first = waiting(channel.get, channel)
-        assert.same({false, true}, {c.post_from_thread(fiber.channel()), c.post_from_thread(channel)})
+        assert.same({false, true},
+            {c.post_from_thread(fiber.channel()), c.post_from_thread(channel)})
         assert.same({'\0\0'}, results_of(first))
         for position, message in channel:each() do
             count = count + (message == string.char(position, 0) and 1 or 0)

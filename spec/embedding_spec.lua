@@ -11,12 +11,13 @@ local function output(source)
 end
 
 describe('a C host #native', function()
-    it('drives fibers from its frame loop, and they wait under its C function', function()
+    it('drives fibers under its C function, with pause and slow motion', function()
         local host = native.compile('examples/embed/host.c', 'example_host', native.link_vm)
         assert.same({status = 0, stderr = '', stdout = table.concat({
-            'frame 1', '  courier takes step 1',
-            'frame 2', '  courier takes step 2', '  guard reads: come at once',
-            'frame 3', '  guard takes step 1', '',
+            'frame 1: normal', '  courier takes step 1',
+            'frame 2: paused', 'frame 3: paused', 'frame 4: slow motion',
+            'frame 5: slow motion', '  courier takes step 2', '  guard reads: come at once',
+            'frame 6: normal', '  guard takes step 1', '',
         }, '\n')}, process.shell(process.quote(host) .. ' examples/embed/actors.lua'))
     end)
 
@@ -120,6 +121,7 @@ describe('a C host #native', function()
                 refuses(reader:await())
                 refuses(pcall(fiber.fio.stat, '.'))
                 refuses(pcall(child.wait, child))
+                refuses(pcall(function() assert(pool:submit('math.abs', 1):await()) end))
                 fiber.sleep(0.001)
             ]=]))
             print(host.run(state, [=[

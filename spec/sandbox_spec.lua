@@ -205,7 +205,8 @@ describe('f:abandon', function()
             local function hold(wait, ...)
                 lock:with(fiber.shield, function(...) pcall(wait, ...) print('went on') end, ...)
             end
-            local parked, woken = fiber.create(hold, fiber.sleep, 100), fiber.create(hold, ch.get, ch)
+            local parked, woken = fiber.create(hold, fiber.sleep, 100),
+                fiber.create(hold, ch.get, ch)
             local unstarted = fiber.new(function() print('started') end)
             ch:put(true)
             for _, f in ipairs({parked, woken, unstarted, parked}) do f:abandon() end

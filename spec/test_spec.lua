@@ -309,7 +309,8 @@ describe('virtual time', function()
                 local server = fiber.socket.tcp_server('127.0.0.1', 0, function(c) c:read(1) end)
                 local clients = {}
                 for number = 1, count do
-                    clients[number] = assert(fiber.socket.tcp_connect('127.0.0.1', server:name().port))
+                    clients[number] =
+                        assert(fiber.socket.tcp_connect('127.0.0.1', server:name().port))
                 end
                 local start = os.clock()
                 for _ = 1, 1000 do fiber.sleep(1) end
@@ -394,6 +395,17 @@ describe('virtual time', function()
             assert.equal('TimedOut', select(2, child.stdout:read(1, 3600)).type)
             child:close()
         end, {patience = 0.01}), 50)
+    end)
+
+    it('jumps beside a task that is only parked', function()
+        local pool, input = fiber.executor.threads({size = 1}), fiber.shared_channel()
+        finally(function() pool:close() end)
+        assert.is_true(fiber.with_timeout(8, test.run, function()
+            local stage = pool:submit(function(channel) return channel:get() end, input)
+            fiber.sleep(3600)
+            input:put('late')
+            assert.same({true, 'late'}, {stage:await(0.001)})
+        end))
     end)
 
     it('stands still for a thread task and a blocking call', function()

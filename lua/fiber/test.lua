@@ -127,8 +127,8 @@ function test.explore(fn, options)
     return vm.unpack(results, 2, results.n)
 end
 
----Runs `fn` cancelled at its first wait, then at its second, and so on, and last to its end. Then it
----does the same in other orders, if there are any.
+---Runs `fn` cancelled at its first wait, then at its second, and so on, and last to its end. Then
+---it does the same in other orders, if there are any.
 ---@param fn function
 ---@param check_state? function Called after each run, still on that run's clock.
 ---@param options? fiber.test.ExploreOptions
@@ -140,7 +140,7 @@ function test.cancel_each_wait(fn, check_state, options)
     local perform, spent = read_budget(call, options)
     local count, has_other_orders = 0, false
     search(function(seed)
-        local alternatives, run = 0, nil
+        local alternatives, run = 0
         for wait = 1, MOST_WAITS do
             run, count = perform(fn, {seed = seed, cancel_at = wait, check = check_state})
             if run.failure then

@@ -155,11 +155,17 @@ static int host_use_stack(lua_State *L)
 int luaopen_host(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"open", host_open},           {"run", host_run},
-        {"close", host_close},         {"run_on_threads", host_run_on_threads},
-        {"use_stack", host_use_stack}, {"open_confined", host_open_confined},
-        {"limit", host_limit},         {"call", host_call},
-        {"stop_here", host_stop_here}, {"run_forked", host_run_forked}, {NULL, NULL},
+        {"open", host_open},
+        {"run", host_run},
+        {"close", host_close},
+        {"run_on_threads", host_run_on_threads},
+        {"use_stack", host_use_stack},
+        {"open_confined", host_open_confined},
+        {"limit", host_limit},
+        {"call", host_call},
+        {"stop_here", host_stop_here},
+        {"run_forked", host_run_forked},
+        {NULL, NULL},
     };
     luaL_newlib(L, functions);
     return 1;

@@ -42,12 +42,12 @@ static void on_renewal(struct ev_loop *ev, ev_fork *renewal, int events)
 }
 
 /* Returns whether there were any. */
-static bool fail_outside_waits(struct scheduler *scheduler)
+static bool fail_outside_waits(const struct loop *loop)
 {
     bool has_any = false;
-    list_each (link, &scheduler->fibers) {
+    list_each (link, &loop->scheduler->fibers) {
         struct fiber *fiber = fiber_in_scheduler(link);
-        if (fiber->wait.is_outside || (fiber->wait.remote != NULL && scheduler->outside_waits > 0)) {
+        if (fiber->wait.is_outside || (fiber->wait.remote != NULL && loop->peers != NULL)) {
             wait_end(fiber, WAIT_CUT_OFF);
             has_any = true;
         }
@@ -58,12 +58,20 @@ static bool fail_outside_waits(struct scheduler *scheduler)
 static void poll_loop(struct poller *poller, nanos delay)
 {
     struct loop *loop = container_of(poller, struct loop, poller);
-    loop_run(loop, loop_is_forked(loop) && fail_outside_waits(loop->scheduler) ? 0 : delay);
+    if (loop_is_forked(loop) && (fail_outside_waits(loop) || scheduler_has_work(loop->scheduler)))
+        delay = 0;
+    loop_run(loop, delay);
 }
 
 static bool can_wake_someone(struct poller *poller)
 {
-    return loop_can_wake_someone(container_of(poller, struct loop, poller));
+    struct loop *loop = container_of(poller, struct loop, poller);
+    if (loop_is_forked(loop))
+        return fail_outside_waits(loop);
+    if (loop_can_wake_someone(loop))
+        return true;
+    loop->is_parked = loop->waits_for_peers > 0 && loop->peers != NULL && loop->peers->park(loop);
+    return loop->is_parked;
 }
 
 static void on_ready(struct poller *poller)
@@ -244,10 +252,16 @@ static void run_watchers(struct loop *loop, nanos delay)
 
 void loop_run(struct loop *loop, nanos delay)
 {
-    if (!loop_is_forked(loop) && (loop->scheduler->outside_waits > 0 || !list_is_empty(&loop->sources) || loop->outer != NULL))
+    bool has_watchers = loop->scheduler->outside_waits > 0 ||
+                        (loop->waits_for_peers > 0 && loop->ev != NULL) ||
+                        !list_is_empty(&loop->sources) || loop->outer != NULL;
+    if (has_watchers && !loop_is_forked(loop))
         run_watchers(loop, delay);
     else if (delay > 0)
         nap(loop, delay);
+    if (loop->is_parked)
+        loop->peers->unpark(loop);
+    loop->is_parked = false;
     if (!atomic_load(&loop->is_alerted))
         return;
     atomic_store(&loop->is_alerted, false);

@@ -26,6 +26,15 @@ struct loop_part {
     void (*on_destroy)(struct loop_part *);
 };
 
+struct loop;
+
+/* The other threads that run fibers, and can end this one's waits. */
+struct loop_peers {
+    /* Before a sleep that only they can end. Returns false if none of them ever will. */
+    bool (*park)(struct loop *);
+    void (*unpark)(struct loop *);
+};
+
 struct loop {
     struct poller poller;
     struct scheduler *scheduler;
@@ -34,7 +43,7 @@ struct loop {
     struct ev_loop *ev;
     /* Its backend's descriptor, or -1 if that has none. */
     int backend_fd;
-    /* `loop_fork_count` when it was opened. */
+    /* `loop_fork_count` when it was opened, or got peers. */
     unsigned fork_count;
     ev_timer alarm;
     /* How long to sleep while libev is not needed. */
@@ -42,6 +51,10 @@ struct loop {
     struct list sources;
     /* May be NULL. Observes the calls on descriptors. */
     void (*on_use)(struct fd_watch *);
+    /* NULL if there are none. */
+    struct loop_peers *peers;
+    size_t waits_for_peers;
+    bool is_parked;
 
     /* Alerts do not use ev_async, which writes to its descriptor only while libev itself sleeps,
      * and so would not wake a host. */
@@ -71,10 +84,11 @@ struct loop {
 extern unsigned loop_fork_count;
 
 /* The child of a fork shares the kernel's poller with its parent, and has none of the threads. So a
- * loop that was open by then is never run there, and all waits for the outside fail. */
+ * loop that had either by then is never run there, and all waits for the outside fail. */
 static inline bool loop_is_forked(const struct loop *loop)
 {
-    return unlikely(loop->fork_count != loop_fork_count) && loop->ev != NULL;
+    return unlikely(loop->fork_count != loop_fork_count) &&
+           (loop->ev != NULL || loop->peers != NULL);
 }
 
 void loop_create(struct loop *loop, struct scheduler *scheduler);
@@ -124,6 +138,7 @@ bool loop_owns(const struct loop *loop, int fd);
 /* Whether libev can watch the open descriptor `fd`. It aborts for one that the kernel refuses. */
 bool loop_can_watch(const struct loop *loop, int fd);
 
+/* Peers aside. */
 bool loop_can_wake_someone(struct loop *loop);
 
 /* Runs the callbacks of what has happened, first sleeping for up to `delay` if nothing has.

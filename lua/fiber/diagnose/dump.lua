@@ -100,7 +100,8 @@ local function read_entry(f, awaited, find_holders, is_polling)
         waited = facts.waited,
         details = report.on_one_line(table.concat(details, ', ')),
         timeout = facts.timeout,
-        blockers = awaited.fiber and {awaited.fiber} or holders and holders.is_whole and holders or nil,
+        blockers = awaited.fiber and {awaited.fiber} or holders and holders.is_whole and holders
+            or nil,
         traceback = table.concat(lines),
     }
 end
@@ -109,7 +110,8 @@ end
 local function describe_one(entry)
     return ('%s%s: %s%s%s%s%s'):format(report.label(entry.f), entry.role, entry.state,
         entry.waited and (' for %.3f s'):format(entry.waited) or '', entry.details,
-        entry.timeout and (', for at most %.3f s more'):format(entry.timeout) or '', entry.traceback)
+        entry.timeout and (', for at most %.3f s more'):format(entry.timeout) or '',
+            entry.traceback)
 end
 
 ---What all entries have for `read(entry)`, or else ''.

@@ -56,7 +56,8 @@ function cdata.tonumber64(value, base)
     end
     local sign, digits = value:lower():match('^%s*([-+]?)%s*(%w+)%s*$')
     digits = digits or ''
-    local implied, is_unsigned = PREFIXES[digits:sub(1, 2)], digits:find('ull$') or digits:find('llu$')
+    local implied, is_unsigned = PREFIXES[digits:sub(1, 2)],
+        digits:find('ull$') or digits:find('llu$')
     if implied and implied == (base or implied) then
         base, digits = implied, digits:sub(3)
     end

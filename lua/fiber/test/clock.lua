@@ -58,7 +58,7 @@ end
 ---Lets real time pass, and no virtual time. Returns false once there has been no answer for the
 ---whole of `patience`.
 ---@return boolean
-function Clock:linger()
+function Clock:wait_for_answer()
     if self._silence >= self.patience then
         return false
     end
@@ -93,8 +93,9 @@ function Clock:go_on(awaited)
     if awaited and not delay then
         self:_listen(LONGEST_LISTEN)
     elseif not delay then
-        -- A client that we know nothing of may still come to a socket of the test.
-        return simulation.is_listening() and self:linger() and 'waited' or 'stuck'
+        -- A client that we know nothing of may still come to a socket, or a post to a channel.
+        local may_come = simulation.is_listening() or not core.thread.are_all_parked()
+        return may_come and self:wait_for_answer() and 'waited' or 'stuck'
     elseif awaited == 'work' then
         self:_stand_still(delay)
     elseif awaited == 'peer' then

@@ -141,7 +141,7 @@ local function check_none_left(run)
     -- A cancelled task, or a handler whose peer has hung up, needs a moment to end.
     while select(2, simulation.count_fibers()) > 0 and not run.failure do
         local awaited = let_run(run, SPINNERS_BUDGET)
-        if awaited ~= 'again' and not (awaited and run.clock:linger()) then
+        if awaited ~= 'again' and not (awaited and run.clock:wait_for_answer()) then
             break
         end
     end
@@ -180,7 +180,7 @@ local function clear_away(run)
             if steps > MOST_CLEAN_UP_JUMPS then
                 is_hopeless = true
             elseif awaited and awaited ~= 'work' and not simulation.next_timer() then
-                is_hopeless = not run.clock:linger()
+                is_hopeless = not run.clock:wait_for_answer()
             elseif not is_spinning or simulation.next_timer() then
                 is_hopeless = run.clock:go_on(awaited) == 'stuck'
             end
@@ -224,7 +224,8 @@ function runs.perform(call_name, fn, plan)
     if state.current then
         errors.misuse('%s: a test is running already', call_name)
     elseif settings.current.clock == 'manual' then
-        errors.misuse("%s: a test has a clock of its own, and the setting must be 'real'", call_name)
+        errors.misuse("%s: a test has a clock of its own, and the setting must be 'real'",
+            call_name)
     end
     core.check_can_wait()
     local run = {plan = plan, clock = Clock.new(plan.patience)}

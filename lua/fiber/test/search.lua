@@ -1,11 +1,13 @@
--- Which orders are tried. src/lua/test/policy.h says what a departure is, and how a seed lists them.
+-- Which orders are tried. src/lua/test/policy.h says what a departure is, and how a seed lists
+-- them.
 local SEED_BASE = require('fiber.core').simulation.SEED_BASE
 
 -- A double holds a seed of four departures.
 local LAST_DIGIT = SEED_BASE * SEED_BASE * SEED_BASE
 
----Tries the usual order, then each with one departure, then each with two, and so on. That gets half
----of the budget. The rest goes to random orders, which reach deeper, and vary select's choices.
+---Tries the usual order, then each with one departure, then each with two, and so on. That gets
+---half of the budget. The rest goes to random orders, which reach deeper, and vary select's
+---choices.
 ---@param attempt fun(seed: integer): integer Returns the alternatives after its last departure.
 ---@param spent fun(): number The share of the budget that is used.
 return function(attempt, spent)

@@ -17,14 +17,15 @@ static void push_function(lua_State *L, const struct capi_request *request, cons
 int capi_is_cancelled(lua_State *L)
 {
     struct fiber *self = capi_runtime(L)->scheduler.current;
-    cancel_check_deadlines(self);
+    runtime_check_cancellation(runtime_of_fiber(self));
     return fiber_cancellation(self) != 0;
 }
 
 static int sleep_body(lua_State *L, struct capi_request *request)
 {
     push_function(L, request, "sleep");
-    lua_pushnumber(L, request->timeout == FIBER_FOREVER ? nanos_to_seconds(LONGEST_TIMEOUT) : request->timeout);
+    lua_pushnumber(L, request->timeout == FIBER_FOREVER ? nanos_to_seconds(LONGEST_TIMEOUT)
+                                                        : request->timeout);
     lua_call(L, 1, 0);
     return 0;
 }

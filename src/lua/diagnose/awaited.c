@@ -1,4 +1,5 @@
-/* For dumps: the descriptor or the fiber that each fiber waits for. It is found when asked, so no wait pays. */
+/* For dumps: the descriptor or the fiber that each fiber waits for. It is found when asked, so no
+ * wait pays. */
 #include "loop/fd.h"
 #include "lua/diagnose/parts.h"
 #include "lua/fiber/region.h"

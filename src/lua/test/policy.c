@@ -168,7 +168,8 @@ static struct fiber *choose_next(struct scheduling_policy *policy)
     struct scheduler *scheduler = simulation->scheduler;
     struct fiber *self = scheduler->current;
     self->suspended_at = scheduler_now(scheduler);
-    if (self->wait.is_outside || (self->wait.remote != NULL && scheduler->outside_waits > 0)) {
+    if (self->wait.is_outside ||
+        (self->wait.remote != NULL && scheduler_loop(scheduler)->peers != NULL)) {
         simulation->outside.is_current = false;
         simulation->has_waited_outside |= self->id >= simulation->first_id;
     }
@@ -256,6 +257,7 @@ void simulation_end(struct simulation *simulation)
 bool simulation_listen(struct simulation *simulation, nanos time)
 {
     struct scheduler *scheduler = simulation->scheduler;
+    simulation->has_waited_outside = true;
     nanos until_timer = timers_fire_real(&scheduler->timers);
     if (!scheduler_has_work(scheduler))
         scheduler_poll(scheduler, nanos_min(time, until_timer));

@@ -39,7 +39,8 @@ static int finish(lua_State *L)
 /* schedule(): that of the last run. */
 static int push_schedule(lua_State *L)
 {
-    return schedule_push(L, &((struct simulation *)lua_touserdata(L, lua_upvalueindex(2)))->schedule);
+    return schedule_push(L,
+                         &((struct simulation *)lua_touserdata(L, lua_upvalueindex(2)))->schedule);
 }
 
 /* For any fiber: count_settlers(change) */

@@ -38,7 +38,8 @@ static void copy_hook(lua_State *L, struct runtime *runtime, lua_State *from, lu
 }
 
 /* A host's count hook raises in order to stop a script. In our own Lua code that would skip a
- * clean-up, so on fibers this stands in for it, and puts the event off until the user's code runs. */
+ * clean-up, so on fibers this stands in for it, and puts the event off until the user's code runs.
+ */
 static void call_outside_library(lua_State *L, lua_Debug *event)
 {
     struct runtime *runtime = runtime_find(L);
@@ -51,7 +52,8 @@ static void call_outside_library(lua_State *L, lua_Debug *event)
         if (is_ours)
             return;
     }
-    if (hook.mask & (1 << (event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL + VM_HAS_GLOBAL_HOOK : event->event)))
+    if (hook.mask &
+        (1 << (event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL + VM_HAS_GLOBAL_HOOK : event->event)))
         hook.function(L, event);
 }
 
@@ -130,7 +132,8 @@ void hook_following_notice(struct runtime *runtime)
 {
     if (VM_HAS_GLOBAL_HOOK && !runtime_is_in_main(runtime))
         return;
-    struct hook hook = hook_of_user(runtime, VM_HAS_GLOBAL_HOOK ? runtime->scratch : runtime->main.thread);
+    struct hook hook =
+        hook_of_user(runtime, VM_HAS_GLOBAL_HOOK ? runtime->scratch : runtime->main.thread);
     if (unlikely(hook.function != NULL || runtime->followed.hook.function != NULL))
         compare(runtime, hook);
 }
