@@ -137,6 +137,8 @@ describe('cancelled at each wait,', function()
                     resource.is_busy = not work()
                 end)
             end
+            -- A cancelled gather gives its task's failure, which is a resource, to on_error.
+            fiber.configure({on_error = function(err) assert.is_table(err) assert.is_nil(err.type) end})
             fiber.gather({use, use, use, use, function() pool:with(error) end})
         end, function()
             local stats = pool:stats()

@@ -118,6 +118,7 @@ describe('a C host #native', function()
             ]=])
             print(host.run_forked(state, [=[
                 local function refuses(ok, err) assert(not ok and tostring(err):find('fork')) end
+                fiber.configure({on_error = function(err) refuses(false, err) end})
                 refuses(reader:await())
                 refuses(pcall(fiber.fio.stat, '.'))
                 refuses(pcall(child.wait, child))

@@ -45,7 +45,8 @@ Mapping.__index = Mapping
 function Mapping:ring()
     if not self.is_rung then
         self.is_rung = true
-        self.bell:put(true, 0)
+        -- A thread may have rung already, and a put that fails raises in a cancelled fiber.
+        pcall(self.bell.put, self.bell, true, 0)
     end
 end
 
