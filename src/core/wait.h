@@ -27,6 +27,8 @@ enum wait_status {
     WAIT_INTERRUPTED,
     /* The fiber would have kept its stack, and no other is to be had. */
     WAIT_NO_STACK,
+    /* The poller has lost the outside world, as in the child of a fork. */
+    WAIT_CUT_OFF,
 };
 
 /* Joins the `enum cancel_cause` bits in `wait_kind.ended_by`. */
@@ -72,8 +74,6 @@ struct fiber_wait {
     enum wait_status status;
     /* See wait_expect_outside. */
     bool is_outside;
-    /* A mark of outside_survey, for as long as that runs. */
-    bool is_surveyed;
     /* For timeout 0, the poll that queues the fiber; else 0. Such a wait needs no timer: it times
      * out if it is still undecided when the fiber's turn comes. */
     uint64_t queued_by_poll;

@@ -8,6 +8,7 @@
 #include "os/wakeup.h"
 
 struct fd_table;
+struct fd_watch;
 struct inbox;
 
 /* A queue that the outside world may wake, such as the readers of a signal channel. Whoever
@@ -42,10 +43,14 @@ struct loop {
     struct ev_loop *ev;
     /* Its backend's descriptor, or -1 if that has none. */
     int backend_fd;
+    /* `loop_fork_count` when it was opened, or got peers. */
+    unsigned fork_count;
     ev_timer alarm;
     /* How long to sleep while libev is not needed. */
     struct timespec nap;
     struct list sources;
+    /* May be NULL. Observes the calls on descriptors. */
+    void (*on_use)(struct fd_watch *);
     /* NULL if there are none. */
     struct loop_peers *peers;
     size_t waits_for_peers;
@@ -74,6 +79,17 @@ struct loop {
     struct fd_table *descriptors;
     struct loop_part signals;
 };
+
+/* How many forks lie between the process that loaded the module and this one. */
+extern unsigned loop_fork_count;
+
+/* The child of a fork shares the kernel's poller with its parent, and has none of the threads. So a
+ * loop that had either by then is never run there, and all waits for the outside fail. */
+static inline bool loop_is_forked(const struct loop *loop)
+{
+    return unlikely(loop->fork_count != loop_fork_count) &&
+           (loop->ev != NULL || loop->peers != NULL);
+}
 
 void loop_create(struct loop *loop, struct scheduler *scheduler);
 

@@ -1,5 +1,6 @@
-/* A family is a Lua state's thread, those of its pools, and those of their pools. Tasks and shared
- * channels never leave it. So once all of them are parked with no news, nothing can wake any. */
+/* A family is a Lua state's thread, those of its pools, and those of their pools. So are the C
+ * API's mailboxes, which never park. Tasks and shared channels never leave it. So once all of them
+ * are parked with no news, nothing can wake any. */
 #pragma once
 
 #include "loop/loop.h"

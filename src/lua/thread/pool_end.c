@@ -22,7 +22,10 @@ static struct lua_pool_end *self_of(lua_State *L)
 /* A finalizer that comes after the end's own can still call it. */
 static struct pool_end *check_end(lua_State *L)
 {
+    static const struct wait_kind any = {.name = "executor"};
     struct pool_end *end = self_of(L)->end;
+    if (loop_is_forked(&runtime_of(L)->loop))
+        driver_fail(L, runtime_of(L), &any, WAIT_CUT_OFF);
     if (end == NULL)
         error_raise(L, runtime_of(L), "FiberError",
                     "executor: the pool has been collected, or its Lua state is closing");
@@ -289,7 +292,8 @@ static int method_list_running(lua_State *L)
 static int collect(lua_State *L)
 {
     struct lua_pool_end *self = self_of(L);
-    if (self->end == NULL)
+    /* After a fork, its threads would be waited for in vain. */
+    if (self->end == NULL || loop_is_forked(&self->runtime->loop))
         return 0;
     if (self->inbox != NULL) {
         notifier_connect(&self->end->notifier, NULL, NULL);
