@@ -265,7 +265,8 @@ for _, kind in ipairs({'fibers', 'threads'}) do
             end))
             pool:close()
             assert.equal(1, pool:stats().failed)
-            assert.is_true(gate:arrivals() <= 1)
+            -- The first item may have begun, and so arrived twice.
+            assert.is_true(gate:arrivals() <= 2)
         end)
 
         it('cancels a map whose caller is cancelled, with room or without', function()
