@@ -37,6 +37,8 @@ struct timers {
     /* The most that one has lately been late by, and when that was. */
     nanos lag;
     nanos lagged_at;
+    /* What real time is ahead of the system's clock, so that it goes on where it was stopped. */
+    nanos real_offset;
     /* If not 0, the time that timers go by. It stands still until its owner moves it. */
     nanos virtual_now;
     /* While it is: what the time of day is ahead of it, and the timers from before, in order. */
@@ -46,9 +48,14 @@ struct timers {
 
 void timers_create(struct timers *timers);
 
+static inline nanos timers_real_now(const struct timers *timers)
+{
+    return clock_now() + timers->real_offset;
+}
+
 static inline nanos timers_now(const struct timers *timers)
 {
-    return likely(timers->virtual_now == 0) ? clock_now() : timers->virtual_now;
+    return likely(timers->virtual_now == 0) ? timers_real_now(timers) : timers->virtual_now;
 }
 
 /* The time of day that goes with timers_now. */
@@ -76,10 +83,10 @@ void timers_fire_due(struct timers *timers);
 /* The most that a timer has been late by in the last second, or is by now. */
 nanos timers_lag(struct timers *timers, nanos now);
 
-/* Time until timers_fire_due has work: 0 if it has already, FOREVER if it never will. */
+/* Real time until timers_fire_due has work: 0 if it has already, FOREVER if it never will. */
 nanos timers_delay(struct timers *timers);
 
-/* `timer` must be idle, with `fire` set. */
+/* `timer` must be idle, with `fire` set. Timeout 0 is due at the next look at the time. */
 void timer_start(struct timers *timers, struct timer *timer, nanos timeout);
 
 /* Does nothing to an idle timer. */

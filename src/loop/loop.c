@@ -1,8 +1,21 @@
 #include "loop/loop.h"
 
 #include <errno.h>
+#include <pthread.h>
 
 #include "os/descriptors.h"
+
+unsigned loop_fork_count;
+
+static void count_fork(void)
+{
+    loop_fork_count++;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
 
 static void on_alarm(struct ev_loop *ev, ev_timer *alarm, int events)
 {
@@ -28,14 +41,33 @@ static void on_renewal(struct ev_loop *ev, ev_fork *renewal, int events)
     container_of(renewal, struct loop, renewal)->is_renewed = true;
 }
 
+/* Returns whether there were any. */
+static bool fail_outside_waits(const struct loop *loop)
+{
+    bool has_any = false;
+    list_each (link, &loop->scheduler->fibers) {
+        struct fiber *fiber = fiber_in_scheduler(link);
+        if (fiber->wait.is_outside || (fiber->wait.remote != NULL && loop->peers != NULL)) {
+            wait_end(fiber, WAIT_CUT_OFF);
+            has_any = true;
+        }
+    }
+    return has_any;
+}
+
 static void poll_loop(struct poller *poller, nanos delay)
 {
-    loop_run(container_of(poller, struct loop, poller), delay);
+    struct loop *loop = container_of(poller, struct loop, poller);
+    if (loop_is_forked(loop) && (fail_outside_waits(loop) || scheduler_has_work(loop->scheduler)))
+        delay = 0;
+    loop_run(loop, delay);
 }
 
 static bool can_wake_someone(struct poller *poller)
 {
     struct loop *loop = container_of(poller, struct loop, poller);
+    if (loop_is_forked(loop))
+        return fail_outside_waits(loop);
     if (loop_can_wake_someone(loop))
         return true;
     loop->is_parked = loop->waits_for_peers > 0 && loop->peers != NULL && loop->peers->park(loop);
@@ -95,8 +127,13 @@ static int find_backend_fd(struct ev_loop *ev)
 
 struct ev_loop *loop_open(struct loop *loop)
 {
+    if (loop_is_forked(loop)) {
+        errno = EOWNERDEAD;
+        return NULL;
+    }
     if (loop->ev != NULL || !wakeup_open(&loop->wakeup))
         return loop->ev;
+    loop->fork_count = loop_fork_count;
     loop->ev = new_ev_loop();
     if (loop->ev == NULL) {
         wakeup_close(&loop->wakeup);
@@ -119,7 +156,7 @@ static void watch_inner_loop(struct loop *loop)
 
 int loop_pollfd(struct loop *loop)
 {
-    if (loop->outer == NULL) {
+    if (loop->outer == NULL || loop_is_forked(loop)) {
         errno = ENOTSUP;
         if (loop_open(loop) == NULL || loop->backend_fd < 0 ||
             (loop->outer = new_ev_loop()) == NULL)
@@ -215,8 +252,10 @@ static void run_watchers(struct loop *loop, nanos delay)
 
 void loop_run(struct loop *loop, nanos delay)
 {
-    if (loop->scheduler->outside_waits > 0 || (loop->waits_for_peers > 0 && loop->ev != NULL) ||
-        !list_is_empty(&loop->sources) || loop->outer != NULL)
+    bool has_watchers = loop->scheduler->outside_waits > 0 ||
+                        (loop->waits_for_peers > 0 && loop->ev != NULL) ||
+                        !list_is_empty(&loop->sources) || loop->outer != NULL;
+    if (has_watchers && !loop_is_forked(loop))
         run_watchers(loop, delay);
     else if (delay > 0)
         nap(loop, delay);

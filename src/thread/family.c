@@ -8,6 +8,7 @@ struct family {
     /* The oldest first. */
     struct list members;
     size_t awake_count;
+    unsigned fork_count;
     struct family_member founder;
     struct loop_part founders_part;
 };
@@ -112,7 +113,10 @@ void family_leave(struct family_member *member)
 
 static void on_founders_end(struct loop_part *part)
 {
-    family_leave(&container_of(part, struct family, founders_part)->founder);
+    struct family *family = container_of(part, struct family, founders_part);
+    /* After a fork, a thread that is not there may have the lock. */
+    if (family->fork_count == loop_fork_count)
+        family_leave(&family->founder);
 }
 
 struct family_member *family_member_of(struct loop *loop)
@@ -124,6 +128,9 @@ struct family_member *family_member_of(struct loop *loop)
         *family = (struct family){.lock = PTHREAD_MUTEX_INITIALIZER,
                                   .founder.family = family,
                                   .founders_part.on_destroy = on_founders_end};
+        family->fork_count = loop_fork_count;
+        if (loop->ev == NULL)
+            loop->fork_count = loop_fork_count;
         list_create(&family->members);
         family_join(&family->founder, &family->founder);
         loop_add_part(loop, &family->founders_part);
