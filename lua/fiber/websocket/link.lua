@@ -33,6 +33,7 @@ local NO_CLOSE_FRAME = 1006
 ---@field change fiber.Cond
 ---@field send_error? fiber.Error Why nothing more can be sent.
 ---@field ending? fiber.Error Why nothing more will be queued.
+---@field has_peer_closed? boolean By a valid close.
 ---@field is_cut? boolean Whether the stream is closed.
 local Link = {}
 
@@ -81,9 +82,9 @@ local function write(self, kind, payload, timeout)
         return true
     end
     local err = has_returned and detail or result
-    -- After half a frame the peer can make sense of nothing. After any other failure, what the peer
-    -- has sent can still be read.
-    if errors.is_error(err) and (err.written or 0) > 0 then
+    -- After half a frame the peer can make sense of nothing. But if the connection has broken, the
+    -- peer's last messages may still be there to read.
+    if errors.is_error(err) and (err.written or 0) > 0 and err.type ~= 'SystemError' then
         cut(self, 'a send was cut short: ' .. err.message)
     end
     if not has_returned then
@@ -192,17 +193,15 @@ local function read_messages(self)
     self.ending:raise()
 end
 
----Returns whether `is_met(self)` came true in time.
+---Waits until `is_met(self)`, or the timeout. Even under 0 the link's fiber gets a turn.
 local function await(self, is_met, timeout)
     local deadline = timeout and fiber.now() + timeout
-    local left = timeout
-    while not is_met(self) do
-        if not self.change:wait(left and math.max(left, 0)) or left and left <= 0 then
-            return is_met(self)
+    while not is_met(self) and self.change:wait(timeout and math.max(timeout, 0)) do
+        timeout = deadline and deadline - fiber.now()
+        if timeout and timeout <= 0 then
+            return
         end
-        left = deadline and deadline - fiber.now()
     end
-    return true
 end
 
 local function has_news(self) return self.queued > 0 or self.ending end
@@ -242,10 +241,9 @@ end
 ---@return fiber.websocket.Link
 function Link.new(wire, settings, is_client)
     wire.parser = nil
-    local self = setmetatable(
-        {wire = wire, settings = settings, is_client = is_client, change = fiber.cond(),
-            queued = 0},
-        metatable)
+    local self = setmetatable({
+        wire = wire, settings = settings, is_client = is_client, change = fiber.cond(), queued = 0,
+    }, metatable)
     start_daemon(fiber.new, run, self)
     return self
 end
@@ -253,10 +251,11 @@ end
 ---@return string? data
 ---@return any kind_or_error
 function Link:receive(timeout)
-    if not await(self, has_news, timeout) then
-        return nil, errors.timed_out()
-    elseif self.queued == 0 then
-        return nil, self.ending
+    await(self, has_news, timeout)
+    if self.queued == 0 then
+        -- The stream is read on another fiber, so it cannot tell the caller's pool itself.
+        lowlevel.mark('cut_short')
+        return nil, self.ending or errors.timed_out()
     end
     local data, kind, following = self.first[1], self.first[2], self.first[3]
     self.first, self.last = following, following and self.last

@@ -201,8 +201,8 @@ static int get_stats(lua_State *L)
     set_integer(L, "fibers", scheduler->fiber_count + 1);
     set_integer(L, "ready", scheduler->ready_count);
     set_integer(L, "switches", scheduler->switches);
-    nanos lag = timers_lag(&scheduler->timers, scheduler_now(scheduler));
-    set_number(L, "lag", nanos_to_seconds(lag));
+    lua_pushnumber(L, nanos_to_seconds(timers_lag(&scheduler->timers, scheduler_now(scheduler))));
+    lua_setfield(L, -2, "lag");
     return 1;
 }
 
