@@ -10,6 +10,7 @@ local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
+local modules = require('fiber.base.modules')
 
 ---@alias fiber.httpd.Handler fun(request: fiber.httpd.Request): string|fiber.httpd.Response|nil,
 ---any
@@ -110,6 +111,9 @@ local httpd = {router = require('fiber.httpd.router')}
 function httpd.serve(host, port, handler, options, ...)
     arguments.no_more(CALL, ...)
     local settings = read_settings(handler, check.options(CALL, options, DEFAULTS))
+    -- A module that loads at its first use could not be opened once clients have all descriptors.
+    modules.load_all()
+    pcall(fiber.json.decode, '0')
     local server = setmetatable({_sessions = setmetatable({}, {__mode = 'k'})}, metatable)
     local fields = {
         name = 'httpd', prepare = settings.prepare, max_connections = settings.max_connections,
@@ -121,8 +125,8 @@ function httpd.serve(host, port, handler, options, ...)
     }
     local listen = settings.tls and fiber.tls.server or fiber.socket.tcp_server
     local listener, address_or_error = listen(host, port, fields, settings.tls)
-    server._listener = listener
+    server._listener = listener --[[@as fiber.Server]]
     return listener and server, address_or_error
 end
 
-return require('fiber.base.modules').publish('fiber.httpd', httpd)
+return modules.publish('fiber.httpd', httpd)

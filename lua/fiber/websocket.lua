@@ -53,6 +53,7 @@ local function format_request(url, key, protocols, extra_headers)
 end
 
 local function failure(problem, status)
+    ---@class fiber.websocket.HandshakeError: fiber.Error
     local err = errors.new('HttpError', '%s: %s', CALL, problem)
     err.status = status
     return nil, err

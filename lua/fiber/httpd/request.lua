@@ -35,6 +35,7 @@ local metatable = {__index = Request, __name = 'fiber.httpd.request'}
 local requests = {metatable = metatable}
 
 local function refusal(status, cause)
+    ---@class fiber.httpd.RequestError: fiber.Error
     local err = errors.new('RequestError', 'httpd: bad request: %s', cause)
     err.status, err.cause = status, cause
     return err

@@ -124,7 +124,8 @@ function response.check(request, result)
     return status, type_line .. lines, body, length, given
 end
 
----Calls the body's function. Returns whether all of the body has gone out.
+---Calls the body's function.
+---@return any is_whole
 local function stream_body(wire, body, left, is_chunked, patience)
     local failure
     local function write(piece, ...)

@@ -97,10 +97,11 @@ return function(routes)
             return response.plain(400, "the path is '*' or has '..'")
         end
         -- An escaped slash does not end a segment. But a handler around this one may set `path`.
-        escaped = escaped and unescape(escaped) == path and escaped
-        local route = search(root, escaped or path, 2, escaped, by_method, request)
+        local is_escaped = escaped and unescape(escaped) == path
+        path = is_escaped and escaped or path
+        local route = search(root, path, 2, is_escaped, by_method, request)
         if not route then
-            return refuse(root, escaped or path, escaped)
+            return refuse(root, path, is_escaped)
         end
         return route.handler(request)
     end

@@ -75,8 +75,8 @@ local function read_head(self, request, patience)
             local taken, is_complete, status, problem =
                 llhttp.parse_head(wire.parser, wire.input, wire.taken, request)
             wire.taken = taken
-            problem = problem or is_complete and find_problem(self, request)
-            if problem or is_complete then
+            if is_complete ~= nil then
+                problem = problem or find_problem(self, request)
                 return problem and response.plain(status or 400, problem)
             end
         end

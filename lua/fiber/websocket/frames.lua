@@ -28,8 +28,9 @@ end
 ---The error that says how a WebSocket has ended.
 ---@param code integer
 ---@param reason string
----@return fiber.Error
+---@return fiber.websocket.Ending
 function frames.ending(code, reason)
+    ---@class fiber.websocket.Ending: fiber.Error
     local err = errors.new('Closed', 'the WebSocket is closed (%d%s)', code,
         reason == '' and '' or ': ' .. reason:gsub('%c', '?'))
     err.code, err.reason = code, reason
@@ -87,7 +88,7 @@ end
 ---the protocol calls for.
 ---@param source fiber.websocket.Source
 ---@return string data
----@return 'text'|'binary' kind
+---@return string? kind
 function frames.read_message(source)
     local pieces, room, message_kind = {}, source.settings.max_message, nil
     repeat

@@ -31,8 +31,8 @@ local NO_CLOSE_FRAME = 1006
 ---@field queued integer Their bytes.
 ---@field owed? table The ping or pong that a fiber is sending, as {kind, payload}.
 ---@field change fiber.Cond
----@field send_error? fiber.Error Why nothing more can be sent.
----@field ending? fiber.Error Why nothing more will be queued.
+---@field send_error? fiber.websocket.Ending Why nothing more can be sent.
+---@field ending? fiber.websocket.Ending Why nothing more will be queued.
 ---@field has_peer_closed? boolean By a valid close.
 ---@field is_cut? boolean Whether the stream is closed.
 local Link = {}
@@ -167,7 +167,7 @@ function Link:on_control(kind, payload)
 end
 
 local function queue_message(self, data, kind)
-    local message = {data, kind, false}
+    local message = {data, kind, nil}
     if self.first then
         self.last[3] = message
     end
