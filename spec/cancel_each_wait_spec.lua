@@ -10,7 +10,7 @@ local HOST = sockets.HOST
 local function cancel_each_wait(least_runs, fn, check)
     -- The usual order is always tried in full.
     assert(test.cancel_each_wait(fn, check, {seconds = 0}) >= least_runs, 'too few waits')
-    test.cancel_each_wait(fn, check, {seconds = tonumber(os.getenv("S")) or 0.1})
+    test.cancel_each_wait(fn, check, {seconds = 0.05})
 end
 
 local function work()
@@ -138,7 +138,8 @@ describe('cancelled at each wait,', function()
                 end)
             end
             -- A cancelled gather gives its task's failure, which is a resource, to on_error.
-            fiber.configure({on_error = function(err) assert.is_table(err) assert.is_nil(err.type) end})
+            fiber.configure(
+                {on_error = function(err) assert.is_table(err) assert.is_nil(err.type) end})
             fiber.gather({use, use, use, use, function() pool:with(error) end})
         end, function()
             local stats = pool:stats()

@@ -564,9 +564,9 @@ describe('test.explore', function()
                 held_at = here() fiber.yield()
             end))
         end)
-        local line = "%s s: fiber %d 'slow\\none' %s spec/" .. held_at
-        assert.equal(line:format('0.000', id, 'is held back at') .. '\n'
-            .. line:format('0.050', id, 'goes on from'), err.schedule)
+        local line = "%d ms: fiber %d 'slow\\none' %s spec/" .. held_at
+        assert.equal(line:format(0, id, 'is held back at') .. '\n'
+            .. line:format(50, id, 'goes on from'), err.schedule)
         assert_contains(err, 'is held back at')
         assert.equal('the usual order', error_of(test.explore, error).schedule)
     end)

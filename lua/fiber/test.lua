@@ -48,20 +48,13 @@ local function read_budget(call, options)
     end
 end
 
-local STEPS = {[0] = {'is held back', 'at'}, {'runs ahead', 'from'}, {'goes on', 'from'}}
-
----@param run fiber.test.Run The last one.
-local function describe_schedule(run)
-    local steps, is_whole = core.simulation.schedule()
-    local lines = {}
-    for position, step in ipairs(steps) do
-        local kind, id, time, name, file, line = vm.unpack(step)
-        lines[position] = report.on_one_line(("%.3f s: fiber %d '%s' %s%s"):format(
-            time - run.started_at, id, name, STEPS[kind][1],
-            line > 0 and (' %s %s:%d'):format(STEPS[kind][2], file, line) or ''))
+---That of the last run.
+local function describe_schedule()
+    local lines = core.simulation.schedule()
+    for position, line in ipairs(lines) do
+        lines[position] = report.on_one_line(line)
     end
-    return lines[1] and table.concat(lines, '\n') .. (is_whole and '' or '\n...')
-        or 'the usual order'
+    return lines[1] and table.concat(lines, '\n') or 'the usual order'
 end
 
 ---Raises an error that says under which circumstances the run failed.
@@ -69,7 +62,7 @@ end
 ---@param circumstances string
 local function raise_failure(run, circumstances)
     local cause, traceback = run.failure.error, run.failure.traceback
-    local schedule, seed = describe_schedule(run), run.plan.seed
+    local schedule, seed = describe_schedule(), run.plan.seed
     local err = errors.new(errors.is_error(cause) and cause.type or 'TestFailed', '%s: %s%s',
         circumstances, errors.explain(cause),
         seed == 0 and '' or '\nschedule:\n\t' .. schedule:gsub('\n', '\n\t'))

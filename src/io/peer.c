@@ -6,7 +6,6 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "loop/fd.h"
 #include "os/descriptors.h"
 
 /* A bit for each. */
@@ -60,14 +59,12 @@ void peer_note_port(int fd)
     holders[read_own_port(fd)] = fd;
 }
 
-enum peer_place peer_locate(const struct loop *loop, int fd, const union peer *peer)
+enum peer_place peer_locate(int fd, const union peer *peer)
 {
     if (peer->any.sa_family == AF_UNIX)
         return os_is_peer_this_process(fd) ? PEER_LOCAL : PEER_OUTSIDE;
     int holder = peer_is_loopback(peer) ? holders[port_of(peer)] : 0;
-    bool is_local = holder != 0 && fd_watch_find(loop, holder, NULL) != NULL &&
-                    read_own_port(holder) == port_of(peer);
-    return is_local ? PEER_LOCAL : PEER_OUTSIDE;
+    return holder != 0 && read_own_port(holder) == port_of(peer) ? PEER_LOCAL : PEER_OUTSIDE;
 }
 
 bool peer_describe(const union peer *peer, char *text, size_t room)

@@ -5,11 +5,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-struct loop;
-
 enum peer_place {
     PEER_OUTSIDE,
-    /* A socket of the same loop. */
+    /* A socket of this process. */
     PEER_LOCAL,
     /* For a listener, and a datagram socket that has sent nothing outside: whoever comes. */
     PEER_ANY,
@@ -35,7 +33,7 @@ void peer_note_listener(int fd);
 void peer_note_port(int fd);
 
 /* Where the socket `fd` leads, which is connected or sends to `peer`. */
-enum peer_place peer_locate(const struct loop *loop, int fd, const union peer *peer);
+enum peer_place peer_locate(int fd, const union peer *peer);
 
 /* Writes "host:port". Returns false if it has none. */
 bool peer_describe(const union peer *peer, char *text, size_t room);

@@ -74,7 +74,7 @@ int socket_accept(const struct descriptor *listener, struct descriptor *accepted
     if (fd < 0)
         return errno;
     accepted->is_accepted = true;
-    accepted->peer_place = peer_locate(listener->watch.loop, fd, &from->peer);
+    accepted->peer_place = peer_locate(fd, &from->peer);
     return descriptor_open(accepted, listener->watch.loop, fd, DESCRIPTOR_SOCKET, false);
 }
 

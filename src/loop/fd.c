@@ -193,7 +193,7 @@ struct fd_watch *fd_watch_find(const struct loop *loop, int fd, const struct fd_
 {
     const struct fd_table *table = loop->descriptors;
     struct fd_watch *watch = table != NULL && fd < table->size ? table->watches[fd] : NULL;
-    while (watch != NULL && owner != NULL && watch->owner != owner)
+    while (watch != NULL && watch->owner != owner)
         watch = watch->next_on_number;
     return watch;
 }

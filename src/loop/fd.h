@@ -58,7 +58,7 @@ void fd_watch_wake(struct fd_watch *watch, int events, enum wait_status status);
 /* Whether a wait for `events` would cost no system call of its own. */
 bool fd_is_watched(const struct fd_watch *watch, int events);
 
-/* The watch that `owner` has on that number, or NULL. For no owner, any watch. */
+/* The watch that `owner` has on that number, or NULL. */
 struct fd_watch *fd_watch_find(const struct loop *loop, int fd, const struct fd_watch_owner *owner);
 
 /* The first watch for NULL, and NULL after the last. */

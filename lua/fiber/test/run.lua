@@ -16,8 +16,8 @@ local BUDGET, SPINNERS_BUDGET = 2 ^ 24, 2 ^ 16
 local MOST_IDLE_SPINS = 5000
 -- Jumps of the clock after which daemons, or a clean-up, are taken to go on for ever.
 local MOST_JUMPS, MOST_CLEAN_UP_JUMPS = 100000, 20000
--- What a run and a turn take on a typical machine, in seconds.
-local RUN_COST, TURN_COST = 20e-6, 1.5e-6
+-- What a run, a fiber and a turn take on a typical machine, in seconds.
+local RUN_COST, FIBER_COST, TURN_COST = 20e-6, 8e-6, 2e-6
 -- 2000-01-01, so that a seed gives the same run on any day.
 local SEEDED_WALL = 946684800
 
@@ -38,7 +38,6 @@ local SEEDED_WALL = 946684800
 ---@field failure? {error: any, traceback: string?} The first.
 ---@field cancelled_in? string
 ---@field cancelled_at? string
----@field started_at number In virtual time.
 ---@field alternatives integer The departures that could have followed its last one.
 ---@field cost number Seconds. Counted and not measured, unless the run has waited for the outside.
 
@@ -234,13 +233,14 @@ function runs.perform(call_name, fn, plan)
     local stop_catching, real_start = catch_errors(run), core.now()
     run.first_id = simulation.begin(plan.seed or 0,
         plan.seed and SEEDED_WALL or core.read_clock('realtime') + 1)
-    state.current, run.started_at = run, core.now()
+    state.current = run
     local ok, err, traceback = core.try(supervise, run, fn)
     local is_clear, late_error = pcall(core.shield, clear_away, run)
     state.current = nil
-    local alternatives, turns, has_waited_outside = simulation.finish()
+    local alternatives, turns, fibers, has_waited_outside = simulation.finish()
     run.alternatives = alternatives
-    run.cost = has_waited_outside and core.now() - real_start or RUN_COST + turns * TURN_COST
+    run.cost = has_waited_outside and core.now() - real_start
+        or RUN_COST + fibers * FIBER_COST + turns * TURN_COST
     stop_catching()
     if not ok then
         core.rethrow(err, traceback)

@@ -164,7 +164,7 @@ function core.sleep(seconds) end
 function core.yield() end
 
 ---@param f fiber.Fiber|integer
-function core.wakeup(f) end
+function core.wakeup_taking_id(f) end
 
 ---@param f fiber.Fiber|integer
 function core.cancel(f) end

@@ -4,8 +4,8 @@
 ---@class fiber.core.Simulation
 ---@field SEED_BASE integer
 ---@field begin fun(seed: integer, wall: integer): integer
----@field finish fun(): integer, integer, boolean
----@field schedule fun(): any[][], boolean
+---@field finish fun(): integer, integer, integer, boolean
+---@field schedule fun(): string[]
 ---@field count_settlers fun(change: integer)
 ---@field await_idle fun(budget: number): 'idle'|'busy'|fiber.Fiber
 ---@field summon fun()

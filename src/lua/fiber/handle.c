@@ -263,6 +263,14 @@ static int fiber_wakeup(lua_State *L)
     return 0;
 }
 
+/* fiber.wakeup, which is called too often for a wrapper in Lua to look an id up. */
+static int wakeup_taking_id(lua_State *L)
+{
+    if (lua_type(L, 1) == LUA_TNUMBER && handle_of(L))
+        lua_replace(L, 1);
+    return fiber_wakeup(L);
+}
+
 static int fiber_set_daemon_flag(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
@@ -370,6 +378,7 @@ void handle_open(lua_State *L, struct runtime *runtime)
         {"self", fiber_self},
         {"find", fiber_find},
         {"handle_of", handle_of},
+        {"wakeup_taking_id", wakeup_taking_id},
         {"keep_name", keep_name},
         {"clear_storage", clear_storage},
         {"is_daemon", is_daemon},

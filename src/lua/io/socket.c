@@ -145,7 +145,7 @@ static int nonblock(lua_State *L)
 static enum peer_place locate_peer(const struct lua_stream *stream, const struct socket_address *to)
 {
     peer_note_port(fd_of(stream));
-    return peer_locate(&stream->runtime->loop, fd_of(stream), &to->peer);
+    return peer_locate(fd_of(stream), &to->peer);
 }
 
 /* socket_connect(stream, host, port) -> true. EAGAIN means that a Unix socket's queue is full. */

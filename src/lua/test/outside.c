@@ -24,7 +24,7 @@ static enum peer_place locate_peer(struct fd_watch *watch)
     union peer peer;
     /* A library's Unix socket may lead to one of its threads, as in libcurl's resolver. */
     if (peer_read(&peer, fd) && peer.any.sa_family != AF_UNIX)
-        return peer_locate(watch->loop, fd, &peer);
+        return peer_locate(fd, &peer);
     int is_listening = 0;
     getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &(socklen_t){sizeof(int)});
     return is_listening ? PEER_ANY : PEER_OUTSIDE;

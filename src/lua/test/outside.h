@@ -1,5 +1,5 @@
 /* For a virtual clock: whether an answer from outside the scheduler may be on its way. A socket
- * whose peer is on the same loop has none coming while all fibers wait. */
+ * whose peer is in this process has none coming while all fibers wait. */
 #pragma once
 
 #include "loop/fd.h"

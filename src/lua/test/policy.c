@@ -226,6 +226,7 @@ void simulation_begin(struct simulation *simulation, struct scheduler *scheduler
     /* A poll starts the count of switches to the next one afresh. */
     scheduler_poll(scheduler, 0);
     timers_go_virtual(&scheduler->timers, wall);
+    simulation->schedule.start = scheduler_now(scheduler);
     scheduler->cached_monotonic = 0;
     scheduler->policy = &simulation->policy;
     scheduler_loop(scheduler)->on_use = on_use;

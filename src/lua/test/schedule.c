@@ -1,5 +1,7 @@
 #include "lua/test/schedule.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static bool find_users_frame(const struct runtime *runtime, lua_State *thread, lua_Debug *frame)
@@ -56,22 +58,21 @@ void schedule_note(struct schedule *schedule, enum step_kind kind, struct fiber 
     }
 }
 
-int schedule_push(lua_State *L, const struct schedule *schedule)
+void schedule_push(lua_State *L, const struct schedule *schedule)
 {
+    static const char *const words[][2] = {
+        {"is held back", "at"}, {"runs ahead", "from"}, {"goes on", "from"}};
     lua_newtable(L);
     for (int i = 0; i < schedule->count; i++) {
         const struct step *step = &schedule->steps[i];
-        lua_newtable(L);
-        lua_pushinteger(L, step->kind);
-        lua_pushinteger(L, (lua_Integer)step->id);
-        lua_pushnumber(L, nanos_to_seconds(step->time));
-        lua_pushstring(L, step->name);
-        lua_pushstring(L, step->file);
-        lua_pushinteger(L, step->line);
-        for (int position = 6; position > 0; position--)
-            lua_rawseti(L, -position - 1, position);
+        char text[256];
+        int size = snprintf(text, sizeof(text), "%" PRId64 " ms: fiber %" PRIu64 " '%s' %s",
+                            (step->time - schedule->start) / MILLISECOND, step->id, step->name,
+                            words[step->kind][0]);
+        if (step->line > 0)
+            (void)snprintf(text + size, sizeof(text) - (size_t)size, " %s %s:%d",
+                           words[step->kind][1], step->file, step->line);
+        lua_pushstring(L, i < MOST_STEPS - 1 ? text : "...");
         lua_rawseti(L, -2, i + 1);
     }
-    lua_pushboolean(L, schedule->count < MOST_STEPS);
-    return 2;
 }

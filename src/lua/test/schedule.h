@@ -8,6 +8,7 @@ enum { MOST_STEPS = 40 };
 enum step_kind { STEP_HELD_BACK, STEP_RUNS_AHEAD, STEP_GOES_ON };
 
 struct schedule {
+    nanos start;
     int count;
     struct step {
         enum step_kind kind;
@@ -23,5 +24,5 @@ struct schedule {
 /* Allocates nothing, and runs no Lua code. */
 void schedule_note(struct schedule *schedule, enum step_kind kind, struct fiber *fiber);
 
-/* Pushes a list of {kind, id, time, name, file, line}, and whether that is all. */
-int schedule_push(lua_State *L, const struct schedule *schedule);
+/* Pushes a list of lines. */
+void schedule_push(lua_State *L, const struct schedule *schedule);

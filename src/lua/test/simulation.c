@@ -24,23 +24,25 @@ static int begin(lua_State *L)
     return 1;
 }
 
-/* finish() -> the alternatives since the last departure, the turns, and whether any fiber has
- * waited for the outside */
+/* finish() -> the alternatives since the last departure, the turns, the fibers, and whether any
+ * fiber has waited for the outside */
 static int finish(lua_State *L)
 {
     struct simulation *simulation = simulation_of(L);
     simulation_end(simulation);
     lua_pushinteger(L, (lua_Integer)simulation->alternatives);
     lua_pushinteger(L, (lua_Integer)simulation->turns);
+    lua_pushinteger(L, (lua_Integer)(simulation->scheduler->next_id - simulation->first_id));
     lua_pushboolean(L, simulation->has_waited_outside);
-    return 3;
+    return 4;
 }
 
 /* schedule(): that of the last run. */
 static int push_schedule(lua_State *L)
 {
-    return schedule_push(L,
-                         &((struct simulation *)lua_touserdata(L, lua_upvalueindex(2)))->schedule);
+    const struct simulation *simulation = lua_touserdata(L, lua_upvalueindex(2));
+    schedule_push(L, &simulation->schedule);
+    return 1;
 }
 
 /* For any fiber: count_settlers(change) */

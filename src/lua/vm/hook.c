@@ -29,14 +29,13 @@ static void dispatch(lua_State *L, lua_Debug *event)
 {
     struct runtime *runtime = runtime_find(L);
     struct hook users = hook_of_user(runtime, L);
-    int kind = 1 << (event->event <= LUA_HOOKCOUNT ? event->event
-                     : VM_HAS_COMPILER             ? LUA_HOOKRET
-                                                   : LUA_HOOKCALL);
+    int kind = hook_mask_of(event);
     int wanted = wanted_mask(runtime, L);
     if (wanted == 0 || lua_gethookmask(L) != (wanted | users.mask))
         hook_apply(runtime, L);
-    if ((users.mask & kind) && (kind != LUA_MASKCOUNT || lua_gethookcount(L) == users.count ||
-                                ++runtime->hooks.steps % (unsigned)users.count == 0))
+    bool is_due = kind != LUA_MASKCOUNT || lua_gethookcount(L) == users.count ||
+                  (users.count > 0 && ++runtime->hooks.steps % (unsigned)users.count == 0);
+    if ((users.mask & kind) && is_due)
         users.function(L, event);
     for (int reason = 0; reason < HOOK_REASONS; reason++) {
         if (mask_of(runtime, L, reason) & kind)

@@ -30,6 +30,14 @@ struct hook {
     int count;
 };
 
+/* A tail call, or on LuaJIT a tail return, has no bit of its own. */
+static inline int hook_mask_of(const lua_Debug *event)
+{
+    if (event->event > LUA_HOOKCOUNT)
+        return VM_HAS_COMPILER ? LUA_MASKRET : LUA_MASKCALL;
+    return 1 << event->event;
+}
+
 /* A handler may raise, and must check that the event is meant for it. */
 typedef void hook_handler(lua_State *L, struct runtime *runtime, lua_Debug *event);
 

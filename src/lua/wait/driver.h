@@ -104,7 +104,8 @@ static ALWAYS_INLINE bool driver_ends_quietly(const struct fiber *self,
     if (!call->is_simple || (status != WAIT_DONE && status != WAIT_TIMED_OUT))
         return false;
     return call->kind.always_suspends
-               ? fiber_cancellation(self) == 0 && self->innermost->due_from == FOREVER
+               ? fiber_cancellation(self) == 0 && self->innermost->due_from == FOREVER &&
+                     runtime_of_fiber(self)->remote_cancellation == NULL
                : status == WAIT_DONE;
 }
 

@@ -52,8 +52,7 @@ static void call_outside_library(lua_State *L, lua_Debug *event)
         if (is_ours)
             return;
     }
-    if (hook.mask &
-        (1 << (event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL + VM_HAS_GLOBAL_HOOK : event->event)))
+    if (hook.mask & hook_mask_of(event))
         hook.function(L, event);
 }
 
@@ -69,8 +68,7 @@ static void take_over(lua_State *L, lua_Debug *event)
     struct runtime *runtime = runtime_find(L);
     struct hook hook = hook_for_fibers(runtime->followed.hook);
     copy_hook(L, runtime, runtime->main.thread, L, hook);
-    int kind = event->event > LUA_HOOKCOUNT ? LUA_HOOKCALL : event->event;
-    if (hook.mask & (1 << kind))
+    if (hook.mask & hook_mask_of(event))
         hook.function(L, event);
 }
 
@@ -89,8 +87,10 @@ static void set_along_chain(struct runtime *runtime, lua_State *thread, lua_Stat
 static void swap_global_hook(struct runtime *runtime, bool is_for_main)
 {
     struct hook hook = runtime->followed.hook;
-    lua_Hook function = hook_of_user(runtime, runtime->scratch).function;
-    if (function == call_outside_library || (function == hook.function && !is_for_main))
+    struct hook now = hook_of_user(runtime, runtime->scratch);
+    bool is_mains =
+        now.function == hook.function && now.mask == hook.mask && now.count == hook.count;
+    if (now.function == call_outside_library || (is_mains && !is_for_main))
         hook_set_for_user(runtime, runtime->scratch, is_for_main ? hook : hook_for_fibers(hook));
 }
 
