@@ -48,6 +48,7 @@ end
 ---@field executor fiber.executor
 ---@field fio fiber.fio
 ---@field http fiber.http
+---@field httpd fiber.httpd
 ---@field io fiber.io
 ---@field json fiber.json
 ---@field luasocket fiber.luasocket
@@ -56,6 +57,7 @@ end
 ---@field socket fiber.socket
 ---@field test fiber.test
 ---@field tls fiber.tls
+---@field websocket fiber.websocket
 local fiber = {
     _VERSION = '0.2.0',
 
@@ -80,6 +82,7 @@ local fiber = {
     clock = core.clock,
     now = core.now,
 
+    stats = core.stats,
     trace = core.diagnose.trace,
 
     run = core.run,
@@ -162,8 +165,9 @@ if vm.is_compiling() then
 end
 
 local SUBMODULES = {
-    executor = true, fio = true, http = true, io = true, json = true, luasocket = true,
-    resumable = true, saga = true, socket = true, test = true, tls = true,
+    executor = true, fio = true, http = true, httpd = true, io = true, json = true,
+    luasocket = true, resumable = true, saga = true, socket = true, test = true, tls = true,
+    websocket = true,
 }
 
 setmetatable(fiber, {
