@@ -98,9 +98,10 @@ describe('with real peers', function()
     it('the server outlasts a want of descriptors', test(function()
         local script = process.temporary_file([[
             local fiber = require('fiber')
-            fiber.io.stdout:write(
-                fiber.httpd.serve('127.0.0.1', 0, function() return {json = 1} end)
-                :name().port .. '\n')
+            local _, address = fiber.httpd.serve('127.0.0.1', 0, function()
+                return {json = fiber.gather({function() return 1 end})}
+            end)
+            fiber.io.stdout:write(address.port .. '\n')
         ]])
         local server = keep(fiber.io.spawn(
             {'sh', '-c', 'ulimit -n 24; exec ' .. process.interpreter .. ' ' .. script},
@@ -113,7 +114,7 @@ describe('with real peers', function()
         helpers.assert_contains(server.stderr:read('\n'), 'Too many open files')
         for _, client in ipairs(clients) do
             client:write(support.request('GET /', {'Connection: close'}))
-            assert.equal('1', support.read_response(client).body)
+            assert.equal('[1]', support.read_response(client).body)
         end
         server:kill()
         server:wait()

@@ -11,7 +11,12 @@
 #error "before version 9, llhttp must be compiled with -DLLHTTP_STRICT_MODE=1"
 #endif
 
-#define PARSER_CLASS "fiber.llhttp.parser"
+/* The functions' upvalues, which spare each request the hashing of these names. */
+#define CLASS lua_upvalueindex(1)
+#define METHOD lua_upvalueindex(2)
+#define TARGET lua_upvalueindex(3)
+#define HEADERS lua_upvalueindex(4)
+#define PATH lua_upvalueindex(5)
 
 enum { USUAL_FIELDS = 8, MOST_FIELDS = 1000 };
 
@@ -125,10 +130,17 @@ static bool store_start_line(lua_State *L, struct parser *parser, const char *li
     if (space == NULL || space + sizeof(version) != line + size ||
         memcmp(space, version, sizeof(version) - 1) != 0)
         return refuse(parser, 400, "the first line must be a method, a target and HTTP/1.1");
+    lua_pushvalue(L, METHOD);
     lua_pushstring(L, method);
-    lua_setfield(L, 4, "method");
+    lua_rawset(L, 4);
+    lua_pushvalue(L, TARGET);
     lua_pushlstring(L, target, (size_t)(space - target));
-    lua_setfield(L, 4, "target");
+    if (*target == '/' && strpbrk(target, " ?#%") == space) {
+        lua_pushvalue(L, PATH);
+        lua_pushvalue(L, -2);
+        lua_rawset(L, 4);
+    }
+    lua_rawset(L, 4);
     return true;
 }
 
@@ -162,6 +174,13 @@ static bool store_field(lua_State *L, struct parser *parser, const char *line, s
     return true;
 }
 
+static struct parser *check_parser(lua_State *L)
+{
+    luaL_argcheck(L, lua_getmetatable(L, 1) && lua_rawequal(L, -1, CLASS), 1, "not a parser");
+    lua_pop(L, 1);
+    return lua_touserdata(L, 1);
+}
+
 static struct input check_input(lua_State *L, const struct parser *parser)
 {
     size_t size;
@@ -193,19 +212,22 @@ static void set_flag(lua_State *L, const char *name, bool is_set)
 
 static int parse_head(lua_State *L)
 {
-    struct parser *parser = luaL_checkudata(L, 1, PARSER_CLASS);
+    struct parser *parser = check_parser(L);
     struct message *message = &parser->message;
     struct input input = check_input(L, parser);
+    luaL_checktype(L, 4, LUA_TTABLE);
     lua_settop(L, 4);
     if (message->stage == AT_END && message->problem == NULL) {
         llhttp_reset(&parser->llhttp);
         *message = (struct message){0};
     }
     if (message->stage == AT_START_LINE) {
+        lua_pushvalue(L, HEADERS);
         lua_createtable(L, 0, USUAL_FIELDS);
-        lua_setfield(L, 4, "headers");
+        lua_rawset(L, 4);
     }
-    lua_getfield(L, 4, "headers");
+    lua_pushvalue(L, HEADERS);
+    lua_rawget(L, 4);
     luaL_checktype(L, 5, LUA_TTABLE);
     for (size_t size; message->problem == NULL && message->stage < IN_BODY;) {
         const char *line = input.next;
@@ -227,7 +249,7 @@ static int parse_head(lua_State *L)
 
 static int parse_body(lua_State *L)
 {
-    struct parser *parser = luaL_checkudata(L, 1, PARSER_CLASS);
+    struct parser *parser = check_parser(L);
     struct message *message = &parser->message;
     struct input input = check_input(L, parser);
     luaL_Buffer piece;
@@ -264,7 +286,8 @@ static int new_parser(lua_State *L)
     struct parser fresh = {.max_head = luaL_checknumber(L, 2), .max_body = luaL_checknumber(L, 3)};
     llhttp_init(&fresh.llhttp, lua_toboolean(L, 1) ? HTTP_RESPONSE : HTTP_REQUEST, &callbacks);
     *(struct parser *)lua_newuserdata(L, sizeof(fresh)) = fresh;
-    luaL_setmetatable(L, PARSER_CLASS);
+    lua_pushvalue(L, CLASS);
+    lua_setmetatable(L, -2);
     return 1;
 }
 
@@ -281,9 +304,13 @@ __attribute__((visibility("default"))) int luaopen_fiber_llhttp(lua_State *L)
         int number;
         const char *name;
     } statuses[] = {HTTP_STATUS_MAP(XX)};
-    luaL_newmetatable(L, PARSER_CLASS);
     lua_newtable(L);
-    luaL_setfuncs(L, functions, 0);
+    lua_newtable(L);
+    lua_pushliteral(L, "method");
+    lua_pushliteral(L, "target");
+    lua_pushliteral(L, "headers");
+    lua_pushliteral(L, "path");
+    luaL_setfuncs(L, functions, 5);
     websocket_add_functions(L);
     lua_newtable(L);
     for (size_t i = 0; i < sizeof(statuses) / sizeof(*statuses); i++) {

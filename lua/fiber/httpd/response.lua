@@ -14,7 +14,7 @@ local lowlevel = require('fiber.lowlevel')
 ---@field body? string|fun(write: fun(piece: string): true?, fiber.Error?): ...
 ---@field json? any In place of `body`.
 
-local format, next, type = string.format, next, type
+local next, type = next, type
 
 local CALL = "httpd: the handler's result"
 local FIELDS = {status = true, headers = true, body = true, json = true}
@@ -28,6 +28,7 @@ local JSON_LINE = 'Content-Type: application/json\r\n'
 local NONE = {}
 -- A longer body is worth a write of its own, to spare its copy.
 local LONGEST_JOINED = 16 * 1024
+local SHORT_BODY = 1024
 
 local response = {}
 
@@ -40,6 +41,13 @@ end
 local status_lines = setmetatable({}, {__index = function(lines, status)
     lines[status] = ('HTTP/1.1 %d %s\r\n'):format(status, reasons[status] or '')
     return lines[status]
+end})
+
+-- Formatting a number costs more than the rest of a head.
+local length_lines = setmetatable({}, {__index = function(lines, length)
+    local line = ('Content-Length: %d\r\n\r\n'):format(length)
+    lines[length] = length < SHORT_BODY and line or nil
+    return line
 end})
 
 local date_line, date_second = '', -1
@@ -194,7 +202,7 @@ function response.send(request, is_last, status, lines, body, length, given)
         .. (given.date and 'Date: ' .. given.date .. '\r\n' or current_date_line()) .. lines
         .. (status == 101 and 'Connection: Upgrade\r\n' or is_last and 'Connection: close\r\n'
             or request._is_http_1_0 and 'Connection: keep-alive\r\n' or '')
-        .. (length and format('Content-Length: %d\r\n\r\n', length)
+        .. (length and length_lines[length]
             or is_chunked and 'Transfer-Encoding: chunked\r\n\r\n' or '\r\n')
         .. (is_joined and body or ''), patience)
     if is_sent and has_body and is_streamed then

@@ -64,7 +64,7 @@ local function find_problem(self, request)
         return 'this server is no proxy'
     end
     self.valid_host = host
-    return target.parse(request)
+    return not request.path and target.parse(request) or nil
 end
 
 ---Returns the result that refuses the request, if there is one; or false if no request has begun.

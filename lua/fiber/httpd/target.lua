@@ -43,10 +43,7 @@ end
 ---@return string? problem
 function target.parse(request)
     local path = request.target
-    if find(path, '^/[^?#%%]*$') then
-        request.path = path
-        return
-    elseif path:sub(1, 1) ~= '/' and not (path == '*' and request.method == 'OPTIONS') then
+    if path:sub(1, 1) ~= '/' and not (path == '*' and request.method == 'OPTIONS') then
         local host, rest = match(path, '^[hH][tT][tT][pP][sS]?://([^/?]+)/?(.*)$')
         if not host or not target.split_host(host) then
             return 'the target must be a path or an HTTP URL'

@@ -15,7 +15,7 @@
 local llhttp = {}
 
 ---Sets `headers` in `head`, `method` and `target` or else `status`, and those of `_has_more`,
----`_is_last` and `_is_http_1_0` that are true.
+---`_is_last` and `_is_http_1_0` that are true; and `path`, if the target is one with no escape.
 ---@return integer taken
 ---@return boolean? is_complete
 ---@return integer? status
