@@ -2,8 +2,9 @@
 # make demo       a pipeline on FILE (`-` for standard input); installs what is missing
 # make test       the specs on both VMs, or those named by SPEC; installs what is missing
 # make bench      this project beside its peers
-# make static     build/VM/libfiber.a; `make install` puts it under PREFIX: see docs/embedding.md
-# make dist       the source rocks, in build/dist/; VERSION=1.2.3 names another release
+# make install    the modules, headers and static library, under PREFIX; `make uninstall` removes them
+# make static     build/VM/libfiber.a: see docs/embedding.md
+# make dist       the source rocks, in build/dist/; URL=... says where their archive will be
 # make lint, make sanitize, make portability, make soak, make rocks: see docs/contributing.md
 
 BUILD ?= build
@@ -77,7 +78,7 @@ objects = $(patsubst src/%,$(BUILD)/objects/%.o,$(filter $(LUALESS),$(sources_$(
 	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2)))) \
 	$(patsubst %,$(BUILD)/$(2)/%.o,$(notdir $(foreign_$(2))))
 
-.PHONY: all clean static install dist demo test bench lint sanitize portability soak rocks
+.PHONY: all clean static install uninstall dist demo test bench lint sanitize portability soak rocks
 .PHONY: objects check-vm install-module
 .DELETE_ON_ERROR:
 
@@ -162,27 +163,57 @@ PREFIX ?= /usr/local
 LUA_PACKAGE ?= $*
 installed = $(DESTDIR)$(PREFIX)
 
-install: $(VMS:%=install-archive-%)
+# Where a VM's interpreter looks for modules, and whether the libraries $(1) link into a static program.
+abi = $(if $(filter luajit,$(1)),5.1,$(1:lua%=%))
+links_statically = $(shell echo 'int main(void) {}' | $(CC) -static -x c - -o /dev/null $(1) \
+	>/dev/null 2>&1 && echo yes)
+static_libs = $(strip $(if $(filter curl,$(1)),$(shell pkg-config --static --libs-only-l libcurl)) \
+	$(libs_$(1)))
+PARTS = $(filter-out core,$(MODULES))
+STATIC_PARTS = $(foreach name,$(PARTS),$(if $(call links_statically,$(call static_libs,$(name))),$(name)))
+# A linker script that takes the parts $(1) from the archive $(2), with the libraries $(3).
+parts_script = $(foreach name,$(1),EXTERN(fiber_preload_$(name))) INPUT(-l$(2) $(3))
+
+install: $(VMS:%=install-for-%)
 	$(need_vm)
 	@install -d "$(installed)/include/fiber"
 	@install -m 644 include/fiber.h "$(installed)/include"
 	@cp -R include/. "$(installed)/include/fiber"
 	@ln -sf fiber-$(firstword $(VMS)).pc "$(installed)/lib/pkgconfig/fiber.pc"
 
-install-archive-%: $(BUILD)/%/libfiber.a
+# Not every system has a static libcurl. So the optional parts come by a pair of linker scripts, of
+# which `cc -static` takes the one with only those that it can link.
+install-for-%: $(BUILD)/%/libfiber.a all
 	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX must be an absolute path))
-	@echo "install $(installed)/lib/libfiber-$*.a"
-	@install -d "$(installed)/lib/pkgconfig"
+	@echo "install for $* in $(installed)"
+	@install -d "$(installed)/lib/pkgconfig" "$(installed)/share/lua/$(call abi,$*)" \
+		"$(installed)/lib/lua/$(call abi,$*)/fiber"
+	@install $(MODULES:%=$(BUILD)/$*/fiber/%.so) "$(installed)/lib/lua/$(call abi,$*)/fiber"
+	@tar -C lua -cf - $(foreach name,$(MODULES),$(lua_$(name))) | \
+		tar -C "$(installed)/share/lua/$(call abi,$*)" -xof -
 	@install -m 644 $< "$(installed)/lib/libfiber-$*.a"
+	@echo '$(call parts_script,$(PARTS),fiber-$*,$(foreach name,$(PARTS),$(libs_$(name))))' \
+		>"$(installed)/lib/libfiber-$*-parts.so"
+	@echo '$(call parts_script,$(STATIC_PARTS),fiber-$*,$(foreach name,$(STATIC_PARTS),$(call \
+		static_libs,$(name))))' >"$(installed)/lib/libfiber-$*-parts.a"
 	@printf '%s\n' 'prefix=$(subst $() ,\ ,$(PREFIX))' 'Name: fiber' \
 		"Description: Tarantool's fibers and channels for $*" 'Version: $(VERSION)' \
 		'Requires: $(LUA_PACKAGE)' 'Cflags: -I$${prefix}/include/fiber' \
-		'Libs: $(strip $(addprefix -ufiber_preload_,$(filter-out core,$(MODULES))) \
-		-L$${prefix}/lib -lfiber-$* $(foreach name,$(MODULES),$(libs_$(name)))) -pthread' \
+		'Libs: -L$${prefix}/lib -lfiber-$*-parts -lfiber-$* $(libs_core) -pthread' \
 		>"$(installed)/lib/pkgconfig/fiber-$*.pc"
 
+# Only for the VMs that `make install` has been run for: LuaRocks uses the same directories.
+uninstall: $(KNOWN_VMS:%=uninstall-for-%)
+	@rm -rf "$(installed)"/include/fiber.h "$(installed)"/include/fiber \
+		"$(installed)"/lib/pkgconfig/fiber.pc
+
+uninstall-for-%:
+	@[ ! -e "$(installed)/lib/libfiber-$*.a" ] || { cd "$(installed)" && rm -rf lib/libfiber-$*.a \
+		lib/libfiber-$*-parts.* lib/pkgconfig/fiber-$*.pc lib/lua/$(call abi,$*)/fiber \
+		share/lua/$(call abi,$*)/fiber; }
+
 dist:
-	@scripts/dist "$(VERSION)" $(BUILD)/dist
+	@scripts/dist "$(VERSION)" $(BUILD)/dist "$(URL)"
 
 # For the rockspecs. They compile in place, so that no VM can be given another's binary.
 check-vm:

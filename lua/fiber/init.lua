@@ -59,7 +59,7 @@ end
 ---@field tls fiber.tls
 ---@field websocket fiber.websocket
 local fiber = {
-    _VERSION = '0.2.0',
+    _VERSION = '0.3.0',
 
     create = core.create,
     new = core.new,

@@ -2,7 +2,9 @@
 assert(package.path == '' and package.cpath == '')
 local fiber = require('fiber')
 
-local OPTIONAL = {['fiber.http'] = true, ['fiber.tls'] = true}
+local OPTIONAL = {
+    ['fiber.http'] = true, ['fiber.httpd'] = true, ['fiber.tls'] = true, ['fiber.websocket'] = true,
+}
 local public = {}
 for name in pairs(package.preload) do
     public[#public + 1] = not OPTIONAL[name] and name:match('^fiber%.%w+$') or nil
