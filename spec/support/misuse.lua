@@ -11,7 +11,7 @@ local LEFT_OUT = {wait_fd = true, signal = true, trace = true, main = true}
 local ACCEPTS_ANYTHING = {}
 for name in ([[fiber.self fiber.yield fiber.now fiber.clock fiber.clock64 fiber.time fiber.time64
     fiber.cond fiber.promise fiber.time_left fiber.next_timeout fiber.pollfd fiber.top_enable
-    fiber.top_disable resumable.current fiber.cond:__tostring lowlevel.is_cancellation
+    fiber.stats fiber.top_disable resumable.current fiber.cond:__tostring lowlevel.is_cancellation
     lowlevel.is_cancelled lowlevel.is_interruption lowlevel.is_main lowlevel.can_wait
     lowlevel.check_can_wait lowlevel.share_thread lowlevel.clear_storage lowlevel.current_scope
     fiber.top lowlevel.random lowlevel.current_label lowlevel.capture_context fiber.dump
