@@ -74,7 +74,7 @@ class Fiber:
 
 
 def all_fibers():
-    listings = each(listings_symbol().value(), lookup_type('listing'), 'in_process')
+    listings = each(listings_symbol().value(), lookup_type('runtime_listing'), 'in_process')
     for number, listing in enumerate(listings, 1):
         runtime = listing['runtime']
         scheduler = runtime['scheduler']

@@ -6,7 +6,7 @@
 #include "lua/vm/errors.h"
 
 /* Not a part of the runtime, whose memory a host may drop without closing the state. */
-struct listing {
+struct runtime_listing {
     struct list in_process;
     struct runtime *runtime;
 };
@@ -16,7 +16,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static int unlist(lua_State *L)
 {
-    struct listing **listing = lua_touserdata(L, 1);
+    struct runtime_listing **listing = lua_touserdata(L, 1);
     if (*listing == NULL)
         return 0;
     pthread_mutex_lock(&mutex);
@@ -29,7 +29,7 @@ static int unlist(lua_State *L)
 
 void debugger_open(lua_State *L, struct runtime *runtime)
 {
-    struct listing **listing = vm_new_userdata(L, sizeof(struct listing *));
+    struct runtime_listing **listing = vm_new_userdata(L, sizeof(struct runtime_listing *));
     *listing = NULL;
     lua_createtable(L, 0, 1);
     lua_pushcfunction(L, unlist);

@@ -202,7 +202,7 @@ static int get_stats(lua_State *L)
     set_integer(L, "ready", scheduler->ready_count);
     set_integer(L, "switches", scheduler->switches);
     nanos lag = timers_lag(&scheduler->timers, scheduler_now(scheduler));
-    set_number(L, "lag", nanos_to_seconds(lag));
+    set_time(L, "lag", lag);
     return 1;
 }
 
