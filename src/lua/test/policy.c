@@ -102,7 +102,7 @@ static struct fiber *choose_ready(struct simulation *simulation)
         if (first != NULL ? first->id < simulation->first_id : list_is_empty(&simulation->held))
             return first;
 
-        struct fiber *options[3 * MOST_CANDIDATES + 1];
+        struct fiber *options[3 * MOST_CANDIDATES + 1] = {NULL};
         unsigned free_count = list_options(simulation, &scheduler->ready, options);
         free_count += list_options(simulation, &scheduler->yielders, options + free_count);
         unsigned count = free_count;
