@@ -16,8 +16,8 @@ local MARKS = {
 ---@return string?
 function names.of(value)
     if type(value) == 'cdata' then
-        return (vm.is_int64(value) or tostring(value) == 'cdata<void *>: NULL')
-            and tostring(value) or nil
+        return vm.is_int64(value) and tostring(value)
+            or tostring(value) == 'cdata<void *>: NULL' and 'null' or nil
     elseif value == core.error_metatable then
         return 'error'
     end
