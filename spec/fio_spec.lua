@@ -64,7 +64,7 @@ describe('fiber.fio', function()
 
     it('raises for an argument or an item that it would drop', test(function(path, directory)
         local file = keep(fio.open(path, {'O_RDWR', 'O_CREAT'}))
-        assert_raises('item 2 is nil', fio.open, path, {'O_RDWR', fio.c.flag.O_TYPO, 'O_EXCL'})
+        assert_raises('nil at position 2', fio.open, path, {'O_RDWR', fio.c.flag.O_TYPO, 'O_EXCL'})
         assert_raises('too many arguments', fio.unlink, path, directory)
         assert_raises('too many arguments', file.write, file, 'count: ', 5)
         assert_raises('too many arguments', file.pwrite, file, 'abc', 3, 0)

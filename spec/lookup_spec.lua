@@ -40,7 +40,7 @@ describe('socket.getaddrinfo', function()
         helpers.assert_raises("unknown option 'kind'", socket.getaddrinfo, '::1', 1, {kind = 1})
         helpers.assert_raises("'AF_INET6'", socket.getaddrinfo, '::1', 1, {family = 'inet'})
         helpers.assert_raises('host must be', socket.getaddrinfo, {}, 1)
-        helpers.assert_raises('item 1 is nil', socket.getaddrinfo, '::1', 1,
+        helpers.assert_raises('nil at position 1', socket.getaddrinfo, '::1', 1,
             {flags = {nil, 'AI_ALL'}})
     end))
 end)

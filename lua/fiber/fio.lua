@@ -1,11 +1,9 @@
 -- Tarantool's `fio`: files and directories, with waits that suspend only the fiber.
 local calls = require('fiber.fio.calls')
-local native = require('fiber.core').io
+local constants = require('fiber.core').io.constants
 local names = require('fiber.fio.names')
 local no_more = require('fiber.io.arguments').no_more
 local trees = require('fiber.fio.trees')
-
-local constants = native.file_constants
 
 ---`fn`, raising if it is given more than `count` arguments.
 ---@generic F: function
@@ -50,7 +48,7 @@ local fio = {
     chown = taking(3, calls.chown),
     utime = taking(3, calls.utime),
     sync = taking(0, calls.sync),
-    cwd = taking(0, native.get_directory),
+    cwd = taking(0, calls.cwd),
     chdir = taking(1, calls.chdir),
     umask = taking(1, calls.umask),
 

@@ -5,7 +5,7 @@ local native = require('fiber.core').io
 local position = require('fiber.io.position')
 local process = require('fiber.io.process')
 local run = require('fiber.io.run')
-local with_descriptors = require('fiber.io.with_descriptors')
+local system = require('fiber.io.system')
 
 local MODES = {r = 'r', w = 'w', a = 'a', rb = 'r', wb = 'w', ab = 'a'}
 
@@ -53,7 +53,7 @@ function fiber_io.open(path, mode, options)
         check.fail(call, 'mode', "'r' with a position", mode)
     end
     local places = saved ~= nil and select(2, position.decode(call, saved))
-    local stream, err = with_descriptors(native.open_file, path, mode)
+    local stream, err = system.with_descriptors(native.open_file, path, mode)
     local gap = stream and places and go_to(stream, path, places)
     if stream and gap then
         stream:close()
@@ -70,15 +70,14 @@ end
 function fiber_io.follow(path, options)
     local call = 'fiber.io.follow'
     options = check.options(call, options, {from_start = true, position = true})
-    check.type(call, 'from_start', options.from_start or false, 'boolean')
-    -- The path must go on naming the same place after a change of directory.
-    local directory = arguments.text(call, 'path', path):find('^[^/]') and native.get_directory()
+    check.optional(call, 'from_start', options.from_start, 'boolean')
+    path = system.anchor(arguments.text(call, 'path', path))
     local since, places
     if options.position ~= nil then
         since, places = position.decode(call, options.position)
     end
-    return with_descriptors(require('fiber.io.follow'),
-        directory and directory .. '/' .. path or path, options.from_start, since, places)
+    return system.with_descriptors(require('fiber.io.follow'), path, options.from_start, since,
+        places)
 end
 
 return require('fiber.base.modules').publish('fiber.io', fiber_io)

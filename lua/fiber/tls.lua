@@ -1,18 +1,16 @@
 -- TLS on OpenSSL, as a layer under the streams of fiber.socket.
-local is_installed, why_not = pcall(require, 'fiber.openssl')
+local is_installed, openssl = pcall(require, 'fiber.openssl')
 if not is_installed then
     error('fiber.tls needs the rock fiber-ev-tls, which builds on OpenSSL 3 (on Debian, '
-        .. 'libssl-dev): ' .. tostring(why_not), 0)
+        .. 'libssl-dev): ' .. tostring(openssl), 0)
 end
 
 local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
-local context_for = require('fiber.tls.context_for')
+local contexts = require('fiber.tls.contexts')
 local native = require('fiber.core').io
 local errors = require('fiber.base.errors')
 local lowlevel = require('fiber.lowlevel')
-local openssl = require('fiber.openssl')
-local renewal = require('fiber.tls.renewal')
 local settings = require('fiber.tls.settings')
 local socket = require('fiber.socket')
 
@@ -57,13 +55,9 @@ end
 
 ---After half a handshake a stream is of no use, so it is closed unless that succeeds.
 local function secure(call, stream, context, chosen, timeout)
-    local has_returned, result, err = lowlevel.try(shake_hands, stream, context, chosen, timeout)
-    if has_returned and result then
+    local ok, err = errors.or_close(stream, shake_hands, stream, context, chosen, timeout)
+    if ok then
         return stream
-    end
-    stream:close()
-    if not has_returned then
-        lowlevel.rethrow(result, err)
     end
     err.message = err.message:gsub('^stream:flush', call)
     return nil, err
@@ -82,7 +76,7 @@ function tls.connect(host, port, options, ...)
     options = check.options(call, options, CONNECT_OPTIONS)
     local chosen = settings.read(call, options, false, host ~= 'unix/' and host or nil)
     local time_left = arguments.countdown(call, chosen.timeout)
-    local context, err = context_for(call, chosen)
+    local context, err = contexts.find(call, chosen)
     if not context then
         return nil, err
     end
@@ -110,10 +104,10 @@ function tls.wrap(stream, options, ...)
         errors.misuse('%s: the stream must be a socket, not a pipe or a file', call)
     end
     options = check.options(call, options, WRAP_OPTIONS)
-    local is_server = settings.flag(call, 'server', options.server, false)
-    local chosen = settings.read(call, options, is_server)
+    check.optional(call, 'server', options.server, 'boolean')
+    local chosen = settings.read(call, options, options.server == true)
     lowlevel.check_can_wait()
-    local context, err = context_for(call, chosen)
+    local context, err = contexts.find(call, chosen)
     if not context then
         return nil, err
     end
@@ -137,14 +131,12 @@ function tls.server(host, port, handler, options, ...)
     options = check.options(call, options, SERVER_OPTIONS)
     local serve, on_failure = fields.handler, options.on_handshake_error
     check.type(call, 'handler', serve, 'function')
-    if on_failure ~= nil then
-        check.type(call, 'on_handshake_error', on_failure, 'function')
-    end
+    check.optional(call, 'on_handshake_error', on_failure, 'function')
     local chosen = settings.read(call, options, true)
     if chosen.timeout <= 0 then
         check.fail(call, 'timeout', 'above 0', options.timeout)
     end
-    local current_context, err = renewal(call, chosen)
+    local current_context, err = contexts.follow(call, chosen)
     if not current_context then
         return nil, err
     end

@@ -33,7 +33,6 @@ int descriptor_open(struct descriptor *descriptor, struct loop *loop, int fd,
     descriptor->fd = fd;
     descriptor->kind = kind;
     descriptor->is_foreign = descriptor->sender->is_shared = is_foreign;
-    descriptor->sender->is_accepted = descriptor->is_accepted;
     return 0;
 }
 

@@ -9,8 +9,6 @@ struct descriptor {
     enum descriptor_kind kind;
     /* If so, closing leaves `fd` open. */
     bool is_foreign;
-    /* Set before it is opened, for a server's end of a connection. */
-    bool is_accepted;
     /* Calls that a cancelled fiber has been let make in a turn that is too long. */
     uint8_t grace_used;
     struct fd_watch watch;

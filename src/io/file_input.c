@@ -1,10 +1,9 @@
 #include "io/file_input.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "io/file_call.h"
+#include "io/system_call.h"
 #include "os/files.h"
 
 /* Enough to make the trip to another thread cheap. */
@@ -15,7 +14,7 @@ struct file_input {
     struct loop *loop;
     struct open_file *file;
     /* A pread, under way or with bytes left; or NULL. */
-    struct file_call *fetch;
+    struct system_call *fetch;
     /* Where in the file its next byte is. */
     off_t position;
 };
@@ -28,14 +27,14 @@ static struct file_input *input_of(struct transport *transport)
 static void on_fetched(struct completion *completion)
 {
     struct transport *transport =
-        container_of(completion, struct file_call, call.completion)->owner;
+        container_of(completion, struct system_call, call.completion)->owner;
     transport->wake(transport);
 }
 
 /* Its waiters may not have heard of it yet, and now never would. */
 static void drop_fetch(struct file_input *input)
 {
-    file_call_release(input->fetch);
+    system_call_release(input->fetch);
     input->fetch = NULL;
     input->transport.wake(&input->transport);
 }
@@ -49,14 +48,13 @@ static bool start_fetch(struct file_input *input)
     if (input->position < 0 || fstat(input->file->fd, &status) != 0 ||
         input->position >= status.st_size)
         return false;
-    struct file_call *fetch = file_call_new(file_operation_find("pread"), input->file, NULL);
+    struct system_arguments given = {input->file, .numbers = {FETCH_SIZE, (double)input->position}};
+    struct system_call *fetch = system_call_new(system_operation_find("pread"), &given);
     if (fetch == NULL)
         return false;
-    fetch->numbers[0] = FETCH_SIZE;
-    fetch->numbers[1] = (double)input->position;
     fetch->owner = &input->transport;
     fetch->call.completion.on_done = on_fetched;
-    input->fetch = file_call_start(fetch, input->loop) == 0 ? fetch : NULL;
+    input->fetch = system_call_start(fetch, input->loop) == 0 ? fetch : NULL;
     return input->fetch != NULL;
 }
 
@@ -99,7 +97,7 @@ static ssize_t read_file(struct transport *transport, char *bytes, size_t size)
 static void close_input(struct transport *transport)
 {
     struct file_input *input = input_of(transport);
-    file_call_release(input->fetch);
+    system_call_release(input->fetch);
     open_file_release(input->file);
     free(input);
 }
@@ -109,12 +107,12 @@ int file_input_add(struct stream *stream)
     static const struct transport_methods methods = {.read = read_file, .close = close_input};
     struct descriptor *descriptor = &stream->descriptor;
     struct file_input *input = malloc(sizeof(*input));
-    struct open_file *file = input != NULL ? open_file_new(descriptor->fd, true) : NULL;
+    struct open_file *file =
+        input != NULL ? open_file_new(descriptor->fd, descriptor->is_foreign) : NULL;
     if (file == NULL) {
         free(input);
         return ENOMEM;
     }
-    file->is_foreign = descriptor->is_foreign;
     descriptor->is_foreign = true;
     *input = (struct file_input){
         .transport = {.methods = &methods, .has_input = true},

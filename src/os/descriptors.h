@@ -2,14 +2,24 @@
  * as their namesakes do. */
 #pragma once
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdbool.h>
 #include <sys/socket.h>
+
+/* macOS has another name for it. */
+#ifndef TCP_KEEPIDLE
+#define TCP_KEEPIDLE TCP_KEEPALIVE
+#endif
 
 int os_pipe(int ends[2]);
 
 /* These two also set O_NONBLOCK. */
 int os_socket(int family, int type, int protocol);
 int os_accept(int listener, struct sockaddr *from, socklen_t *size);
+
+/* Turns on TCP_NODELAY and keep-alive probes. Accepted sockets inherit them from their listener. */
+void os_set_tcp_defaults(int fd);
 
 void os_set_blocking(int fd, bool is_blocking);
 

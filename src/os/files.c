@@ -43,13 +43,14 @@ int os_inotify_watch(int fd, const char *path, int number)
 
 int os_inotify_open(void)
 {
+    errno = ENOSYS;
     return -1;
 }
 
 int os_inotify_watch(int fd, const char *path, int number)
 {
     (void)fd, (void)path, (void)number;
-    return -1;
+    return os_inotify_open();
 }
 
 ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)

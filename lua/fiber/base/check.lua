@@ -67,6 +67,22 @@ function check.list(call, name, list)
     return count
 end
 
+---`value` if it is a list, which must have no hole or other key; else a list of it alone, if any.
+---@param call string
+---@param name string
+---@param value any
+---@return any[]
+function check.items(call, name, value)
+    local list, count = type(value) == 'table' and value or {value}, 0
+    for _ in pairs(list) do
+        count = count + 1
+        if type(list[count]) == 'nil' then
+            errors.misuse('%s: %s must be a list, but has a nil at position %d', call, name, count)
+        end
+    end
+    return list
+end
+
 ---A number or a numeric string, but not NaN; else nil.
 ---@param value any
 ---@return number?

@@ -114,6 +114,23 @@ function errors.is_error(value)
     return rawequal(getmetatable(value), metatable)
 end
 
+---Calls `fn(...)`, which gives a result or `nil, err`. Closes `object` if it fails or raises.
+---@param object {close: function}
+---@param fn function
+---@return any result
+---@return any err
+function errors.or_close(object, fn, ...)
+    local ok, result, detail = core.try(fn, ...)
+    if ok and result then
+        return result
+    end
+    object:close()
+    if not ok then
+        core.rethrow(result, detail)
+    end
+    return nil, detail
+end
+
 ---Sets `prev`.
 ---@param prev fiber.Error?
 function Error:set_prev(prev)

@@ -62,7 +62,7 @@ end
 function arguments.bits(call, group, value)
     return flags(call, value, function(item)
         if type(item) == 'string' then
-            item = native.file_constants[group][item:upper()]
+            item = native.constants[group][item:upper()]
                 or error(('%s(): unknown %s: %s'):format(call, group, item), 0)
         end
         return arguments.integer(call .. '()', 'a ' .. group, item, 0, 2 ^ 31 - 1)

@@ -1,26 +1,29 @@
 -- The calls of fiber.fio that are one system call each.
 local arguments = require('fiber.fio.arguments')
-local native = require('fiber.core').io
+local constants = require('fiber.core').io.constants
 local fiber = require('fiber')
 local new_handle = require('fiber.fio.handle')
+local system = require('fiber.io.system')
 local to_status = require('fiber.fio.status')
-local with_descriptors = require('fiber.io.with_descriptors')
 
 local calls = {}
 
 local path_of, integer, to_flag = arguments.loose_path, arguments.integer, arguments.to_flag
 local LARGEST_MODE, LARGEST_ID = 2 ^ 16 - 1, 2 ^ 32 - 1
 
+---The message of a failure is Tarantool's, which names no file.
 ---@return any result
 ---@return fiber.Error? err
-local function call(operation, path, ...)
-    local result, err = with_descriptors(native.file_call, operation, nil, path, ...)
+local function hint_at(path, result, err)
     if result then
         return result
     end
-    -- The message is Tarantool's, which names no file.
     err.hint = path
     return nil, err
+end
+
+local function call(operation, path, ...)
+    return hint_at(path, system.with_descriptors(system.call, operation, path, ...))
 end
 
 local function to_list(text, err)
@@ -34,6 +37,10 @@ local function to_list(text, err)
     return list
 end
 
+local function has_flag(flags, name)
+    return flags % (2 * constants.flag[name]) >= constants.flag[name]
+end
+
 ---@param path string
 ---@param flags? string|integer|(string|integer)[] Of fio.c.flag. 'O_RDONLY' by default.
 ---@param mode? string|integer|(string|integer)[] Of fio.c.mode, for a new file. 0666 by default.
@@ -43,9 +50,10 @@ function calls.open(path, flags, mode)
     arguments.path('fio.open(path[, flags[, mode]])', path)
     flags = arguments.bits('fio.open', 'flag', flags)
     mode = arguments.bits('fio.open', 'mode', mode or tonumber('666', 8))
-    local file, err = call('open', path, nil, flags, mode)
-    if err and err.errno == native.socket_constants.errno.EINPROGRESS then
-        file, err = call('open_pipe', path, nil, flags, mode)
+    local file, err = call((has_flag(flags, 'O_CREAT') or has_flag(flags, 'O_TRUNC')) and 'create'
+        or 'open', path, flags, mode)
+    if err and err.errno == constants.errno.EINPROGRESS then
+        file, err = call('open_pipe', path, flags, mode)
     end
     if not file then
         return nil, err
@@ -87,7 +95,7 @@ local function with_number(operation, name, default, least, most)
     local usage = (default and 'fio.%s(pathname[, %s])' or 'fio.%s(pathname, %s)')
         :format(operation, name)
     return function(path, number)
-        return to_flag(call(operation, path_of(usage, path), nil,
+        return to_flag(call(operation, path_of(usage, path),
             integer(usage, name, number or default, least, most)))
     end
 end
@@ -96,9 +104,9 @@ calls.mkdir = with_number('mkdir', 'mode', tonumber('777', 8), 0, LARGEST_MODE)
 calls.chmod = with_number('chmod', 'mode', nil, 0, LARGEST_MODE)
 calls.truncate = with_number('truncate', 'newlen', 0)
 
-local function find_id(usage, name, account, operation)
+local function find_id(usage, name, account)
     if type(account) == 'string' and not tonumber(account) then
-        return call(operation, arguments.path(usage, account, name))
+        return call('find_' .. name, arguments.path(usage, account, name))
     end
     return integer(usage, name, account, -1, LARGEST_ID)
 end
@@ -111,12 +119,12 @@ end
 function calls.chown(path, owner, group)
     local usage = 'fio.chown(pathname, owner, group)'
     path = path_of(usage, path)
-    local user_id, user_err = find_id(usage, 'owner', owner, 'find_user')
-    local group_id, group_err = find_id(usage, 'group', group, 'find_group')
+    local user_id, user_err = find_id(usage, 'owner', owner)
+    local group_id, group_err = find_id(usage, 'group', group)
     if not (user_id and group_id) then
         return nil, user_err or group_err
     end
-    return to_flag(call('chown', path, nil, user_id, group_id))
+    return to_flag(call('chown', path, user_id, group_id))
 end
 
 local function check_time(name, time)
@@ -134,7 +142,7 @@ end
 function calls.utime(path, atime, mtime)
     arguments.path('fio.utime(filepath[, atime[, mtime]])', path)
     atime = check_time('atime', atime == nil and fiber.time() or atime)
-    return to_flag(call('utime', path, nil, atime,
+    return to_flag(call('utime', path, atime,
         check_time('mtime', mtime == nil and atime or mtime)))
 end
 
@@ -143,11 +151,11 @@ end
 ---@return string[]? names
 ---@return string? message
 function calls.listdir(path)
-    local names, err = to_list(call('listdir', arguments.path('fio.listdir(path)', path)))
-    if not names then
+    local text, err = call('listdir', arguments.path('fio.listdir(path)', path))
+    if not text then
         return nil, ("can't listdir %s: %s"):format(path, tostring(err))
     end
-    return names
+    return (to_list(text:gsub('%f[^%z]%.%.?%z', '')))
 end
 
 ---Makes a new directory in $TMPDIR or /tmp.
@@ -169,17 +177,26 @@ end
 ---@return boolean ok
 ---@return fiber.Error? err
 function calls.chdir(path)
-    return to_flag(call('chdir', arguments.path('fio.chdir(path)', path)))
+    return to_flag(hint_at(path, system.now('chdir', arguments.path('fio.chdir(path)', path))))
+end
+
+---@return string? path
+---@return fiber.Error? err
+function calls.cwd()
+    return system.now('cwd')
 end
 
 ---Sets the mask if one is given, for the whole process.
 ---@param mask? integer
 ---@return integer previous
 function calls.umask(mask)
-    if mask ~= nil then
-        mask = integer('fio.umask([mask])', 'mask', mask, 0, LARGEST_MODE)
+    -- Only setting it tells it. A file that another thread makes meanwhile is at worst private.
+    local before = system.now('umask',
+        integer('fio.umask([mask])', 'mask', mask or tonumber('77', 8), 0, LARGEST_MODE))
+    if not mask then
+        system.now('umask', before)
     end
-    return native.swap_umask(mask)
+    return before
 end
 
 return calls

@@ -3,10 +3,11 @@ local arguments = require('fiber.fio.arguments')
 local native = require('fiber.core').io
 local fiber = require('fiber')
 local no_more = require('fiber.io.arguments').no_more
-local system_error = require('fiber.io.system_error')
+local system = require('fiber.io.system')
 local to_status = require('fiber.fio.status')
 
-local call, origins, to_flag = native.file_call, native.file_constants.seek, arguments.to_flag
+local call, to_flag = system.call, arguments.to_flag
+local errno, flag, origins = native.constants.errno, native.constants.flag, native.constants.seek
 local ffi = package.loaded.jit and require('ffi')
 
 local LARGEST_PIPE_READ = 1024 * 1024
@@ -35,26 +36,37 @@ local function check_size(usage, size)
 end
 
 local function deliver(buffer, data, ...)
-    if not (buffer and data) then
-        return data, ...
+    if not data then
+        return nil, ...
+    elseif not buffer then
+        return data
     end
     ffi.copy(ffi.cast('void *', buffer), data, #data)
     return #data
 end
 
+---What the system has in memory needs no other thread.
+local function read_at(file, size, offset)
+    local data, err = system.now('pread_cached', file, size, offset)
+    if not data and err.errno == errno.EAGAIN then
+        return call('pread', file, size, offset)
+    end
+    return data, err
+end
+
 -- The position moves only once the bytes are here, so a cancelled read has taken nothing.
 local function read_file(file, size)
     while true do
-        local position, err = call('seek', file, nil, nil, 0, origins.SEEK_CUR)
-        local data
-        if position then
-            data, err = call('pread', file, nil, nil, size, position)
+        local position, refusal = system.now('seek', file, 0, origins.SEEK_CUR)
+        if not position then
+            return nil, refusal
         end
+        local data, err = read_at(file, size, position)
         if not data then
             return nil, err
         -- Another fiber may have read the same bytes meanwhile.
-        elseif call('seek', file, nil, nil, 0, origins.SEEK_CUR) == position then
-            call('seek', file, nil, nil, position + #data, origins.SEEK_SET)
+        elseif system.now('seek', file, 0, origins.SEEK_CUR) == position then
+            system.now('seek', file, position + #data, origins.SEEK_SET)
             return data
         end
     end
@@ -72,14 +84,14 @@ end
 ---@param self fiber.fio.Handle
 local function read_pipe(self, size)
     local pipe = self._pipe --[[@as fiber.Stream]]
-    if self._access ~= native.file_constants.flag.O_WRONLY and not native.socket_nonblock(pipe) then
+    if self._access ~= flag.O_WRONLY and not native.socket_nonblock(pipe) then
         local is_ready, err = pipe:readable()
         if not is_ready then
             return as_ours(nil, err)
         end
     end
     local data, err = native.socket_receive(pipe, math.min(size, LARGEST_PIPE_READ))
-    return as_ours(data, data == false and system_error('read', err) or err)
+    return as_ours(data, data == false and system.error('read', err) or err)
 end
 
 ---Reads `size` bytes, or to the end. On LuaJIT, read(buffer, size) returns their count.
@@ -129,7 +141,7 @@ function Handle:pread(size, offset, offset_for_buffer, ...)
     end
     size, offset = check_size(usage, size), arguments.integer(usage, 'offset', offset or 0)
     fiber.lowlevel.share_thread()
-    return deliver(buffer, call('pread', file, nil, nil, size, offset))
+    return deliver(buffer, read_at(file, size, offset))
 end
 
 ---Returns the bytes, and the arguments that follow them.
@@ -155,7 +167,7 @@ function Handle:write(data, size, ...)
     if extra ~= #bytes then
         no_more(usage, extra)
     end
-    if self._pipe and self._access ~= native.file_constants.flag.O_RDONLY then
+    if self._pipe and self._access ~= flag.O_RDONLY then
         local count, err = self._pipe:write(bytes)
         return to_flag(as_ours(count and true, err))
     end
@@ -172,7 +184,7 @@ function Handle:pwrite(data, ...)
     local file = file_of(usage, self, select(arguments.is_buffer(data) and 3 or 2, ...))
     local bytes, offset = take_data(usage, data, ...)
     offset = arguments.integer(usage, 'offset', offset or 0)
-    return to_flag(call('pwrite', file, bytes, nil, offset))
+    return to_flag(call('pwrite', file, bytes, offset))
 end
 
 ---@param size? integer 0 by default.
@@ -180,7 +192,7 @@ end
 ---@return fiber.Error? err
 function Handle:truncate(size, ...)
     local usage = 'fh:truncate([size])'
-    return to_flag(call('truncate', file_of(usage, self, ...), nil, nil,
+    return to_flag(call('truncate', file_of(usage, self, ...),
         arguments.integer(usage, 'size', size or 0)))
 end
 
@@ -193,9 +205,10 @@ function Handle:seek(offset, whence, ...)
     if type(whence) == 'string' then
         whence = origins[whence:upper()] or error('fio.seek(): unknown whence: ' .. whence, 0)
     end
-    local position, err = call('seek', file_of(usage, self, ...), nil, nil,
-        arguments.integer(usage, 'offset', offset or 0),
-        arguments.integer(usage, 'whence', whence or origins.SEEK_SET, 0, 2 ^ 31 - 1))
+    whence = arguments.integer(usage, 'whence', whence or origins.SEEK_SET, 0, 2 ^ 31 - 1)
+    local needs_disk = whence ~= origins.SEEK_SET and whence ~= origins.SEEK_CUR
+    local position, err = (needs_disk and call or system.now)('seek', file_of(usage, self, ...),
+        arguments.integer(usage, 'offset', offset or 0), whence)
     if not position then
         return -1, err
     end
@@ -230,10 +243,11 @@ function Handle:close()
     if pipe then
         pipe:close()
     end
-    if fiber.lowlevel.can_wait() then
-        return to_flag(fiber.shield(native.close_file, file))
+    -- The loop may know a pipe, so its own thread closes that.
+    if pipe or not fiber.lowlevel.can_wait() then
+        return to_flag(system.now('close', file))
     end
-    return to_flag(native.close_file(file))
+    return to_flag(fiber.shield(call, 'close', file))
 end
 
 function Handle:__serialize()
@@ -248,10 +262,10 @@ metatable.__close = Handle.close
 ---@return fiber.fio.Handle? handle
 ---@return fiber.Error? err
 return function(file, flags)
-    local fd, is_pipe = native.describe_file(file)
+    local fd, _, refusal = system.now('fd', file), system.now('seek', file, 0, origins.SEEK_CUR)
     -- The two lowest bits are the access mode.
     local self = setmetatable({fh = fd, _file = file, _access = flags % 4}, metatable)
-    if is_pipe then
+    if refusal and refusal.errno == errno.ESPIPE then
         local pipe, err = native.socket_adopt(fd)
         if not pipe then
             self:close()

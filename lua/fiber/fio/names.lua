@@ -1,6 +1,6 @@
 -- The calls of fiber.fio that work on the text of a path, and do not look at the disk.
 local arguments = require('fiber.fio.arguments')
-local native = require('fiber.core').io
+local system = require('fiber.io.system')
 
 local names = {}
 
@@ -44,16 +44,12 @@ end
 ---@return fiber.Error? err If the working directory is gone.
 function names.abspath(path)
     path = arguments.loose_path('fio.abspath(path)', path)
-    ---@type string?, fiber.Error?
-    local base, err = '', nil
-    if path:sub(1, 1) ~= '/' then
-        base, err = native.get_directory()
-    end
-    if not base then
-        return nil, err
+    local whole = system.anchor(path == '' and '.' or path)
+    if whole:sub(1, 1) ~= '/' then
+        return system.now('cwd')
     end
     local parts = {}
-    for part in (base .. '/' .. path):gmatch('[^/]+') do
+    for part in whole:gmatch('[^/]+') do
         if part == '..' then
             parts[#parts] = nil
         elseif part ~= '.' then

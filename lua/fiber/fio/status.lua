@@ -1,5 +1,6 @@
 -- What fio.stat returns.
-local kinds = require('fiber.core').io.file_constants.kind
+local kinds = require('fiber.core').io.constants.kind
+local kind_of = require('fiber.io.system').kind_of
 
 ---@class fiber.fio.Status
 ---@field dev integer
@@ -15,29 +16,22 @@ local kinds = require('fiber.core').io.file_constants.kind
 ---@field atime number
 ---@field mtime number
 ---@field ctime number
+---@field [string] fun(self: fiber.fio.Status): boolean Such as `is_dir`.
 local Status = {}
 
 local metatable = {__index = Status}
 
-local PERMISSIONS = tonumber('10000', 8)
-
----@return fun(self: fiber.fio.Status): boolean
-local function test(name, kind)
-    return function(self)
+for name, kind in pairs({
+    is_reg = 'S_IFREG', is_dir = 'S_IFDIR', is_chr = 'S_IFCHR', is_blk = 'S_IFBLK',
+    is_fifo = 'S_IFIFO', is_link = 'S_IFLNK', is_sock = 'S_IFSOCK',
+}) do
+    Status[name] = function(self)
         if type(self) ~= 'table' or type(self.mode) ~= 'number' then
             error(('usage: stat:%s()'):format(name), 0)
         end
-        return self.mode - self.mode % PERMISSIONS == kind
+        return kind_of(self) == kinds[kind]
     end
 end
-
-Status.is_reg = test('is_reg', kinds.S_IFREG)
-Status.is_dir = test('is_dir', kinds.S_IFDIR)
-Status.is_chr = test('is_chr', kinds.S_IFCHR)
-Status.is_blk = test('is_blk', kinds.S_IFBLK)
-Status.is_fifo = test('is_fifo', kinds.S_IFIFO)
-Status.is_link = test('is_link', kinds.S_IFLNK)
-Status.is_sock = test('is_sock', kinds.S_IFSOCK)
 
 ---Gives the methods to a result of the C module. Passes a failure through.
 ---@return fiber.fio.Status? status

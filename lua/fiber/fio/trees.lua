@@ -1,16 +1,16 @@
 -- The calls of fiber.fio that take many steps. Half of one is neither done nor cancelled, so once
 -- it has begun it runs to its end. As in Tarantool, most of their failures are strings.
-local anchor = require('fiber.io.arguments').anchor
 local arguments = require('fiber.fio.arguments')
 local calls = require('fiber.fio.calls')
 local native = require('fiber.core').io
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local names = require('fiber.fio.names')
+local system = require('fiber.io.system')
 
 local trees = {}
 
-local errno, modes = native.socket_constants.errno, native.file_constants.mode
+local errno, modes = native.constants.errno, native.constants.mode
 local PIECE = 1024 * 1024
 local MOST_FAILURES = 100
 -- A mode's bits below the first are its permissions; below the second, set-id and sticky too.
@@ -62,7 +62,7 @@ local function make_tree(path, mode)
         if not (status and status:is_dir()) then
             local cause = err and err.errno == errno.EEXIST and explain(errno.EEXIST) or err
             failure = ('Error creating directory %s: %s')
-                :format(anchor(directory), tostring(cause or unseen))
+                :format(system.anchor(directory), tostring(cause or unseen))
             break
         -- The next one could not be made in a directory that is read-only.
         elseif ok and status.mode % PAST_PERMISSIONS < modes.S_IRWXU then
@@ -115,7 +115,7 @@ end
 ---@return string? message
 function trees.rmtree(path)
     -- Resolved once, since the path may lead through what is removed, or through a link that moves.
-    local whole, err = native.file_call('realpath', nil, arguments.path('fio.rmtree(path)', path))
+    local whole, err = system.call('realpath', arguments.path('fio.rmtree(path)', path))
     if not (whole and is_directory(whole)) then
         return nil, ("can't listdir %s: %s")
             :format(whole or path, tostring(err or ('fio: ' .. explain(errno.ENOTDIR))))
@@ -146,11 +146,16 @@ local function copy_contents(files, from, to, status)
         local has_same_owner = copy.uid == status.uid and copy.gid == status.gid
         local mode = status.mode % (has_same_owner and PAST_SPECIAL_BITS or PAST_PERMISSIONS)
         if copy.mode % PAST_SPECIAL_BITS ~= mode then
-            err = select(2,
-                native.file_call('chmod', rawget(files.target, '_file'), nil, nil, mode))
+            err = select(2, system.call('chmod', rawget(files.target, '_file'), mode))
         end
     end
     return err or select(2, files.target:close())
+end
+
+local function close_all(files)
+    for _, file in pairs(files) do
+        file:close()
+    end
 end
 
 ---Returns the failure, if there is one.
@@ -169,20 +174,11 @@ local function copy_file(from, to, status, takes_any_target)
         return 'the target is not a regular file'
     end
     local files = {}
-    local ok, err, traceback
     -- A pipe or a terminal may never take the bytes, so that copy can be cancelled.
     if is_special then
-        ok, err, traceback = lowlevel.try(copy_contents, files, from, to, status)
-    else
-        ok, err, traceback = lowlevel.try(run_to_end, copy_contents, files, from, to, status)
+        return lowlevel.finally(close_all, files, copy_contents, files, from, to, status)
     end
-    for _, file in pairs(files) do
-        file:close()
-    end
-    if not ok then
-        lowlevel.rethrow(err, traceback)
-    end
-    return err
+    return run_to_end(lowlevel.finally, close_all, files, copy_contents, files, from, to, status)
 end
 
 local function blame_copy(from, to, err)

@@ -10,7 +10,7 @@ local lowlevel = require('fiber.lowlevel')
 local plan = require('fiber.http.plan')
 local redirect = require('fiber.http.redirect')
 local response = require('fiber.http.response')
-local with_descriptors = require('fiber.io.with_descriptors')
+local with_descriptors = require('fiber.io.system').with_descriptors
 
 ---@class fiber.http.Exchange
 ---@field driver fiber.curl.Driver

@@ -30,22 +30,6 @@ function arguments.no_more(call, ...)
     end
 end
 
----`value` if it is a list, which must have no hole; else a list of it alone, or of nothing.
----@param call string
----@param name string
----@param value any
----@return any[]
-function arguments.list(call, name, value)
-    local list, count = type(value) == 'table' and value or {value}, 0
-    for _ in pairs(list) do
-        count = count + 1
-        if list[count] == nil then
-            errors.misuse('%s: %s must be a list, and its item %d is nil', call, name, count)
-        end
-    end
-    return list
-end
-
 -- The two VMs have no bitwise operator in common.
 local function union(a, b)
     if a == 0 or b == 0 then
@@ -61,7 +45,7 @@ end
 ---@return integer?
 function arguments.flags(call, value, to_number)
     local bits = 0
-    for _, flag in ipairs(arguments.list(call, 'flags', value)) do
+    for _, flag in ipairs(check.items(call, 'flags', value)) do
         local number = to_number(flag)
         if not number or number < 0 then
             return nil
@@ -69,14 +53,6 @@ function arguments.flags(call, value, to_number)
         bits = union(bits, number)
     end
     return bits
-end
-
----The path that goes on naming the same file after a change of directory.
----@param path string
----@return string
-function arguments.anchor(path)
-    local directory = path:find('^[^/]') and core.io.get_directory()
-    return directory and directory:gsub('/$', '') .. '/' .. path or path
 end
 
 ---What `choices` has under the name `value`, in any letter case.
@@ -102,14 +78,14 @@ end
 
 ---A constant of the socket API, by name or as a number.
 ---@param call string
----@param group string Names both the argument and its table in core.io.socket_constants.
+---@param group string Names both the argument and its table in core.io.constants.
 ---@param value any
 ---@return integer
 function arguments.constant(call, group, value)
     if type(value) == 'number' then
         return check.count(call, group, value, 0, 2 ^ 31 - 1)
     end
-    return arguments.choice(call, group, value, core.io.socket_constants[group])
+    return arguments.choice(call, group, value, core.io.constants[group])
 end
 
 ---Returns a function that gives the seconds left of `timeout`, or nil if there is none.

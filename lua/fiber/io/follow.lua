@@ -3,14 +3,14 @@
 local native = require('fiber.core').io
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
-local fio = require('fiber.fio')
 local inotify = require('fiber.io.inotify')
 local lowlevel = require('fiber.lowlevel')
 local position = require('fiber.io.position')
 local Rotation = require('fiber.io.rotation')
 local positions = require('fiber.io.stream').positions
+local system = require('fiber.io.system')
 
-local ENOENT = native.socket_constants.errno.ENOENT
+local errno, kinds = native.constants.errno, native.constants.kind
 local PIECE = 64 * 1024
 -- An unfinished line that is longer is passed on, and meets the limit of its reader.
 local LONGEST_HELD = 16 * 1024 * 1024
@@ -161,7 +161,7 @@ local function await_work(self)
     end
     -- The stream may have asked for more during the last step, or that pause.
     if select(2, catch_up(self)) == self.was_wanted and not self.rotation.is_stale then
-        local events = inotify.state.stream
+        local events = inotify.stream
         fiber.select({{wait = self.hungry}, {wait = self.rotation.changed},
             events and {wait = events}}, math.max(self.look_at - fiber.now(), 0))
     end
@@ -227,15 +227,13 @@ local function find_line_start(file, size)
     return size
 end
 
-local function begin(self, size, from_start, since, places)
+local function begin(self, status, from_start, since, places)
     if places then
         self.rotation:resume(since, places)
     else
-        local file = self.rotation:start(size ~= nil)
-        if size and not file and fio.path.exists(self.rotation.path) then
-            errors.raise('SystemError', '%s: not a regular file', self.rotation.path)
-        elseif file and not from_start and size <= file.size then
-            Rotation.skip_to(file, find_line_start(file, size))
+        local file = self.rotation:start(status ~= nil)
+        if file and not from_start and status.size <= file.size then
+            Rotation.skip_to(file, find_line_start(file, status.size))
         end
     end
     step(self)
@@ -250,20 +248,24 @@ end
 ---@return fiber.Error? err
 return function(path, from_start, since, places)
     -- Before any other fiber runs, so that none can add a line that would pass for an old one.
-    local size, err = native.size_of_file(path)
-    if err and (err.errno ~= ENOENT or path == '') then
+    local status, err = system.stat_readable(path, path)
+    if status and system.kind_of(status) ~= kinds.S_IFREG then
+        err = system.error(path,
+            system.kind_of(status) == kinds.S_IFDIR and errno.EISDIR or errno.ESPIPE)
+    end
+    if err and (err.errno ~= errno.ENOENT or path == '') then
         return nil, err
     end
     local self = {hungry = fiber.cond(), fed = 0, unread = {}, look_at = 0}
-    local stream,
-        failure = native.open_supplied({self.hungry, function() return answer_alert(self) end})
+    local stream, failure =
+        native.open_supplied({self.hungry, function() return answer_alert(self) end})
     if not stream then
         return nil, failure
     end
     self.stream = setmetatable({stream}, {__mode = 'v'})
     self.rotation = Rotation.new(path)
     positions[stream] = function() return tell_position(self) end
-    local ok, cause, traceback = lowlevel.try(begin, self, size, from_start, since, places)
+    local ok, cause, traceback = lowlevel.try(begin, self, status, from_start, since, places)
     if ok then
         return stream
     end

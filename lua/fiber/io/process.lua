@@ -7,8 +7,8 @@ local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local signal = require('fiber.base.signal')
 local stream = require('fiber.io.stream')
+local system = require('fiber.io.system')
 local vm = require('fiber.base.vm')
-local with_descriptors = require('fiber.io.with_descriptors')
 
 local OPTIONS = {
     cwd = true, env = true, add_env = true, group = true,
@@ -154,30 +154,23 @@ local function read_argv(call, argv)
     return words
 end
 
----@param variables table<string, string> Gets each "NAME=value", by name.
-local function read_variables(call, option, values, variables)
-    check.type(call, option, values, 'table')
-    for name, value in pairs(values) do
-        if not arguments.text(call, 'a name in ' .. option, name):find('^[^=]+$') then
-            check.fail(call, 'a name in ' .. option, "text without '='", name)
-        end
-        variables[name] = name .. '=' .. read_word(call, option .. '.' .. name, value)
-    end
-end
-
 ---@return string[]? entries Nil for the parent's.
 local function read_environment(call, options)
-    local variables, entries = {}, {}
-    if options.env ~= nil then
-        read_variables(call, 'env', options.env, variables)
-    elseif options.add_env == nil then
+    if options.env == nil and options.add_env == nil then
         return nil
     end
+    local variables, entries = {}, {}
     for _, entry in ipairs(options.env and {} or native.environment()) do
         variables[entry:match('^[^=]*')] = entry
     end
-    if options.add_env ~= nil then
-        read_variables(call, 'add_env', options.add_env, variables)
+    for _, option in ipairs({'env', 'add_env'}) do
+        check.optional(call, option, options[option], 'table')
+        for name, value in pairs(options[option] or {}) do
+            if not arguments.text(call, 'a name in ' .. option, name):find('^[^=]+$') then
+                check.fail(call, 'a name in ' .. option, "text without '='", name)
+            end
+            variables[name] = name .. '=' .. read_word(call, option .. '.' .. name, value)
+        end
     end
     for _, entry in pairs(variables) do
         entries[#entries + 1] = entry
@@ -203,9 +196,7 @@ local function start(call, argv, options)
     if not is_flushed then
         return nil, failure
     end
-    if options.group ~= nil then
-        check.type(call, 'group', options.group, 'boolean')
-    end
+    check.optional(call, 'group', options.group, 'boolean')
     -- Whoever keeps one pipe keeps all: collecting stderr would kill a child that writes to it.
     -- The nils reserve room, so that nothing can fail once the child runs.
     local self = setmetatable(
@@ -235,7 +226,7 @@ local process = {OPTIONS = OPTIONS, terminate = terminate, close_pipes = close_p
 ---@return fiber.Process? process
 ---@return fiber.Error? err
 function process.start(call, argv, options)
-    return with_descriptors(start, call, read_argv(call, argv), options)
+    return system.with_descriptors(start, call, read_argv(call, argv), options)
 end
 
 ---Starts a program, found on PATH, without a shell.

@@ -6,7 +6,7 @@ local fio = require('fiber.fio')
 local inotify = require('fiber.io.inotify')
 local position = require('fiber.io.position')
 
-local ENOENT = native.socket_constants.errno.ENOENT
+local ENOENT = native.constants.errno.ENOENT
 local MOST_OPEN, MOST_FINISHED, MOST_SEARCHES = 64, 8, 20
 -- How long a removed file stays open for a late writer, and a new one may refuse to be opened.
 local REMOVED_SECONDS, LOCKED_SECONDS = 5, 1

@@ -7,6 +7,7 @@ local process = require('fiber.io.process')
 
 local CALL = 'fiber.io.run'
 local DEFAULT_MAX_OUTPUT = 2 ^ 30
+local OUTPUTS = {'stdout', 'stderr'}
 
 local OPTIONS = {input = true, timeout = true, max_output = true}
 for name in pairs(process.OPTIONS) do
@@ -44,35 +45,24 @@ local function collect(job, name, group)
 end
 
 local function collect_all(scope, job)
-    local child, result = job.child, job.result
-    for _, name in ipairs({'stdout', 'stderr'}) do
-        if child[name] then
+    for _, name in ipairs(OUTPUTS) do
+        if job.child[name] then
             scope:spawn(collect, job, name, scope)
         end
     end
-    local code, detail = child:wait()
-    result.code, result.signal = code, code and detail
+    local code, detail = job.child:wait()
+    job.result.code, job.result.signal = code, code and detail
     job.failure = job.failure or not code and detail or nil
 end
 
-local function communicate(job)
-    fiber.scope(function(scope)
-        local writer = job.child.stdin and scope:spawn(feed, job.child.stdin, job.input)
-        -- One of the child's own children may have stdin. While that has an output open too, it
-        -- may be reading; after that, it may never read.
-        fiber.scope(function(inner) collect_all(inner, job) end)
-        if writer then
-            writer:cancel()
-        end
-    end)
-end
-
-local function communicate_in_time(job, timeout)
-    if not timeout then
-        return communicate(job)
+local function communicate(scope, job)
+    local writer = job.child.stdin and scope:spawn(feed, job.child.stdin, job.input)
+    -- One of the child's own children may have stdin. While that has an output open too, it may be
+    -- reading; after that, it may never read.
+    fiber.scope(collect_all, job)
+    if writer then
+        writer:cancel()
     end
-    local is_in_time, err = fiber.with_timeout(timeout, communicate, job)
-    job.failure = job.failure or not is_in_time and err or nil
 end
 
 ---What has come, without waiting for more.
@@ -91,7 +81,7 @@ end
 ---Ends the child, and notes its output in the error, as that often tells why it hung.
 local function give_up(job, err)
     process.terminate(job.child)
-    for _, name in ipairs({'stdout', 'stderr'}) do
+    for _, name in ipairs(OUTPUTS) do
         if job.child[name] and errors.is_error(err) then
             err[name] = job.result[name] or take_rest(job.child[name], job.max_output)
         end
@@ -133,16 +123,18 @@ return function(argv, options)
         return nil, err
     end
     job.child = child
-    local has_returned, raised, traceback = lowlevel.try(communicate_in_time, job, timeout)
-    if not has_returned or job.failure then
-        fiber.shield(give_up, job, has_returned and job.failure or raised)
+    local ok, is_in_time, detail =
+        lowlevel.try(fiber.with_timeout, timeout, fiber.scope, communicate, job)
+    err = not ok and is_in_time or job.failure or not is_in_time and detail
+    if err then
+        fiber.shield(give_up, job, err)
     end
     -- Not child:close(), which would end what the child has left running on purpose.
     process.close_pipes(child)
-    if not has_returned then
-        lowlevel.rethrow(raised, traceback)
-    elseif job.failure then
-        return nil, job.failure
+    if not ok then
+        lowlevel.rethrow(err, detail)
+    elseif err then
+        return nil, err
     end
     return job.result
 end

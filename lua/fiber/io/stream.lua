@@ -6,13 +6,19 @@ local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local position = require('fiber.io.position')
+local system = require('fiber.io.system')
 local vm = require('fiber.base.vm')
-local with_descriptors = require('fiber.io.with_descriptors')
 
 local metatable = native.stream_metatable
+local families, types = native.constants.family, native.constants.type
 
 ---@class fiber.Stream
 local Stream = metatable.__index
+
+for _, name in ipairs({'read', 'read_exactly', 'read_some', 'sysread', 'lines', 'set_limit',
+    'write', 'syswrite', 'readable', 'writable'}) do
+    Stream[name] = native[name]
+end
 
 local stream = {}
 
@@ -55,12 +61,34 @@ function Stream:peer()
     return stream.printable(native.socket_address(self, true))
 end
 
-local in_c = {close = Stream.close, lines = Stream.lines, write = Stream.write}
-local close_now = in_c.close
-
-if vm.is_luajit then
-    rawset(Stream, 'lines', require('fiber.io.compiled_lines')(in_c.lines))
+---On LuaJIT only Lua code can go on after a yield. And a call of a C function ends a trace, so a
+---line that is in the buffer is taken through the FFI. A finalizer can run between the view and the
+---take; the stream is marked meanwhile, which keeps that from reading it or freeing its buffer.
+local function compile_lines()
+    local ffi, read_line = vm.is_compiling() and require('ffi'), native.read_line
+    ---@type any, any, any
+    local new_view, view_line, take_line
+    if ffi then
+        new_view = ffi.typeof('struct { const char *bytes; int size; int kept; }')
+        view_line = ffi.cast('void (*)(void *, void *)', native.view_line)
+        take_line = ffi.cast('void (*)(void *, void *)', native.take_line)
+    end
+    return function(self, timeout)
+        -- It checks the arguments.
+        native.lines(self, timeout)
+        local view = ffi and new_view()
+        return function()
+            if not view or view_line(self, view) or view.size == 0 then
+                return read_line(self, timeout)
+            end
+            local line = ffi.string(view.bytes, view.kept)
+            take_line(self, view)
+            return line
+        end
+    end
 end
+
+rawset(Stream, 'lines', vm.is_luajit and compile_lines() or native.lines)
 
 ---Waits until the system has all that was written.
 ---@param timeout? number
@@ -114,7 +142,7 @@ end
 local function compile_write()
     local append =
         require('ffi').cast('int (*)(void *, const char *, size_t)', native.append_to_stream)
-    local write = in_c.write
+    local write = native.write
     rawset(Stream, 'write', function(self, data, timeout)
         if timeout == nil and type(data) == 'string' and type(self) == 'userdata'
             and getmetatable(self) == metatable and append(self, data, #data) ~= 0 then
@@ -132,11 +160,11 @@ function Stream:set_buffer(size)
     check.self('stream:set_buffer', self, metatable, 'stream')
     native.set_stream_buffer(self,
         check.count('stream:set_buffer', 'size', size, 0, LARGEST_BUFFER))
-    if vm.is_compiling() and Stream.write == in_c.write then
+    if vm.is_compiling() and Stream.write == native.write then
         compile_write()
     end
-    if self == stream.standard[2] and not in_c.keeps_order then
-        in_c.keeps_order = true
+    if self == stream.standard[2] and not stream.keeps_order then
+        stream.keeps_order = true
         keep_order_with(_G, 'print')
         keep_order_with(io_library, 'write')
     end
@@ -157,9 +185,11 @@ function Stream:position()
     return position.encode(0, {{inode = inode --[[@as integer]], place = place}})
 end
 
----@param self fiber.Stream
-local function close(self)
-    local ok, err = close_now(self)
+---Wakes all waiters. On a file or a pipe, it then waits for buffered bytes.
+---@return true? ok Nil if written bytes are known to be lost.
+---@return fiber.Error? err
+function Stream:close()
+    local ok, err = native.close_stream(self)
     if ok == false then
         return fiber.shield(native.await_close, self)
     elseif not ok then
@@ -168,11 +198,9 @@ local function close(self)
     return true
 end
 
-rawset(Stream, 'close', close)
-
 -- A result would be lost here, so a failure is raised.
 function metatable.__close(self)
-    local ok, err = close(self)
+    local ok, err = Stream.close(self)
     if not ok then
         lowlevel.rethrow(err)
     end
@@ -194,7 +222,7 @@ function Stream:shutdown(how)
         or arguments.choice('stream:shutdown', 'how', how or 'rw', SIDES)
     if sides ~= 'r' and native.is_stream_behind(self)
         and not native.socket_address(self, false, true) then
-        return close(self)
+        return self:close()
     end
     return native.socket_shutdown(self, sides ~= 'w', sides ~= 'r')
 end
@@ -258,8 +286,7 @@ end
 ---@return fiber.Stream? socket
 ---@return fiber.Error? err
 function stream.open_socket(family, kind)
-    local constants = native.socket_constants
-    return with_descriptors(native.socket_open, constants.family[family], constants.type[kind])
+    return system.with_descriptors(native.socket_open, families[family], types[kind])
 end
 
 ---Says in a failure's message which address it was about.

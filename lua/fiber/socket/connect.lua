@@ -7,12 +7,15 @@ local fiber = require('fiber')
 local lookup = require('fiber.socket.lookup')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.io.stream')
-local system_error = require('fiber.io.system_error')
+local system = require('fiber.io.system')
 
-local errno = native.socket_constants.errno
+local constants = native.constants
+local errno = constants.errno
 
 local CALL = 'socket.tcp_connect'
 local OPTIONS = {timeout = true, source = true, source_port = true}
+local PEER_HINTS = {type = constants.type.SOCK_STREAM}
+local SOURCE_HINTS = {type = constants.type.SOCK_STREAM, flags = constants.flags.AI_PASSIVE}
 
 -- How long an address may be silent before the next one is tried beside it.
 local HEAD_START_SECONDS = 0.25
@@ -25,33 +28,26 @@ local FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.001, 0.1
 ---@field source? string The address or name to connect from.
 ---@field source_port? integer|string
 
----@class fiber.connect.Attempt
----@field address fiber.Address
----@field source? fiber.Address
----@field socket? fiber.Stream
-
 local connect = {}
 
----The addresses that have a source of their family, with the families taking turns: if one is
----broken, all of its addresses are likely to be silent.
----@return fiber.connect.Attempt[]
-local function plan(addresses, sources)
-    local source_of, preferred, others = {}, {}, {}
-    for _, source in ipairs(sources or {}) do
-        source_of[source.family] = source_of[source.family] or source
+local function close_all(sockets)
+    for _, socket in ipairs(sockets) do
+        socket:close()
     end
+end
+
+---The families take turns: if one is broken, all of its addresses are likely to be silent.
+---@param addresses fiber.Address[]
+local function interleave(addresses)
+    local preferred, others, order = {}, {}, {}
     for _, address in ipairs(addresses) do
-        if not sources or source_of[address.family] then
-            table.insert(address.family == addresses[1].family and preferred or others,
-                {address = address, source = source_of[address.family]})
-        end
+        table.insert(address.family == addresses[1].family and preferred or others, address)
     end
-    local attempts = {}
-    for position = 1, math.max(#preferred, #others) do
-        attempts[#attempts + 1] = preferred[position]
-        attempts[#attempts + 1] = others[position]
+    for position = 1, #addresses do
+        order[#order + 1] = preferred[position]
+        order[#order + 1] = others[position]
     end
-    return attempts
+    return order
 end
 
 ---Connects a socket that is open. Returns an error, if there is one.
@@ -74,78 +70,83 @@ function connect.to_address(socket, address, time_left)
         if not is_ready then
             return err
         end
-        failure = socket:getsockopt('SOL_SOCKET', 'SO_ERROR')
+        failure =
+            native.socket_get_option(socket, constants.level.SOL_SOCKET, constants.option.SO_ERROR)
     end
-    return failure ~= 0 and system_error('connect', failure) or nil
+    return failure ~= 0 and system.error('connect', failure) or nil
 end
 
----@param attempt fiber.connect.Attempt Its socket is the caller's to close.
----@return fiber.Stream? connection
----@return fiber.Error? err
-local function dial(attempt, time_left)
-    local socket, err = stream.open_socket(attempt.address.family, 'SOCK_STREAM')
-    local source = attempt.source
-    attempt.socket = socket
-    if socket and source then
+local function bind_and_connect(socket, address, source, time_left)
+    if source then
         -- Or the port would be taken for a minute after the connection has closed.
         socket:setsockopt('SOL_SOCKET', 'SO_REUSEADDR', source.port ~= 0)
-        err = select(2, native.socket_bind(socket, source.host, source.port))
-        if err then
+        local ok, err = native.socket_bind(socket, source.host, source.port)
+        if not ok then
             return nil, stream.blame(err, 'connect from', source)
         end
     end
-    err = err or connect.to_address(socket, attempt.address, time_left)
-    if err then
-        return nil, stream.blame(err, 'connect to', attempt.address)
+    local err = connect.to_address(socket, address, time_left)
+    return not err and socket or nil, err and stream.blame(err, 'connect to', address)
+end
+
+---@return fiber.Stream? connection
+---@return fiber.Error? err
+local function dial(address, source_of, time_left)
+    local socket, err = stream.open_socket(address.family, 'SOCK_STREAM')
+    if not socket then
+        return nil, stream.blame(err, 'connect to', address)
     end
-    return socket
+    return errors.or_close(socket, bind_and_connect, socket, address, source_of[address.family],
+        time_left)
 end
 
 ---Dials each address on a fiber of its own. The next starts when one fails, or stays silent.
-local function race(attempts, time_left)
-    local has_failed, winner, failure = fiber.cond(), nil, nil
-    fiber.scope(function(scope)
-        for _, attempt in ipairs(attempts) do
-            scope:spawn(function()
-                local socket, err = dial(attempt, time_left)
-                if socket then
-                    winner = winner or socket
-                    scope:cancel()
-                else
-                    failure = err
-                    has_failed:signal()
-                end
-            end)
-            has_failed:wait(HEAD_START_SECONDS)
-            if time_left() == 0 then
-                break
-            end
+local function race(addresses, source_of, time_left)
+    local has_failed, connected, failure = fiber.cond(), {}, nil
+    local function attempt(scope, address)
+        local socket, err = dial(address, source_of, time_left)
+        connected[#connected + 1], failure = socket, err or failure
+        if socket then
+            scope:cancel()
         end
+        has_failed:signal()
+    end
+    return lowlevel.finally(close_all, connected, function()
+        fiber.scope(function(scope)
+            for _, address in ipairs(interleave(addresses)) do
+                scope:spawn(attempt, scope, address)
+                has_failed:wait(HEAD_START_SECONDS)
+                if time_left() == 0 then
+                    break
+                end
+            end
+        end)
+        if connected[1] then
+            return table.remove(connected, 1)
+        end
+        return nil, failure
     end)
-    return winner, failure
 end
 
-local function find_attempts(host, port, options, time_left)
-    local sources, err
-    if options.source ~= nil or options.source_port ~= nil then
-        if host == 'unix/' or options.source == 'unix/' then
-            errors.misuse('%s: a Unix socket takes no source', CALL)
-        elseif options.source ~= nil then
-            arguments.text(CALL, 'source', options.source)
-        end
-        sources, err = lookup.resolve(CALL, options.source, options.source_port or 0, time_left,
-            {type = 'SOCK_STREAM', flags = 'AI_PASSIVE'})
-        if not sources then
-            return nil, err
-        end
+---The address to connect from, by family. Leaves out of `addresses` those that have none.
+local function find_sources(host, addresses, options, time_left)
+    local sources, err =
+        lookup.resolve(CALL, options.source, options.source_port or 0, time_left, SOURCE_HINTS)
+    if not sources then
+        return nil, err
     end
-    local addresses, failure = lookup.resolve(CALL, host, port, time_left, {type = 'SOCK_STREAM'})
-    local attempts = addresses and plan(addresses, sources)
-    if attempts and #attempts == 0 then
+    local source_of = {}
+    for _, source in ipairs(sources) do
+        source_of[source.family] = source_of[source.family] or source
+    end
+    for position = #addresses, 1, -1 do
+        local _ = source_of[addresses[position].family] or table.remove(addresses, position)
+    end
+    if not addresses[1] then
         return nil, errors.new('LookupError', "'%s' has no address of the same family as '%s'",
             host, options.source)
     end
-    return attempts, failure
+    return source_of
 end
 
 ---Connects to whichever of the host's addresses answers first, all within `timeout`.
@@ -164,27 +165,21 @@ function connect.tcp_connect(host, port, timeout, options, ...)
     end
     options = check.options(CALL, options, OPTIONS)
     local time_left = arguments.countdown(CALL, timeout == nil and options.timeout or timeout)
-    local attempts, err = find_attempts(host, port, options, time_left)
-    if not attempts then
+    local has_source = options.source ~= nil or options.source_port ~= nil
+    if has_source and (host == 'unix/' or options.source == 'unix/') then
+        errors.misuse('%s: a Unix socket takes no source', CALL)
+    end
+    check.optional(CALL, 'source', options.source, 'string')
+    local source_of, addresses, err = {}, lookup.resolve(CALL, host, port, time_left, PEER_HINTS)
+    if addresses and has_source then
+        source_of, err = find_sources(host, addresses, options, time_left)
+    end
+    if not (addresses and source_of) then
         return nil, err
+    elseif addresses[2] then
+        return race(addresses, source_of, time_left)
     end
-    local has_returned, result, detail
-    if #attempts == 1 then
-        has_returned, result, detail = lowlevel.try(dial, attempts[1], time_left)
-    else
-        has_returned, result, detail = lowlevel.try(race, attempts, time_left)
-    end
-    for _, attempt in ipairs(attempts) do
-        if attempt.socket and attempt.socket ~= result then
-            attempt.socket:close()
-        end
-    end
-    if not has_returned then
-        lowlevel.rethrow(result, detail)
-    elseif result then
-        return result
-    end
-    return nil, detail
+    return dial(addresses[1], source_of, time_left)
 end
 
 return connect

@@ -4,8 +4,10 @@ local check = require('fiber.base.check')
 local native = require('fiber.core').io
 local lookup = require('fiber.socket.lookup')
 local stream = require('fiber.io.stream')
+local system = require('fiber.io.system')
 
-local errno = native.socket_constants.errno
+local constants = native.constants
+local errno = constants.errno
 
 -- The port that the system picks for one address may be taken on the next.
 local PORT_ATTEMPTS = 8
@@ -21,12 +23,13 @@ local listen = {}
 ---@return fiber.Error? err
 function listen.resolve(call, host, port, timeout)
     return lookup.resolve(call, host, port, arguments.countdown(call, timeout),
-        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE', family = host == nil and 'AF_INET' or nil})
+        {type = constants.type.SOCK_STREAM, flags = constants.flags.AI_PASSIVE,
+            family = host == nil and constants.family.AF_INET or nil})
 end
 
 ---What tells the file from any other that may take its name.
 local function identify(path)
-    local status = native.file_call('lstat_in_place', nil, path)
+    local status = system.now('lstat', path)
     return status and ('%d:%d'):format(status.dev, status.inode)
 end
 
@@ -70,11 +73,27 @@ local function open_all(listeners, addresses)
     return listeners[1] and opened, failure
 end
 
+---Removes the file of a Unix socket that nobody listens on any more. A datagram socket finds that
+---out without troubling a live server, which gives EPROTOTYPE.
+local function remove_if_dead(path)
+    local status = system.now('lstat', path)
+    local probe = status and system.kind_of(status) == constants.kind.S_IFSOCK
+        and stream.open_socket('AF_UNIX', 'SOCK_DGRAM')
+    if probe then
+        native.socket_connect(probe, 'unix/', path)
+        local _ = probe:errno() == errno.ECONNREFUSED and os.remove(path)
+        probe:close()
+    end
+end
+
 ---Returns an error, if there is one.
 local function bind(listeners, socket, address)
-    local ok, err = native.socket_bind(socket, address.host, address.port, true)
+    if address.family == 'AF_UNIX' then
+        remove_if_dead(address.port)
+    end
+    local ok, err = native.socket_bind(socket, address.host, address.port)
     if ok and address.family == 'AF_UNIX' then
-        listeners.file = {path = arguments.anchor(address.port), identity = identify(address.port)}
+        listeners.file = {path = system.anchor(address.port), identity = identify(address.port)}
     end
     if ok then
         err = select(2, native.socket_listen(socket, listeners.backlog))

@@ -1,11 +1,11 @@
 -- Turning a host and a port into addresses.
 local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
-local native = require('fiber.core').io
+local constants = require('fiber.core').io.constants
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
-local with_descriptors = require('fiber.io.with_descriptors')
+local system = require('fiber.io.system')
 
 ---@class fiber.Address
 ---@field host string Numeric, or 'unix/'.
@@ -21,9 +21,13 @@ local with_descriptors = require('fiber.io.with_descriptors')
 ---@field protocol? string|integer 'tcp' or 'udp'.
 ---@field flags? string|string[] Such as 'AI_PASSIVE'.
 
+---@alias fiber.LookupHints {family: integer?, type: integer?, protocol: integer?, flags: integer?}
+
 local lookup = {}
 
 local OPTIONS = {family = true, type = true, protocol = true, flags = true}
+local TYPE_NAMES =
+    {[constants.type.SOCK_STREAM] = 'SOCK_STREAM', [constants.type.SOCK_DGRAM] = 'SOCK_DGRAM'}
 
 -- Each lookup takes a thread of the blocking pool, which other Lua states need too.
 local turns = fiber.semaphore(64)
@@ -36,49 +40,57 @@ local function read_service(call, port)
     return ('%d'):format(check.count(call, 'port', port, 0, 65535))
 end
 
-local function read_hints(call, options)
-    return arguments.constant(call, 'family', options.family or 0),
-        arguments.constant(call, 'type', options.type or 0),
-        arguments.constant(call, 'protocol', options.protocol or 0),
-        options.flags == nil and 0 or arguments.flags(call, options.flags, function(flag)
-            return arguments.constant(call, 'flags', flag)
-        end)
+local function ask_resolver(service, host, ...)
+    local addresses, cause, code = system.call('resolve', service, host, ...)
+    if addresses then
+        return addresses
+    end
+    local operation =
+        ("cannot look up '%s'"):format(code == 'EAI_SERVICE' and service or host or '')
+    if addresses == nil then
+        return nil, system.error(operation, cause.errno)
+    end
+    local err = errors.new('LookupError', '%s: %s', operation, cause)
+    -- The resolver got no answer, so the name may well exist.
+    err.errno = code == 'EAI_AGAIN' and constants.errno.EAGAIN or nil
+    return nil, err
 end
 
-local function look_up(time_left, host, service, family, kind, protocol, flags)
-    return native.look_up(host, service, family, kind, protocol, flags, time_left())
+local function look_up(...)
+    turns:acquire()
+    return lowlevel.finally(turns.release, turns, system.with_descriptors, ask_resolver, ...)
 end
 
 ---@param call string For messages.
 ---@param host any
 ---@param port any
 ---@param time_left fun(): number?
----@param options fiber.LookupOptions
+---@param hints fiber.LookupHints
 ---@return fiber.Address[]? addresses
 ---@return fiber.Error? err
-function lookup.resolve(call, host, port, time_left, options)
+function lookup.resolve(call, host, port, time_left, hints)
     if host == 'unix/' then
         if arguments.text(call, 'path', port) == '' then
             check.fail(call, 'path', "a file's name", port)
         end
-        return {{host = host, port = port, family = 'AF_UNIX', type = options.type, protocol = 0}}
+        return {{host = host, port = port, family = 'AF_UNIX', type = TYPE_NAMES[hints.type],
+            protocol = 0}}
     elseif host ~= nil then
         -- URLs put an IPv6 address in brackets.
         host = arguments.text(call, 'host', host):match('^%[(.*:.*)%]$') or host
     end
-    local service = read_service(call, port)
-    local family, kind, protocol, flags = read_hints(call, options)
-    local addresses = native.parse_address(host, service, family, kind, protocol, flags)
+    local service, family, kind = read_service(call, port), hints.family or 0, hints.type or 0
+    local protocol, flags = hints.protocol or 0, hints.flags or 0
+    local addresses = system.now('parse_address', service, host, family, kind, protocol, flags)
     if addresses then
         return addresses
-    elseif not turns:acquire(time_left()) then
+    elseif time_left() == 0 then
         return nil, errors.timed_out()
     end
-    local ok, result, err = lowlevel.try(with_descriptors, look_up, time_left,
-        host, service, family, kind, protocol, flags)
-    turns:release()
-    if not ok then
-        lowlevel.rethrow(result, err)
+    local is_in_time, result, err =
+        fiber.with_timeout(time_left(), look_up, service, host, family, kind, protocol, flags)
+    if not is_in_time then
+        return nil, result
     end
     return result, err
 end
@@ -96,8 +108,12 @@ function lookup.getaddrinfo(host, port, timeout, options, ...)
     if type(timeout) == 'table' and options == nil then
         timeout, options = nil, timeout
     end
-    return lookup.resolve(call, host, port or 0, arguments.countdown(call, timeout),
-        check.options(call, options, OPTIONS))
+    local hints = {}
+    for group, value in pairs(check.options(call, options, OPTIONS)) do
+        hints[group] = arguments.flags(call, group == 'flags' and value or {value or 0},
+            function(name) return arguments.constant(call, group, name) end)
+    end
+    return lookup.resolve(call, host, port or 0, arguments.countdown(call, timeout), hints)
 end
 
 return lookup

@@ -9,7 +9,7 @@ local listen = require('fiber.socket.listen')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.io.stream')
 
-local errno = native.socket_constants.errno
+local errno = native.constants.errno
 
 local CALL = 'socket.tcp_server'
 local OPTIONS = {handler = true, name = true, prepare = true, max_connections = true}
@@ -50,7 +50,7 @@ local IS_FINAL = {
 ---@field package _draining fiber.Channel It is closed when a drain begins.
 ---@field package _cases table[] For select: some stream's input, or the drain.
 ---@field package _is_closed? boolean
----@field package _has_ended? boolean Whether the scope has.
+---@field package _has_ended? boolean Whether the scope has, or has never begun.
 ---@field package _change fiber.Cond Tells that one of the above has changed.
 ---@field package _next_report number
 ---@field name fun(self: fiber.Server): fiber.Address
@@ -152,7 +152,8 @@ local function handle(self, connection, from)
     return self._handler(connection, stream.printable(from))
 end
 
-local function finish(self, connection, ok, err, traceback)
+local function serve(self, connection, from)
+    local ok, err, traceback = lowlevel.try(handle, self, connection, from)
     connection:close()
     -- A handler that has called drain has left the scope, and was released then.
     local share = lowlevel.current_scope() == self._scope and 1 or 0
@@ -166,11 +167,6 @@ local function finish(self, connection, ok, err, traceback)
     if not ok and not (lowlevel.is_cancellation(err) and lowlevel.is_cancelled()) then
         lowlevel.report(err, nil, traceback, true)
     end
-end
-
-local function serve(self, connection, from)
-    local ok, err, traceback = lowlevel.try(handle, self, connection, from)
-    return finish(self, connection, ok, err, traceback)
 end
 
 local function pause(self, err)
@@ -259,14 +255,9 @@ local function accept_and_join(self, addresses)
     self._scope:join()
 end
 
-local function run(self, addresses)
-    local ok, err, traceback = lowlevel.try(self._scope.run, self._scope, accept_and_join, self,
-        addresses)
+local function mark_ended(self)
     self._has_ended = true
     self:close()
-    if not ok then
-        lowlevel.rethrow(err, traceback)
-    end
 end
 
 ---Whether the server has work left, other than sending the replies of handlers that have ended.
@@ -324,9 +315,10 @@ local function start(self, addresses, prepare)
     for position, listener in ipairs(self._listeners) do
         bound[position] = listener:name()
     end
-    self._acceptors = #bound
+    self._acceptors, self._has_ended = #bound, false
     -- Queued, so that no handler runs before the caller has the server.
-    fiber.new(run, self, bound)
+    fiber.new(lowlevel.finally, mark_ended, self, self._scope.run, self._scope, accept_and_join,
+        self, bound)
     return self:name()
 end
 
@@ -338,9 +330,7 @@ local function new_server(handler, scope)
         or {handler = handler}
     check.type(CALL, 'handler', options.handler, 'function')
     check.type(CALL, 'name', options.name or '', 'string')
-    if options.prepare ~= nil then
-        check.type(CALL, 'prepare', options.prepare, 'function')
-    end
+    check.optional(CALL, 'prepare', options.prepare, 'function')
     local most = check.count(CALL, 'max_connections', options.max_connections or math.huge, 1)
     local draining = fiber.channel()
     return setmetatable({
@@ -350,6 +340,7 @@ local function new_server(handler, scope)
         _scope = scope,
         _max_connections = most,
         _turns = most < 2 ^ 31 and fiber.channel(most) or nil,
+        _has_ended = true,
         _count = 0,
         _closing = 0,
         _draining = draining,
@@ -376,16 +367,8 @@ function server.tcp_server(host, port, handler, timeout, ...)
     if not addresses then
         return nil, err
     end
-    local has_returned, result, detail = lowlevel.try(start, self, addresses, prepare)
-    if has_returned and result then
-        return self, result
-    end
-    self._has_ended = true
-    self:close()
-    if not has_returned then
-        lowlevel.rethrow(result, detail)
-    end
-    return nil, detail
+    local address, failure = errors.or_close(self, start, self, addresses, prepare)
+    return address and self, address or failure
 end
 
 ---Accepts on the caller's fiber, from a socket that stays the caller's, until that is closed.

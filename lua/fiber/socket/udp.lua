@@ -7,7 +7,7 @@ local lookup = require('fiber.socket.lookup')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.io.stream')
 
-local EADDRINUSE = native.socket_constants.errno.EADDRINUSE
+local constants = native.constants
 local LARGEST_DATAGRAM = 65535
 local FAMILIES = {AF_INET = 'AF_INET', AF_INET6 = 'AF_INET6'}
 
@@ -60,40 +60,34 @@ local function open(self, family, host)
     return self._socket
 end
 
----Calls `use(socket, address)`. If that fails on a socket that was opened for it, and `is_last` is
----false, the socket is closed again, since the next address may be of another family.
-local function try_address(self, address, is_last, use)
-    local is_new, family = not self._socket, self._family
-    local socket, err = open(self, address.family, address.host)
-    if not socket then
-        return nil, err
-    end
-    local ok, failure = use(socket, address)
-    if not ok and is_new and not is_last then
-        self._socket, self._family = nil, family
-        socket:close()
-    end
-    return ok, failure
-end
-
----Tries the host's addresses in turn, until one does not fail at once.
----@param use fun(socket: fiber.Stream, address: fiber.Address): any, fiber.Error?
+---Tries the host's addresses in turn, until `use(socket, address, ...)` does not fail at once.
 ---@return any result
 ---@return fiber.Error? err
-local function try_addresses(call, self, host, port, time_left, use)
+local function try_addresses(call, self, host, port, time_left, use, ...)
     if host == 'unix/' then
         check.fail(call, 'host', 'a name or an IP address', host)
     end
-    local addresses, err = lookup.resolve(call, host, port, time_left,
-        {type = 'SOCK_DGRAM', family = self._family, flags = not host and 'AI_PASSIVE' or nil})
+    local addresses, err = lookup.resolve(call, host, port, time_left, {
+        type = constants.type.SOCK_DGRAM, family = constants.family[self._family],
+        flags = not host and constants.flags.AI_PASSIVE,
+    })
     for position, address in ipairs(addresses or {}) do
         if self._is_closed then
             return nil, errors.new('Closed', '%s: closed by another fiber', call)
         end
-        local ok
-        ok, err = try_address(self, address, position == #addresses, use)
+        local is_new, family, ok = not self._socket, self._family, nil
+        local socket, failure = open(self, address.family, address.host)
+        err = failure
+        if socket then
+            ok, err = use(socket, address, time_left, ...)
+        end
+        -- The next address may be of another family than a socket that was opened for this one.
+        if socket and not ok and is_new and position < #addresses then
+            self._socket, self._family = nil, family
+            socket:close()
+        end
         -- Whoever has taken the port at one address would get the datagrams that are meant for us.
-        if not err or err.type ~= 'SystemError' or err.errno == EADDRINUSE then
+        if not err or err.type ~= 'SystemError' or err.errno == constants.errno.EADDRINUSE then
             return ok, err
         end
     end
@@ -127,6 +121,11 @@ local function bind(socket, address)
     return ok, err and stream.blame(err, 'bind to', address)
 end
 
+local function send(socket, address, time_left, data)
+    return patiently('udp:sendto', socket, time_left, 'writable', native.socket_send, data, 0,
+        address.host, address.port)
+end
+
 ---@param host string? Nil for every interface.
 ---@param port integer|string 0 lets the system pick.
 ---@param timeout? number For the name lookup.
@@ -150,11 +149,7 @@ function Udp:sendto(host, port, data, timeout, ...)
     check_open(call, self, ...)
     check.type(call, 'host', host, 'string')
     check.type(call, 'data', data, 'string')
-    local time_left = arguments.countdown(call, timeout)
-    return try_addresses(call, self, host, port, time_left, function(socket, address)
-        return patiently(call, socket, time_left, 'writable', native.socket_send, data, 0,
-            address.host, address.port)
-    end)
+    return try_addresses(call, self, host, port, arguments.countdown(call, timeout), send, data)
 end
 
 ---Waits for one datagram.

@@ -19,7 +19,7 @@ function errno.strerror(number)
 end
 
 setmetatable(errno --[[@as table]], {
-    __index = native.socket_constants.errno,
+    __index = native.constants.errno,
     __newindex = function()
         error("Can't create new errno constants", 2)
     end,

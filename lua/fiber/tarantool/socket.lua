@@ -1,5 +1,5 @@
 -- Tarantool's `socket` module, over the streams of fiber.socket.
-local constants = require('fiber.core').io.socket_constants
+local constants = require('fiber.core').io.constants
 local fiber = require('fiber')
 local object = require('fiber.tarantool.socket.object')
 require('fiber.tarantool.socket.methods')

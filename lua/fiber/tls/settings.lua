@@ -43,19 +43,6 @@ function settings.names(...)
     return names
 end
 
----@param call string
----@param name string
----@param value any
----@param default boolean
----@return boolean
-function settings.flag(call, name, value, default)
-    if value == nil then
-        return default
-    end
-    check.type(call, name, value, 'boolean')
-    return value
-end
-
 local function read_path(call, name, path)
     -- Any other message would quote it, and it may be a private key.
     if type(path) == 'string' and path:find('-----BEGIN', 1, true) then
@@ -77,11 +64,8 @@ local function read_host(call, host)
 end
 
 local function read_protocols(call, alpn)
-    local protocols = type(alpn) == 'table' and alpn or {alpn}
-    local encoded, count = {}, 0
-    for _ in pairs(protocols) do
-        count = count + 1
-        local protocol = protocols[count]
+    local encoded = {}
+    for count, protocol in ipairs(check.items(call, 'alpn', alpn)) do
         if type(protocol) ~= 'string' or #protocol == 0 or #protocol > LONGEST_NAME
             or count > MOST_PROTOCOLS then
             check.fail(call, 'alpn', ('a name of 1 to %d bytes, or a list of up to %d')
@@ -112,10 +96,11 @@ end
 function settings.read(call, options, is_server, default_host)
     local host = options.host == nil and default_host or options.host
     local has_authorities = options.ca_file ~= nil or options.ca_path ~= nil
+    check.optional(call, 'verify_peer', options.verify_peer, 'boolean')
     local self = {
         is_server = is_server,
-        verifies_peer = settings.flag(call, 'verify_peer', options.verify_peer,
-            has_authorities or not is_server),
+        verifies_peer = options.verify_peer
+            or options.verify_peer == nil and (has_authorities or not is_server),
         cert = read_path(call, 'cert', options.cert),
         key = read_path(call, 'key', options.key),
         ca_file = read_path(call, 'ca_file', options.ca_file),

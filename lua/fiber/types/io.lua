@@ -2,12 +2,13 @@
 -- The part of the C module that does I/O.
 
 ---@class fiber.core.IO
+---@field [string] any The methods of a stream, which stream.lua gives to the class.
 local core = {}
 
 ---Numbers by name, in the groups family, type, protocol, level, option, flags (of a lookup),
----message_flags and errno.
+---message_flags and errno; and for files flag, mode, seek and kind.
 ---@type table<string, table<string, integer>>
-core.socket_constants = {}
+core.constants = {}
 
 ---@param number? integer
 ---@return integer before
@@ -17,12 +18,15 @@ function core.swap_errno(number) end
 ---@return string
 function core.explain_errno(number) end
 
----@return fiber.Address[]? addresses Nothing if it takes a lookup.
-function core.parse_address(host, service, family, type, protocol, flags) end
+---Runs one of src/io/system_operations.c on the blocking pool.
+---@param operation string
+---@param ... userdata|string|number|nil A file that `open` has given, texts and numbers.
+---@return any result
+---@return any err If there is no result.
+function core.system_call(operation, ...) end
 
----@return fiber.Address[]? addresses
----@return fiber.Error? err
-function core.look_up(host, service, family, type, protocol, flags, timeout) end
+---The same, holding the thread.
+core.system_call_now = core.system_call
 
 ---@class fiber.ReadOptions
 ---@field chunk? integer The most bytes to return.
@@ -90,11 +94,6 @@ function Stream:readable(timeout) end
 ---@return fiber.Error? err
 function Stream:writable(timeout) end
 
----Wakes all waiters. On a file or a pipe, it then waits for buffered bytes.
----@return true? ok Nil if written bytes are known to be lost.
----@return fiber.Error? err
-function Stream:close() end
-
 ---@return integer
 function Stream:fd() end
 
@@ -129,8 +128,16 @@ function core.set_stream_buffer(stream, size) end
 ---@return boolean
 function core.is_stream_behind(value) end
 
----@type lightuserdata
-core.append_to_stream = nil
+---@type lightuserdata, lightuserdata, lightuserdata
+core.append_to_stream, core.view_line, core.take_line = nil, nil, nil
+
+---@param timeout? number
+---@return string?
+function core.read_line(stream, timeout) end
+
+---@return boolean? ok False if the result is to be had from await_close.
+---@return fiber.Error? err
+function core.close_stream(stream) end
 
 ---Waits while a closed stream's last bytes are being taken, and takes over telling of their loss.
 ---@return true? ok
@@ -144,6 +151,24 @@ function core.standard_stream(number, io_stdin) end
 ---@return fiber.Stream? stream
 ---@return fiber.Error? err
 function core.open_file(path, mode) end
+
+---@param new_offset? integer
+---@return integer? inode
+---@return integer offset
+---@return string head
+---@return string tail
+function core.place_in_file(stream, sample_size, new_offset) end
+
+---@param supplier {[1]: fiber.Cond, [2]: fun(): any}
+---@return fiber.Stream? stream
+---@return fiber.Error? err
+function core.open_supplied(supplier) end
+
+---@param bytes? string
+---@param is_alerted? boolean
+---@return boolean? wants_more
+---@return integer? taken
+function core.supply(stream, bytes, is_alerted) end
 
 -- The calls of src/lua/io/socket.c. One that would have to wait gives false and an errno.
 
@@ -174,10 +199,9 @@ function core.socket_nonblock(socket, is_on) end
 ---@return any err
 function core.socket_connect(socket, host, port) end
 
----@param takes_over? boolean
 ---@return true? ok
 ---@return fiber.Error err
-function core.socket_bind(socket, host, port, takes_over) end
+function core.socket_bind(socket, host, port) end
 
 ---@return true? ok
 ---@return fiber.Error err

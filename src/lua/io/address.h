@@ -1,8 +1,16 @@
 /* Socket addresses as Lua sees them: {host, port, family}. */
 #pragma once
 
-#include "io/socket.h"
 #include "lua/vm/runtime.h"
+#include "os/descriptors.h"
+
+struct socket_address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_storage storage;
+    };
+    socklen_t size;
+};
 
 /* The host of every Unix socket. Its port is the path. */
 #define UNIX_HOST "unix/"

@@ -59,3 +59,10 @@ OUT_OF_LINE int call_fail(lua_State *L, const struct lua_call *call, int failure
         error_push_system(L, runtime, kind->name, failure);
     return 2;
 }
+
+int call_return_failure(lua_State *L, struct runtime *runtime, const char *operation, int failure)
+{
+    lua_pushnil(L);
+    error_push_system(L, runtime, operation, failure);
+    return 2;
+}

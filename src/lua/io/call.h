@@ -61,6 +61,9 @@ int call_run(lua_State *L, struct lua_call *call);
  * returns 2. */
 int call_fail(lua_State *L, const struct lua_call *call, int failure);
 
+/* For a call that never waits: pushes nil and a SystemError, and returns 2. */
+int call_return_failure(lua_State *L, struct runtime *runtime, const char *operation, int failure);
+
 static inline struct runtime *call_runtime(const struct lua_call *call)
 {
     return container_of(call->core.self->scheduler, struct runtime, scheduler);

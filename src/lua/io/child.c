@@ -76,13 +76,8 @@ static int method_wait(lua_State *L)
 static int method_signal(lua_State *L)
 {
     int failure = child_signal(check_self(L), (int)luaL_checkinteger(L, 2));
-    if (failure == 0) {
-        lua_pushboolean(L, true);
-        return 1;
-    }
-    lua_pushnil(L);
-    error_push_system(L, runtime_of(L), "process:kill", failure);
-    return 2;
+    lua_pushboolean(L, true);
+    return failure == 0 ? 1 : call_return_failure(L, runtime_of(L), "process:kill", failure);
 }
 
 static void release(struct lua_child *self)
@@ -234,9 +229,7 @@ static int spawn(lua_State *L)
     int failure = launch(self, loop, plan, streams);
     if (failure != 0) {
         luaL_unref(L, LUA_REGISTRYINDEX, anchor);
-        lua_pushnil(L);
-        error_push_system(L, runtime, plan.arguments[0], failure);
-        return 2;
+        return call_return_failure(L, runtime, plan.arguments[0], failure);
     }
     lua_pushvalue(L, AT_OWNER);
     lua_rawseti(L, LUA_REGISTRYINDEX, anchor);

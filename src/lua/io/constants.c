@@ -1,14 +1,16 @@
 /* The system's numbers, by name. */
 #include "lua/io/constants.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/socket.h"
 #include "lua/io/parts.h"
+#include "os/descriptors.h"
 
 // clang-format off
 #define C(name) {#name, name}
@@ -102,6 +104,12 @@ static const struct constant origins[] = {
 static const struct constant kinds[] = {
     C(S_IFREG), C(S_IFDIR), C(S_IFCHR), C(S_IFBLK), C(S_IFIFO), C(S_IFLNK), C(S_IFSOCK), END,
 };
+static const struct constant signals[] = {
+    C(SIGHUP), C(SIGINT), C(SIGQUIT), C(SIGILL), C(SIGTRAP), C(SIGABRT), C(SIGBUS), C(SIGFPE),
+    C(SIGKILL), C(SIGUSR1), C(SIGSEGV), C(SIGUSR2), C(SIGPIPE), C(SIGALRM), C(SIGTERM), C(SIGCHLD),
+    C(SIGCONT), C(SIGSTOP), C(SIGTSTP), C(SIGTTIN), C(SIGTTOU), C(SIGURG), C(SIGXCPU), C(SIGXFSZ),
+    C(SIGVTALRM), C(SIGPROF), C(SIGIO), C(SIGWINCH), C(SIGSYS), END,
+};
 // clang-format on
 
 static void set_group(lua_State *L, const char *name, const struct constant *constant)
@@ -137,6 +145,7 @@ void constants_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {
         {"swap_errno", swap_errno}, {"explain_errno", explain_errno}, {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
+    set_group(L, "signal_numbers", signals);
 
     lua_newtable(L);
     set_group(L, "family", socket_families);
@@ -147,12 +156,9 @@ void constants_open(lua_State *L, struct runtime *runtime)
     set_group(L, "flags", lookup_flags);
     set_group(L, "message_flags", message_flags);
     set_group(L, "errno", failures);
-    lua_setfield(L, -2, "socket_constants");
-
-    lua_newtable(L);
     set_group(L, "flag", open_flags);
     set_group(L, "mode", modes);
     set_group(L, "seek", origins);
     set_group(L, "kind", kinds);
-    lua_setfield(L, -2, "file_constants");
+    lua_setfield(L, -2, "constants");
 }

@@ -1,5 +1,5 @@
 /* The parts of fiber.core.io.
- * Each adds its functions to the table on top of the stack. */
+ * Each adds its functions to the table on top of the stack. stream.lua makes methods of some. */
 #pragma once
 
 #include "lua/vm/runtime.h"
@@ -7,16 +7,13 @@
 void wait_fd_open(lua_State *L, struct runtime *runtime);
 void signal_open(lua_State *L, struct runtime *runtime);
 void constants_open(lua_State *L, struct runtime *runtime);
-void lookup_open(lua_State *L, struct runtime *runtime);
 void stream_open(lua_State *L, struct runtime *runtime);
-void stream_add_read_functions(lua_State *L, struct runtime *runtime);
-void stream_add_write_functions(lua_State *L, struct runtime *runtime);
-void stream_add_read_methods(lua_State *L, struct runtime *runtime);
-void stream_add_write_methods(lua_State *L, struct runtime *runtime);
-void stream_add_ready_methods(lua_State *L, struct runtime *runtime);
+void stream_read_open(lua_State *L, struct runtime *runtime);
+void stream_write_open(lua_State *L, struct runtime *runtime);
+void stream_ready_open(lua_State *L, struct runtime *runtime);
 void stream_file_open(lua_State *L, struct runtime *runtime);
 void stream_supplied_open(lua_State *L, struct runtime *runtime);
-void fio_open(lua_State *L, struct runtime *runtime);
+void system_call_open(lua_State *L, struct runtime *runtime);
 void socket_functions_open(lua_State *L, struct runtime *runtime);
 void child_open(lua_State *L, struct runtime *runtime);
 
@@ -24,19 +21,13 @@ static inline void io_parts_open(lua_State *L, struct runtime *runtime)
 {
     signal_open(L, runtime);
     constants_open(L, runtime);
-    lookup_open(L, runtime);
     stream_open(L, runtime);
-    stream_add_read_functions(L, runtime);
-    stream_add_write_functions(L, runtime);
-    lua_getfield(L, -1, "stream_metatable");
-    lua_getfield(L, -1, "__index");
-    stream_add_read_methods(L, runtime);
-    stream_add_write_methods(L, runtime);
-    stream_add_ready_methods(L, runtime);
-    lua_pop(L, 2);
+    stream_read_open(L, runtime);
+    stream_write_open(L, runtime);
+    stream_ready_open(L, runtime);
     stream_file_open(L, runtime);
     stream_supplied_open(L, runtime);
-    fio_open(L, runtime);
+    system_call_open(L, runtime);
     socket_functions_open(L, runtime);
     child_open(L, runtime);
 }

@@ -1,9 +1,8 @@
 /* Channels that signals are put into. signal.lua checks the names. */
 #include "loop/signal.h"
 
-#include <errno.h>
-
 #include "lua/fiber/channel.h"
+#include "lua/io/call.h"
 #include "lua/io/parts.h"
 #include "lua/vm/errors.h"
 
@@ -70,12 +69,8 @@ static int subscribe(lua_State *L)
         error_raise(L, runtime, "FiberError", "fiber.signal: cannot watch %s: %s",
                     lua_tostring(L, -1), obstacle);
     }
-    if (loop_open(loop) == NULL) {
-        int failure = errno;
-        lua_pushnil(L);
-        error_push_system(L, runtime, "fiber.signal", failure);
-        return 2;
-    }
+    if (loop_open(loop) == NULL)
+        return call_return_failure(L, runtime, "fiber.signal", errno);
 
     struct lua_channel *channel = channel_new(L, runtime, SIGNAL_BUFFER);
     int channel_index = lua_gettop(L);
@@ -102,34 +97,8 @@ static int subscribe(lua_State *L)
     return 1;
 }
 
-static void push_signal_numbers(lua_State *L)
-{
-#define SIGNAL(name) \
-    { \
-#name, name \
-    }
-    static const struct {
-        const char *name;
-        int number;
-    } signals[] = {
-        SIGNAL(SIGHUP),  SIGNAL(SIGINT),  SIGNAL(SIGQUIT),  SIGNAL(SIGILL),  SIGNAL(SIGTRAP),
-        SIGNAL(SIGABRT), SIGNAL(SIGBUS),  SIGNAL(SIGFPE),   SIGNAL(SIGKILL), SIGNAL(SIGUSR1),
-        SIGNAL(SIGSEGV), SIGNAL(SIGUSR2), SIGNAL(SIGPIPE),  SIGNAL(SIGALRM), SIGNAL(SIGTERM),
-        SIGNAL(SIGCHLD), SIGNAL(SIGCONT), SIGNAL(SIGSTOP),  SIGNAL(SIGTSTP), SIGNAL(SIGTTIN),
-        SIGNAL(SIGTTOU), SIGNAL(SIGURG),  SIGNAL(SIGXCPU),  SIGNAL(SIGXFSZ), SIGNAL(SIGVTALRM),
-        SIGNAL(SIGPROF), SIGNAL(SIGIO),   SIGNAL(SIGWINCH), SIGNAL(SIGSYS),
-    };
-    lua_createtable(L, 0, length_of(signals));
-    for (size_t i = 0; i < length_of(signals); i++) {
-        lua_pushinteger(L, signals[i].number);
-        lua_setfield(L, -2, signals[i].name);
-    }
-}
-
 void signal_open(lua_State *L, struct runtime *runtime)
 {
     runtime_push_function(L, runtime, subscribe);
     lua_setfield(L, -2, "subscribe_to_signals");
-    push_signal_numbers(L);
-    lua_setfield(L, -2, "signal_numbers");
 }

@@ -3,14 +3,14 @@
  * other failure is nil, err. The Lua modules check the arguments and resolve names. */
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "io/peer.h"
 #include "lua/io/address.h"
 #include "lua/io/parts.h"
 #include "lua/io/stream.h"
-#include "os/descriptors.h"
 
-enum { LARGEST_UDP_DATAGRAM = 65535, LONGEST_TEXT_OPTION = 256 };
+enum { LARGEST_UDP_DATAGRAM = 65535, LONGEST_TEXT_OPTION = 256, MOST_ACCEPTS = 64 };
 
 static const struct io_method plain = IO_METHOD("socket", "", 0);
 
@@ -66,7 +66,7 @@ static int open_socket(lua_State *L)
     if (failure != 0)
         return stream_return(L, stream, &plain, failure);
     if (!is_bare && family != AF_UNIX && type == SOCK_STREAM)
-        socket_set_tcp_defaults(fd);
+        os_set_tcp_defaults(fd);
     return 1;
 }
 
@@ -141,28 +141,25 @@ static int nonblock(lua_State *L)
     return 1;
 }
 
+static int call_with_address(lua_State *L, int (*call)(int, const struct sockaddr *, socklen_t))
+{
+    struct socket_address to;
+    int failure = address_read(L, 2, &to);
+    struct lua_stream *stream = stream_check_open(L, &plain);
+    return conclude(L, stream, &plain,
+                    failure != 0 ? failure : failure_of(call(fd_of(stream), &to.any, to.size)));
+}
+
 /* socket_connect(stream, host, port) -> true. EAGAIN means that a Unix socket's queue is full. */
 static int connect_socket(lua_State *L)
 {
-    struct socket_address to;
-    int failure = address_read(L, 2, &to);
-    struct lua_stream *stream = stream_check_open(L, &plain);
-    if (failure == 0)
-        failure = failure_of(connect(fd_of(stream), &to.any, to.size));
-    return conclude(L, stream, &plain, failure);
+    return call_with_address(L, connect);
 }
 
-/* socket_bind(stream, host, port [, takes_over]) -> true */
+/* socket_bind(stream, host, port) -> true */
 static int bind_socket(lua_State *L)
 {
-    struct socket_address to;
-    int failure = address_read(L, 2, &to);
-    struct lua_stream *stream = stream_check_open(L, &plain);
-    if (failure == 0) {
-        failure = lua_toboolean(L, 4) ? socket_take_address(fd_of(stream), &to)
-                                      : failure_of(bind(fd_of(stream), &to.any, to.size));
-    }
-    return stream_return(L, stream, &plain, failure);
+    return call_with_address(L, bind);
 }
 
 /* socket_listen(stream [, backlog]) -> true */
@@ -185,6 +182,18 @@ static void push_sender(lua_State *L, const struct socket_address *from)
         lua_pushnil(L);
 }
 
+/* accept passes on the network error of a connection that has died in the backlog. */
+static bool is_clients_failure(int failure)
+{
+#ifdef ENONET
+    if (failure == ENONET)
+        return true;
+#endif
+    return failure == ECONNABORTED || failure == EPROTO || failure == ENOPROTOOPT ||
+           failure == EOPNOTSUPP || failure == ENETDOWN || failure == ENETUNREACH ||
+           failure == EHOSTDOWN || failure == EHOSTUNREACH;
+}
+
 /* socket_accept(stream) -> stream, address */
 static int accept_connection(lua_State *L)
 {
@@ -192,9 +201,16 @@ static int accept_connection(lua_State *L)
     struct lua_stream *accepted = push_stream(L);
     struct lua_stream *listener = stream_check_open(L, &method);
     struct socket_address from;
-    int failure = socket_accept(&listener->core.descriptor, &accepted->core.descriptor, &from);
+    int failure = ECONNABORTED;
+    /* Bounded, since some of those errors can also be the listener's own, and last. */
+    for (int attempt = 0; attempt < MOST_ACCEPTS && is_clients_failure(failure); attempt++) {
+        from.size = sizeof(from.storage);
+        int fd = os_accept(fd_of(listener), &from.any, &from.size);
+        failure = fd < 0 ? errno : own_socket(accepted, fd);
+    }
     if (failure != 0)
         return conclude(L, listener, &method, failure);
+    accepted->core.descriptor.sender->is_accepted = true;
     listener->failure = 0;
     push_sender(L, &from);
     return 2;
@@ -229,6 +245,22 @@ static size_t datagram_room(int fd)
     return waiting > LARGEST_UDP_DATAGRAM ? (size_t)waiting : LARGEST_UDP_DATAGRAM;
 }
 
+/* Puts up to `size` bytes into the empty `input`. With no `from` it is read(2), which takes any
+ * descriptor. Returns 0 or an errno. */
+static int fill(int fd, struct buffer *input, size_t size, int flags, struct socket_address *from)
+{
+    if (!buffer_reserve(input, size + 1))
+        return ENOMEM;
+    char *room = input->memory + input->end;
+    ssize_t count = from == NULL ? read(fd, room, size)
+                                 : recvfrom(fd, room, size, flags, &from->any, &from->size);
+    int failure = failure_of(count);
+    /* MSG_TRUNC gives the size before the cut. */
+    input->end += count < 0 ? 0 : (size_t)count < size ? (size_t)count : size;
+    buffer_take(input, 0);
+    return failure;
+}
+
 /* socket_receive(stream, size or nil for a whole datagram [, flags]) -> data, sender
  * With no flags it is read(2). What `read` has buffered comes first, and it reads nothing ahead. */
 static int receive(lua_State *L)
@@ -251,8 +283,7 @@ static int receive(lua_State *L)
         lua_pushlstring(L, &urgent, 1);
         return 1;
     }
-    stream->failure =
-        is_buffered ? 0 : socket_receive(fd, input, size, flags, is_read ? NULL : &from);
+    stream->failure = is_buffered ? 0 : fill(fd, input, size, flags, is_read ? NULL : &from);
     if (stream->failure != 0)
         return conclude(L, stream, &method, stream->failure);
     size_t kept = buffer_size(input) < size ? buffer_size(input) : size;

@@ -178,8 +178,8 @@ static void close_stream(struct lua_stream *stream, bool may_wait)
     stream_recount(stream);
 }
 
-/* close(stream) -> true; nil, err; or false if the caller is to get the result from await_close.
- * A socket's is not waited for, since its peer may be the caller's next line. */
+/* close_stream(stream) -> true; nil, err; or false if the caller is to get the result from
+ * await_close. A socket's is not waited for, since its peer may be the caller's next line. */
 static int method_close(lua_State *L)
 {
     struct lua_stream *stream = stream_check(L, &closing);
@@ -268,8 +268,9 @@ void stream_open(lua_State *L, struct runtime *runtime)
 {
     static const struct waiting_function waiting_functions[] = {
         {"await_close", await_close, .parameters = 1, .results = 2}, {0}};
+    static const luaL_Reg functions[] = {
+        {"close_stream", method_close}, {"add_transport", add_transport}, {NULL, NULL}};
     static const luaL_Reg methods[] = {
-        {"close", method_close},
         {"fd", method_fd},
         {"errno", method_errno},
         {"error", method_error},
@@ -280,8 +281,7 @@ void stream_open(lua_State *L, struct runtime *runtime)
     lua_pushlightuserdata(L, (void *)&account_key);
     memset(vm_new_userdata(L, sizeof(struct buffer_account)), 0, sizeof(struct buffer_account));
     lua_rawset(L, LUA_REGISTRYINDEX);
-    runtime_push_function(L, runtime, add_transport);
-    lua_setfield(L, -2, "add_transport");
+    runtime_set_functions(L, runtime, functions);
     driver_set_functions(L, runtime, waiting_functions);
     object_define_class(L, runtime, &stream_tag, "fiber.stream", methods, metamethods);
     lua_setfield(L, -2, "stream_metatable");

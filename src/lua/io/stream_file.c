@@ -1,6 +1,7 @@
 /* Streams on files, devices and the standard descriptors. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "io/file_input.h"
@@ -8,7 +9,6 @@
 #include "lua/io/stream.h"
 #include "lua/vm/errors.h"
 #include "os/descriptors.h"
-#include "os/files.h"
 
 /* A regular file gets the layer that keeps the disk from holding its reader's thread. */
 static int open_descriptor(struct lua_stream *stream, int fd, bool is_foreign, const char *name)
@@ -76,13 +76,6 @@ static int open_path(struct lua_stream *stream, const char *path, int flags)
     return open_descriptor(stream, fd, false, path);
 }
 
-static int return_failure(lua_State *L, const char *path, int failure)
-{
-    lua_pushnil(L);
-    error_push_system(L, runtime_of(L), path, failure);
-    return 2;
-}
-
 /* open_file(path, 'r' or 'w' or 'a') -> stream, or nil, err */
 static int open_file(lua_State *L)
 {
@@ -94,7 +87,7 @@ static int open_file(lua_State *L)
     if (failure == 0)
         return 1;
     stream_close(&stream->core);
-    return return_failure(L, path, failure);
+    return call_return_failure(L, stream->runtime, path, failure);
 }
 
 static void push_piece(lua_State *L, int fd, off_t offset, size_t size)
@@ -130,48 +123,12 @@ static int place_in_file(lua_State *L)
     return 4;
 }
 
-/* size_of_file(path) -> its size, or nil, err. Unlike a call of fio, it lets no other fiber run. */
-static int size_of_file(lua_State *L)
-{
-    const char *path = luaL_checkstring(L, 1);
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    /* The empty read refuses a directory. */
-    off_t size = fd < 0 || pread(fd, &(char){0}, 0, 0) < 0 ? -1 : lseek(fd, 0, SEEK_END);
-    int failure = errno;
-    if (fd >= 0)
-        close(fd);
-    if (size < 0)
-        return return_failure(L, path, failure);
-    lua_pushinteger(L, size);
-    return 1;
-}
-
-/* open_inotify() -> a stream of its events, or nothing */
-static int open_inotify(lua_State *L)
-{
-    struct lua_stream *stream = stream_push(L, runtime_of(L), EV_READ);
-    int fd = os_inotify_open();
-    return fd >= 0 && descriptor_open(&stream->core.descriptor, &stream->runtime->loop, fd,
-                                      DESCRIPTOR_PIPE, false) == 0;
-}
-
-/* inotify_watch(fd, path, mask) -> the watch, or -1; inotify_watch(fd, nil, watch) ends it */
-static int inotify_watch(lua_State *L)
-{
-    lua_pushinteger(L, os_inotify_watch((int)luaL_checkinteger(L, 1), lua_tostring(L, 2),
-                                        (int)luaL_checkinteger(L, 3)));
-    return 1;
-}
-
 void stream_file_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
         {"standard_stream", standard_stream},
         {"open_file", open_file},
         {"place_in_file", place_in_file},
-        {"size_of_file", size_of_file},
-        {"open_inotify", open_inotify},
-        {"inotify_watch", inotify_watch},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);

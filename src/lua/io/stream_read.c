@@ -405,7 +405,7 @@ static int method_set_limit(lua_State *L)
     return 0;
 }
 
-void stream_add_read_methods(lua_State *L, struct runtime *runtime)
+void stream_read_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg methods[] = {
         {"sysread", method_sysread},
@@ -417,17 +417,11 @@ void stream_add_read_methods(lua_State *L, struct runtime *runtime)
         {"read", method_read, .parameters = 3, .results = 2},
         {"read_exactly", method_read_exactly, .parameters = 3, .results = 2},
         {"read_some", method_read_some, .parameters = 3, .results = 2},
+        {"read_line", read_line, .parameters = 2, .results = 1},
         {0},
     };
     runtime_set_functions(L, runtime, methods);
     driver_set_functions(L, runtime, waiting_methods);
-}
-
-void stream_add_read_functions(lua_State *L, struct runtime *runtime)
-{
-    static const struct waiting_function functions[] = {
-        {"read_line", read_line, .parameters = 2, .results = 1}, {0}};
-    driver_set_functions(L, runtime, functions);
     lua_pushlightuserdata(L, (void *)view_line);
     lua_setfield(L, -2, "view_line");
     lua_pushlightuserdata(L, (void *)take_line);

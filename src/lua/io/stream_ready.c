@@ -80,7 +80,7 @@ static const struct waitable input_arriving = {
     .finish = waitable_finish_plainly,
 };
 
-void stream_add_ready_methods(lua_State *L, struct runtime *runtime)
+void stream_ready_open(lua_State *L, struct runtime *runtime)
 {
     static const struct waiting_function methods[] = {
         {"readable", method_readable, .parameters = 2, .results = 2},

@@ -134,23 +134,21 @@ static int is_behind(lua_State *L)
     return 1;
 }
 
-void stream_add_write_functions(lua_State *L, struct runtime *runtime)
+void stream_write_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"set_stream_buffer", set_buffer}, {"is_stream_behind", is_behind}, {NULL, NULL}};
-    runtime_set_functions(L, runtime, functions);
+        {"syswrite", method_syswrite},
+        {"set_stream_buffer", set_buffer},
+        {"is_stream_behind", is_behind},
+        {NULL, NULL},
+    };
     static const struct waiting_function waits[] = {
-        {"flush_stream", flush_stream, .parameters = 3, .results = 2}, {0}};
+        {"write", method_write, .parameters = 3, .results = 2},
+        {"flush_stream", flush_stream, .parameters = 3, .results = 2},
+        {0},
+    };
+    runtime_set_functions(L, runtime, functions);
     driver_set_functions(L, runtime, waits);
     lua_pushlightuserdata(L, (void *)append);
     lua_setfield(L, -2, "append_to_stream");
-}
-
-void stream_add_write_methods(lua_State *L, struct runtime *runtime)
-{
-    runtime_push_function(L, runtime, method_syswrite);
-    lua_setfield(L, -2, "syswrite");
-    static const struct waiting_function waits[] = {
-        {"write", method_write, .parameters = 3, .results = 2}, {0}};
-    driver_set_functions(L, runtime, waits);
 }

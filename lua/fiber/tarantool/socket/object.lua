@@ -25,7 +25,7 @@ object.metatable = {__index = object.methods}
 ---@return fiber.tarantool.Socket
 function object.new(stream, kind)
     stream:set_limit(object.LONGEST_READ)
-    return setmetatable({[0] = stream, itype = kind or native.socket_constants.type.SOCK_STREAM},
+    return setmetatable({[0] = stream, itype = kind or native.constants.type.SOCK_STREAM},
         object.metatable)
 end
 

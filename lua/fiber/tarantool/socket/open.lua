@@ -6,9 +6,9 @@ local errno = require('fiber.tarantool.errno')
 local lookup = require('fiber.socket.lookup')
 local object = require('fiber.tarantool.socket.object')
 local tcp_connect = require('fiber.socket.connect').tcp_connect
-local with_descriptors = require('fiber.io.with_descriptors')
+local with_descriptors = require('fiber.io.system').with_descriptors
 
-local constants = native.socket_constants
+local constants = native.constants
 local constant, fail = object.constant, object.fail
 
 local open = {}

@@ -4,7 +4,7 @@ local native = require('fiber.core').io
 local errno = require('fiber.tarantool.errno')
 local object = require('fiber.tarantool.socket.object')
 
-local Socket, constants = object.methods, native.socket_constants
+local Socket, constants = object.methods, native.constants
 local begin, fail = object.begin, object.fail
 
 local SOL_SOCKET, SO_LINGER = constants.level.SOL_SOCKET, constants.option.SO_LINGER

@@ -7,7 +7,7 @@ local ffi = require('fiber.tarantool.cdata').ffi
 local fiber = require('fiber')
 local object = require('fiber.tarantool.socket.object')
 
-local Socket, constants = object.methods, native.socket_constants
+local Socket, constants = object.methods, native.constants
 local begin, fail = object.begin, object.fail
 
 local DEFAULT_SYSREAD, DEFAULT_RECV = 16320, 512
@@ -28,7 +28,7 @@ local function read_limit(limit)
 end
 
 local function has_empty(delimiters)
-    for _, delimiter in ipairs(arguments.list('socket:read', 'delimiter', delimiters)) do
+    for _, delimiter in ipairs(check.items('socket:read', 'delimiter', delimiters)) do
         if delimiter == '' then
             return true
         end
