@@ -135,3 +135,32 @@ describe("Tarantool 3's socket", function()
         end)
     end
 end)
+
+describe("Tarantool's socket", function()
+    it('fails its close if written bytes are known to be lost', function()
+        assert.equal('false\ttrue\nnil\tConnection reset by peer\nfalse\n', process.output([[
+            local errno, socket = require('errno'), require('socket')
+            local listener = socket.bind('127.0.0.1', 0)
+            local function reset(near)
+                local far = listener:accept()
+                assert(near:send('never read'))
+                assert(far:receive(0))
+                require('fiber').wait_fd(far[0]:fd(), 'r')
+                far[0]:linger(true, 0)
+                far:close()
+                near[0]:readable()
+                return near
+            end
+            local _, port = listener:getsockname()
+            local function dial()
+                local near = socket.tcp_connect('127.0.0.1', port)
+                near.send = near.write
+                return near
+            end
+            print(reset(dial()):close(), errno() == errno.ECONNRESET)
+            print(reset(socket.connect('127.0.0.1', port)):close())
+            local near = reset(dial())
+            print((pcall(getmetatable(near).__close, near)))
+        ]], {flags = '-l fiber.tarantool'}))
+    end)
+end)

@@ -1,7 +1,7 @@
 -- JSON that keeps its numbers' digits and its empty lists, in any locale. See docs/json.md.
 local check = require('fiber.base.check')
 local decoder = require('fiber.json.decoder')
-local encoder = require('fiber.json.encoder')
+local encode = require('fiber.json.encoder')
 local errors = require('fiber.base.errors')
 require('fiber.lowlevel')
 
@@ -15,7 +15,7 @@ function json.encode(value, ...)
     if ... ~= nil then
         errors.misuse('json.encode takes no options')
     end
-    return encoder.encode_document(value)
+    return encode(value)
 end
 
 ---Raises a JsonError, which names the line, for a text that is not JSON.

@@ -50,6 +50,10 @@ local function take(self, deadline)
     return true
 end
 
+local function end_turn(turn)
+    turn:get(0)
+end
+
 ---Takes a permit, in order of arrival. A call that timed out or was cancelled takes none.
 ---@param timeout? number
 ---@return boolean acquired False if the timeout passed first.
@@ -60,12 +64,7 @@ function Limiter:acquire(timeout)
     if not self._turn:put(true, timeout) then
         return false
     end
-    local ok, result, traceback = lowlevel.try(take, self, deadline)
-    self._turn:get(0)
-    if not ok then
-        lowlevel.rethrow(result, traceback)
-    end
-    return result
+    return lowlevel.finally(end_turn, self._turn, take, self, deadline)
 end
 
 ---@param per_second number

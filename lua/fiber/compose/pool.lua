@@ -136,13 +136,6 @@ local function make_idle(self, entry)
     end
 end
 
-local function results_or_raise(ok, ...)
-    if not ok then
-        lowlevel.rethrow(...)
-    end
-    return ...
-end
-
 ---A cancellation leaves an exchange half done, even if the user has caught it.
 ---@param entry fiber.PoolEntry
 ---@param region fiber.CancelScope
@@ -158,30 +151,25 @@ local function call_and_judge(entry, region, fn, ...)
     return judge(entry, region, lowlevel.try(fn, entry.resource, ...))
 end
 
----@param self fiber.Pool
----@param entry fiber.PoolEntry
----@param region fiber.CancelScope
-local function end_use(self, entry, region, ...)
-    self._places.users[region], self._in_use = nil, self._in_use - 1
-    if not entry.is_fit then
-        close_entry(self, entry)
-    end
-    -- A driver's object hides its socket, and whatever broke one has probably broken all.
-    if entry.is_broken then
-        close_idle(self)
-    end
-    return select(2, results_or_raise(...))
-end
-
 ---Calls `fn` with the resource, and closes that unless it is left `is_fit`.
 ---@param self fiber.Pool
 ---@param entry fiber.PoolEntry
 ---@return any ... As lowlevel.try.
 local function use(self, entry, fn, ...)
     local region = lowlevel.cancel_scope()
+    local function end_use()
+        self._places.users[region], self._in_use = nil, self._in_use - 1
+        if not entry.is_fit then
+            close_entry(self, entry)
+        end
+        -- A driver's object hides its socket, and whatever broke one has probably broken all.
+        if entry.is_broken then
+            close_idle(self)
+        end
+    end
     self._places.users[region], self._in_use, entry.is_fit = 0, self._in_use + 1, false
-    return end_use(self, entry, region,
-        lowlevel.try(region.run, region, call_and_judge, entry, region, fn, ...))
+    return select(2,
+        lowlevel.finally(end_use, nil, region.run, region, call_and_judge, entry, region, fn, ...))
 end
 
 local function ask_check(resource, self)
@@ -260,11 +248,14 @@ local function check_open(self)
     end
 end
 
-local function take_back(self, entry, ...)
+local function take_back(self, entry, ok, ...)
     if entry.is_fit then
         make_idle(self, entry)
     end
-    return results_or_raise(...)
+    if not ok then
+        lowlevel.rethrow(...)
+    end
+    return ...
 end
 
 local function lend(self, caller, fn, ...)
@@ -282,11 +273,10 @@ local function lend(self, caller, fn, ...)
     return take_back(self, entry, use(self, entry, fn, ...))
 end
 
-local function leave(self, caller, ...)
+local function leave(caller)
     if caller.has_place then
-        self._places:give_back()
+        caller.places:give_back()
     end
-    return results_or_raise(...)
 end
 
 ---Calls `fn(resource, ...)`. If that fails or is cut short, the resource is closed.
@@ -297,9 +287,9 @@ function Pool:with(fn, ...)
     check.self('pool:with', self, metatable, 'pool')
     check.type('pool:with', 'fn', fn, 'function')
     check_open(self)
-    local caller = {has_place = false}
+    local caller = {places = self._places, has_place = false}
     caller.has_place = self._places:take()
-    return leave(self, caller, lowlevel.try(lend, self, caller, fn, ...))
+    return lowlevel.finally(leave, caller, lend, self, caller, fn, ...)
 end
 
 ---@return fiber.PoolStats

@@ -34,20 +34,17 @@ end
 ---@return boolean is_repeatable
 local function make_attempt(fn, attempt, timeout)
     local is_repeatable
-    local function note_marks(...)
+    local function note_marks()
         is_repeatable = not lowlevel.has_mark('unrepeatable')
-        return ...
     end
-    local function call()
-        local outcome = vm.pack(note_marks(lowlevel.try(fn, attempt)))
-        if not outcome[1] then
-            lowlevel.rethrow(outcome[2], outcome[3])
-        end
-        return outcome
+    local outcome = vm.pack(lowlevel.try(fiber.with_timeout, timeout,
+        lowlevel.finally, note_marks, nil, fn, attempt))
+    if outcome[1] then
+        -- The second is with_timeout's own flag.
+        outcome = outcome[2] and vm.pack(vm.unpack(outcome, 2, outcome.n))
+            or vm.pack(true, nil, outcome[3])
     end
-    local ok, is_in_time, result = lowlevel.try(fiber.with_timeout, timeout, call)
-    return not ok and vm.pack(false, is_in_time, result)
-        or is_in_time and result or vm.pack(true, nil, result), is_repeatable
+    return outcome, is_repeatable
 end
 
 ---"Timed out" alone would hide why the attempts before had failed.

@@ -88,16 +88,23 @@ function arguments.constant(call, group, value)
     return arguments.choice(call, group, value, core.io.constants[group])
 end
 
+local function no_limit()
+    return nil
+end
+
 ---Returns a function that gives the seconds left of `timeout`, or nil if there is none.
 ---@param call string
 ---@param timeout any
 ---@return fun(): number?
 function arguments.countdown(call, timeout)
+    if timeout == nil then
+        return no_limit
+    end
     -- It may be negative: Tarantool's users pass `deadline - now`.
-    local deadline = timeout ~= nil and core.now()
-        + (check.to_number(timeout) or check.fail(call, 'timeout', 'a number', timeout)) or nil
+    local deadline = core.now()
+        + (check.to_number(timeout) or check.fail(call, 'timeout', 'a number', timeout))
     return function()
-        return deadline and math.max(deadline - core.now(), 0)
+        return math.max(deadline - core.now(), 0)
     end
 end
 

@@ -15,11 +15,13 @@ local next, setmetatable, tonumber, type = next, setmetatable, tonumber, type
 local UP_TO_STRING_END = '()([^"]*)(("?)[ !#-\255]*("?))'
 local WORD = '()([^][{}:, \t\r\n]+)'
 local LITERALS = {['true'] = true, ['false'] = true, null = true}
+local INVALID_NUMBERS = {nan = 0 / 0, ['-nan'] = 0 / 0, inf = math.huge, ['-inf'] = -math.huge}
 local QUOTE_AS_CODE = {['\\"'] = '\\u0022'}
 
 ---@class fiber.json.Decoder
 ---@field array_mt table|false
 ---@field map_mt table|false
+---@field takes_invalid_numbers? boolean
 local Decoder = {
     ---@type any
     null = core.null,
@@ -43,7 +45,7 @@ function Decoder:read_number(word)
     local whole, fraction, exponent = match(word, '^%-?(%d+)(%.?%d*)(.*)$')
     if not whole or fraction == '.' or #whole > 1 and find(whole, '^0')
         or exponent ~= '' and not find(exponent, '^[eE][-+]?%d+$') then
-        return nil, 'Expected value but found %s'
+        return self.takes_invalid_numbers and INVALID_NUMBERS[word], 'Expected value but found %s'
     end
     local number = word == '-0' and -0.0 or tonumber(word)
     if not number or math.abs(number) == math.huge then

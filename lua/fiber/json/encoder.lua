@@ -1,8 +1,9 @@
--- From values to JSON. A dialect, such as Tarantool's, inherits from this table.
+-- From values to JSON.
 --
 -- lua-cjson knows neither `__serialize`, an empty array nor a number of more than 14 digits, and it
 -- fills holes. So it gets only what it writes exactly: strings, and documents with none of those.
 local core = require('fiber.core')
+local decoder = require('fiber.json.decoder')
 local errors = require('fiber.base.errors')
 local library = require('fiber.json.library')
 local vm = require('fiber.base.vm')
@@ -40,142 +41,152 @@ local function is_plain(value, depth)
     return true
 end
 
----@class fiber.json.Encoder
-local Encoder = {max_depth = 1000, reads_metatables = true, sorts_members = false}
+---Where a dialect, such as Tarantool's, departs from exact JSON. The names are lua-cjson's.
+---@class fiber.json.EncodeOptions
+---@field refuse fun(problem: string)
+---@field encode_max_depth integer
+---@field too_deep? string The problem past that.
+---@field encode_load_metatables boolean
+---@field encode_deep_as_nil? boolean
+---@field encode_invalid_numbers? boolean
+---@field encode_invalid_as_nil? boolean
+---@field encode_use_tostring? boolean
+---@field encode_number_precision? integer
+---@field encode_sparse_ratio? integer Without it, a hole is refused.
+---@field encode_sparse_safe? integer
+---@field encode_sparse_convert? boolean
+---@field prefers_arrays? boolean An empty table is one, and so is any that the program has marked.
+---@field enclosing? table<table, true> For a log: any key is named, members are sorted, and a table
+---inside itself is null.
 
----@param problem string
-function Encoder.refuse(problem)
-    errors.raise('JsonError', 'json.encode: %s', problem)
-end
-
----@param number number
----@return string
-function Encoder:encode_number(number)
-    if not (number > -INFINITY and number < INFINITY) then
-        self.refuse('number must not be NaN or Inf')
+local function encode_number(options, number)
+    if number > -INFINITY and number < INFINITY then
+        local is_integer = number % 1 == 0 and number >= -2 ^ 63 and number < 2 ^ 64
+        return number_to_text(number, not is_integer and options.encode_number_precision or nil)
+    elseif options.encode_invalid_numbers then
+        return number ~= number and 'nan' or number > 0 and 'inf' or '-inf'
     end
-    return number_to_text(number)
+    return options.encode_invalid_as_nil and 'null'
+        or options.refuse('number must not be NaN or Inf')
 end
 
----For a key that is no string.
----@param key any
----@return string
-function Encoder:name_key(key)
-    if not vm.is_int64(key) and (type(key) ~= 'number' or key % 1 ~= 0) then
-        self.refuse('table key must be a number or string')
+local function name_key(options, key)
+    if vm.is_int64(key) or type(key) == 'number' and (key % 1 == 0 or options.enclosing) then
+        return number_to_text(key)
     end
-    return number_to_text(key)
-end
-
----For a value of a type that JSON does not have.
----@param value any
----@return string?
-function Encoder:encode_other(value)
-    return self.refuse(("unsupported Lua type '%s'"):format(type(value)))
-end
-
----@return string?
-function Encoder:encode_too_deep()
-    return self.refuse(('a table contains itself, or lies deeper than %d'):format(self.max_depth))
-end
-
----Whether a table whose `count` keys are positions up to `last`, with holes, is an array.
----@param count integer
----@param last integer
----@return boolean?
-function Encoder:is_sparse_array(count, last)
-    return self.refuse(('a list of %s has only %d items: use json.null for a hole, or json.map_mt')
-        :format(number_to_text(last), count))
+    return options.enclosing and errors.to_text(key)
+        or options.refuse('table key must be a number or string')
 end
 
 ---The length of the array that the table is, or nil for an object.
----@param value table
----@param shape? 'seq'|'map' What its metatable says.
----@return integer?
-function Encoder:measure(value, shape)
-    if shape == 'map' then
-        return nil
+---@param shape? 'seq' What its metatable says.
+local function measure(options, value, shape)
+    -- One that was decoded as an array may have been given other keys since.
+    if shape and options.prefers_arrays and getmetatable(value) ~= decoder.array_mt then
+        return #value
     end
-    local count, last = 0, 0
+    local count, last, ratio = 0, 0, options.encode_sparse_ratio
     for key in next, value do
         if type(key) ~= 'number' or key < 1 or key % 1 ~= 0 then
             return nil
         end
         count, last = count + 1, key > last and key or last
     end
-    if count == 0 then
-        return shape and 0
+    if count == last then
+        return (count > 0 or shape or options.prefers_arrays) and count or nil
+    elseif not ratio then
+        options.refuse(('a list of %s has only %d items: use json.null for a hole, or json.map_mt')
+            :format(number_to_text(last), count))
+    elseif ratio == 0 or last <= count * ratio or last <= options.encode_sparse_safe then
+        return last
+    elseif not options.encode_sparse_convert then
+        options.refuse('excessively sparse array')
     end
-    return (count == last or self:is_sparse_array(count, last)) and last or nil
 end
 
----@param value table
----@param shape? 'seq'|'map'
+local encode
+
 ---@param depth integer How many tables lie around it.
----@return string?
-function Encoder:encode_table(value, shape, depth)
-    if depth >= self.max_depth then
-        return self:encode_too_deep()
-    end
-    local parts, length = {}, self:measure(value, shape)
+local function encode_table(options, value, shape, depth)
+    local parts, length = {}, shape ~= 'map' and measure(options, value, shape)
     if length then
         for position = 1, length do
-            parts[position] = self:encode(rawget(value, position), depth + 1)
+            parts[position] = encode(options, rawget(value, position), depth + 1)
         end
         return '[' .. concat(parts, ',') .. ']'
     end
-    local count = 0
     for key, item in next, value do
-        count = count + 1
-        parts[count] = by_library(type(key) == 'string' and key or self:name_key(key)) .. ':'
-            .. self:encode(item, depth + 1)
+        parts[#parts + 1] = by_library(type(key) == 'string' and key or name_key(options, key))
+            .. ':' .. encode(options, item, depth + 1)
     end
-    if self.sorts_members then
+    if options.enclosing then
         table.sort(parts)
     end
     return '{' .. concat(parts, ',') .. '}'
 end
 
+local function enter_table(options, value, shape, depth)
+    local enclosing = options.enclosing
+    if depth >= options.encode_max_depth or enclosing and enclosing[value] then
+        return options.encode_deep_as_nil and 'null' or options.refuse(options.too_deep)
+    elseif not enclosing then
+        return encode_table(options, value, shape, depth)
+    end
+    enclosing[value] = true
+    local text = encode_table(options, value, shape, depth)
+    enclosing[value] = nil
+    return text
+end
+
+---@param options fiber.json.EncodeOptions
 ---@param value any
 ---@param depth integer
 ---@param is_serialized? boolean It came from a `__serialize`, which may return its argument.
 ---@return string
-function Encoder:encode(value, depth, is_serialized)
+function encode(options, value, depth, is_serialized)
     local kind = type(value)
     if kind == 'string' then
         return by_library(value)
     elseif kind == 'number' then
-        return self:encode_number(value)
+        return encode_number(options, value)
     elseif kind == 'boolean' then
         return value and 'true' or 'false'
     elseif kind ~= 'table' and (value == nil or rawequal(value, NULL)) then
         -- A null pointer in cdata, as box.NULL is, equals nil.
         return 'null'
-    elseif kind == 'cdata' and vm.is_int64(value) then
-        return number_to_text(value)
+    elseif kind == 'cdata' and tonumber(value) then
+        return vm.is_int64(value) and number_to_text(value)
+            or encode_number(options, tonumber(value))
     end
     local metatable, hint = getmetatable(value), nil
     if type(metatable) == 'table' then
         if errors.is_error(value) then
             return by_library(tostring(value))
         end
-        hint = self.reads_metatables and rawget(metatable, '__serialize') or nil
+        hint = options.encode_load_metatables and rawget(metatable, '__serialize') or nil
         if type(hint) == 'function' and not is_serialized then
-            return self:encode(hint(value), depth, true)
+            return encode(options, hint(value), depth, true)
         elseif hint and type(hint) ~= 'function' and not SHAPES[hint] then
-            self.refuse('invalid __serialize value')
+            options.refuse('invalid __serialize value')
         end
     end
-    return kind == 'table' and self:encode_table(value, SHAPES[hint], depth)
-        or self:encode_other(value) --[[@as string]]
+    return kind == 'table' and enter_table(options, value, SHAPES[hint], depth)
+        or options.encode_use_tostring and by_library(tostring(value))
+        or options.encode_invalid_as_nil and 'null'
+        or options.refuse(("unsupported Lua type '%s'"):format(kind)) --[[@as string]]
 end
 
----As `encode`, with a fast path that no dialect has a say in.
+local EXACT = {
+    refuse = function(problem) errors.raise('JsonError', 'json.encode: %s', problem) end,
+    encode_max_depth = 1000,
+    encode_load_metatables = true,
+    too_deep = 'a table contains itself, or lies deeper than 1000',
+}
+
 ---@param value any
+---@param options? fiber.json.EncodeOptions
 ---@return string
-function Encoder.encode_document(value)
-    return type(value) == 'table' and is_plain(value, 1) and by_library(value)
-        or Encoder:encode(value, 0)
+return function(value, options)
+    return not options and type(value) == 'table' and is_plain(value, 1) and by_library(value)
+        or encode(options or EXACT, value, 0)
 end
-
-return Encoder

@@ -1,9 +1,10 @@
 -- Opening connections: TCP's connect, socket.connect and the TLS handshake.
 local check = require('fiber.base.check')
+local errors = require('fiber.base.errors')
 local fiber = require('fiber')
-local lowlevel = require('fiber.lowlevel')
 local names = require('fiber.luasocket.names')
 local protect = require('fiber.luasocket.protect')
+local vm = require('fiber.base.vm')
 local waiting = require('fiber.luasocket.waiting')
 
 local connect = {}
@@ -12,38 +13,23 @@ local CONSTRUCTORS = {unspec = 'tcp', inet = 'tcp4', inet6 = 'tcp6'}
 
 ---Calls `fn`, and closes `sock` if that raises: half an opening is of no use to anyone.
 local function or_close(sock, fn, ...)
-    local ok, result, err = lowlevel.try(fn, ...)
-    if not ok then
-        sock:close()
-        lowlevel.rethrow(result, err)
-    end
-    return result, err
+    return vm.unpack(errors.or_close(sock, function(...) return {fn(...)} end, ...), 1, 2)
 end
 
 ---Repeats a connect that is in progress until it has an outcome.
-local function finish(raw, state, sock, address, port)
-    local started = fiber.now()
-    while true do
-        local err = waiting.wait(state, sock, 'w', 'timeout', started)
+local function attempt(raw, state, sock, address, port)
+    local started, ok, err = fiber.now(), raw.connect(sock, address, port)
+    if err ~= 'timeout' then
+        return ok, err
+    end
+    while err == 'timeout' or err == 'Operation already in progress' do
+        err = or_close(sock, waiting.wait, state, sock, 'w', 'timeout', started)
         if err then
             return nil, err
         end
-        local ok
         ok, err = raw.connect(sock, address, port)
-        if ok or err == 'already connected' then
-            return ok or 1
-        elseif err ~= 'timeout' and err ~= 'Operation already in progress' then
-            return nil, err
-        end
     end
-end
-
-local function attempt(raw, state, sock, address, port)
-    local ok, err = raw.connect(sock, address, port)
-    if ok or err ~= 'timeout' then
-        return ok, err
-    end
-    return or_close(sock, finish, raw, state, sock, address, port)
+    return ok or err == 'already connected' and 1 or nil, err
 end
 
 ---With a timeout of 0 LuaSocket ties a socket to the family of the first address that it tries.
@@ -102,13 +88,14 @@ function connect.handshake(method, raw)
 end
 
 local function bind_and_connect(sock, address, port, local_address, local_port)
+    local ok, err = true, nil
     if local_address then
-        local ok, err = sock:bind(local_address, local_port or 0)
-        if not ok then
-            return nil, err
-        end
+        ok, err = sock:bind(local_address, local_port or 0)
     end
-    return sock:connect(address, port)
+    if ok then
+        ok, err = sock:connect(address, port)
+    end
+    return ok and sock, err
 end
 
 ---Makes socket.connect.
@@ -122,13 +109,8 @@ function connect.to_address(socket)
         if not sock then
             return nil, err
         end
-        local ok
-        ok, err = or_close(sock, bind_and_connect, sock, address, port, local_address, local_port)
-        if not ok then
-            sock:close()
-            return nil, err
-        end
-        return sock
+        return errors.or_close(sock, bind_and_connect, sock, address, port, local_address,
+            local_port)
     end
 end
 

@@ -1,5 +1,5 @@
 -- Name lookup for LuaSocket, which is then given numeric addresses only.
-local getaddrinfo = require('fiber.socket').getaddrinfo
+local lookup = require('fiber.socket.lookup')
 local waiting = require('fiber.luasocket.waiting')
 
 local names = {}
@@ -19,17 +19,14 @@ local MESSAGES = {
 
 -- LuaSocket deals with anything else, or refuses it, without a lookup.
 local function is_name(host)
-    if type(host) ~= 'string' or host == '*' or host == '' or host:find(':', 1, true) then
-        return false
-    end
-    return host:gsub('%d+', function(part) return tonumber(part) < 256 and 'N' end) ~= 'N.N.N.N'
-        or not host:find('^[%d.]+$')
+    return type(host) == 'string' and host ~= '*' and host ~= '' and not host:find(':', 1, true)
+        and not lookup.is_ipv4(host)
 end
 
 ---@return fiber.Address[]?
 ---@return string? err
 local function look_up(host, family, timeout)
-    local found, err = getaddrinfo(host, 0, timeout, {family = family, type = 'SOCK_STREAM'})
+    local found, err = lookup.getaddrinfo(host, 0, timeout, {family = family, type = 'SOCK_STREAM'})
     if not found then
         local cause = tostring(err):match('[^:]*$'):match('^ ?(.*)')
         return nil, MESSAGES[cause] or cause
@@ -60,7 +57,7 @@ function names.addresses_for(sock, raw, host)
     local timeout = waiting.patience(state)
     local has_returned, found, err =
         waiting.until_closed(sock, look_up, host, family, timeout ~= 0 and timeout or nil)
-    if not found then
+    if not (has_returned and found) then
         return nil, has_returned and err or 'closed'
     end
     return hosts_of(found)
@@ -108,7 +105,7 @@ end
 ---@return string? address
 ---@return table|string details_or_error
 function names.toip(host)
-    local found = getaddrinfo(host, 0,
+    local found = lookup.getaddrinfo(host, 0,
         {family = 'AF_INET', type = 'SOCK_STREAM', flags = 'AI_CANONNAME'})
     if not found then
         return nil, 'host not found'

@@ -8,12 +8,9 @@ local transfer = {}
 local OUT_OF_STEP = 'closed to requests, as the one before was cancelled before its reply'
 local TORN = 'closed, as an earlier send was cancelled half way'
 
-local function end_turn(state, name, ok, ...)
-    state.turns[name]:release()
-    if ok and not ... then
+local function note_result(state, ...)
+    if not ... then
         waiting.note_failure((select(2, ...)), state.has_sent)
-    elseif not ok then
-        lowlevel.rethrow(...)
     end
     return ...
 end
@@ -23,17 +20,18 @@ end
 local function in_turn(name, raw, fn, sock, ...)
     local state = waiting.begin(sock, raw)
     state.turns = state.turns or {send = fiber.semaphore(1), receive = fiber.semaphore(1)}
-    if not state.turns[name]:acquire(waiting.patience(state)) then
+    local turn = state.turns[name]
+    if not turn:acquire(waiting.patience(state)) then
         return nil, 'timeout', name == 'send' and (select(2, ...) or 1) - 1 or select(2, ...) or ''
     end
-    return end_turn(state, name, lowlevel.try(fn, state, sock, ...))
+    return note_result(state, lowlevel.finally(turn.release, turn, fn, state, sock, ...))
 end
 
 ---@type fiber.luasocket.Wrapper
 function transfer.send(method, raw)
     local function send(state, sock, data, first, last)
-        local started, refusal = fiber.now(),
-            state.send_error or state.is_out_of_step and OUT_OF_STEP
+        local started = fiber.now()
+        local refusal = state.send_error or state.is_out_of_step and OUT_OF_STEP
         if refusal then
             return nil, refusal, (first or 1) - 1
         end

@@ -23,16 +23,6 @@ local TLS_MODES = {wantread = 'r', wantwrite = 'w'}
 
 local waiting = {}
 
-local function leave(running, scope, ok, has_returned, ...)
-    running[scope] = nil
-    if not ok then
-        lowlevel.rethrow(has_returned, ...)
-    elseif has_returned then
-        return true, ...
-    end
-    return false
-end
-
 ---Calls `fn`, whose waits end if `sock` is closed meanwhile.
 ---@param sock any
 ---@param fn function
@@ -41,7 +31,7 @@ end
 function waiting.until_closed(sock, fn, ...)
     local scope, running = lowlevel.cancel_scope(), calls[sock] or {}
     calls[sock], running[scope] = running, true
-    return leave(running, scope, lowlevel.try(scope.run, scope, fn, ...))
+    return lowlevel.finally(function() running[scope] = nil end, nil, scope.run, scope, fn, ...)
 end
 
 ---Takes a socket over at its first use.

@@ -14,12 +14,12 @@ local STEP_FIELDS = {
     compensation_timeout = true, compensation_retries = true,
 }
 
----An action or a compensation, and how to call it.
 ---A step has a key that makes it safe to repeat, whatever requests it makes.
 local function always()
     return true
 end
 
+---An action or a compensation, and how to call it.
 ---@class fiber.saga.Task
 ---@field name string
 ---@field key string
@@ -92,9 +92,7 @@ local function read_step(reading, place, step)
     local timeout = check.timeout(place, 'timeout', step.timeout)
     local retries = read_retries(place, 'retries', step.retries)
     local own_timeout, own_retries = read_compensation_limits(place, step)
-    if step.retry_if ~= nil then
-        check.type(place, 'retry_if', step.retry_if, 'function')
-    end
+    check.optional(place, 'retry_if', step.retry_if, 'function')
 
     local function task(fn, seconds, count, retry_if)
         return {name = step.name, key = key_of(reading.id, step.name), fn = fn, timeout = seconds,
@@ -117,11 +115,9 @@ local function length_of(place, name, list)
     local count = 0
     for _ in pairs(list) do
         count = count + 1
-    end
-    for position = 1, count do
-        if list[position] == nil then
+        if list[count] == nil then
             errors.misuse('%s: %s must be a list of steps with no gaps or other keys, but has no'
-                .. ' item %d', place, name, position)
+                .. ' item %d', place, name, count)
         end
     end
     return count

@@ -14,8 +14,6 @@ local errno = constants.errno
 
 local CALL = 'socket.tcp_connect'
 local OPTIONS = {timeout = true, source = true, source_port = true}
-local PEER_HINTS = {type = constants.type.SOCK_STREAM}
-local SOURCE_HINTS = {type = constants.type.SOCK_STREAM, flags = constants.flags.AI_PASSIVE}
 
 -- How long an address may be silent before the next one is tried beside it.
 local HEAD_START_SECONDS = 0.25
@@ -131,7 +129,7 @@ end
 ---The address to connect from, by family. Leaves out of `addresses` those that have none.
 local function find_sources(host, addresses, options, time_left)
     local sources, err =
-        lookup.resolve(CALL, options.source, options.source_port or 0, time_left, SOURCE_HINTS)
+        lookup.endpoints(CALL, options.source, options.source_port or 0, time_left, 'SOCK_STREAM')
     if not sources then
         return nil, err
     end
@@ -170,7 +168,8 @@ function connect.tcp_connect(host, port, timeout, options, ...)
         errors.misuse('%s: a Unix socket takes no source', CALL)
     end
     check.optional(CALL, 'source', options.source, 'string')
-    local source_of, addresses, err = {}, lookup.resolve(CALL, host, port, time_left, PEER_HINTS)
+    local source_of, addresses, err =
+        {}, lookup.endpoints(CALL, host, port, time_left, 'SOCK_STREAM')
     if addresses and has_source then
         source_of, err = find_sources(host, addresses, options, time_left)
     end

@@ -22,9 +22,8 @@ local listen = {}
 ---@return fiber.Address[]? addresses
 ---@return fiber.Error? err
 function listen.resolve(call, host, port, timeout)
-    return lookup.resolve(call, host, port, arguments.countdown(call, timeout),
-        {type = constants.type.SOCK_STREAM, flags = constants.flags.AI_PASSIVE,
-            family = host == nil and constants.family.AF_INET or nil})
+    return lookup.endpoints(call, host, port, arguments.countdown(call, timeout), 'SOCK_STREAM',
+        host == nil and 'AF_INET' or nil)
 end
 
 ---What tells the file from any other that may take its name.
@@ -47,7 +46,7 @@ function listen.close(listeners)
 end
 
 ---A name may have an address that this machine lacks, such as ::1 where IPv6 is off.
-local function is_absent(err)
+function listen.is_absent(err)
     return err.errno == errno.EADDRNOTAVAIL or err.errno == errno.EAFNOSUPPORT
 end
 
@@ -64,7 +63,7 @@ local function open_all(listeners, addresses)
                 if address.host == '::' then
                     socket:setsockopt('IPPROTO_IPV6', 'IPV6_V6ONLY', true)
                 end
-            elseif not is_absent(err) then
+            elseif not listen.is_absent(err) then
                 return nil, err
             end
             failure = err or failure
@@ -117,7 +116,7 @@ local function try_once(listeners, addresses, prepare)
         err = bind(listeners, socket, {host = address.host, port = port, family = address.family})
         if not err then
             position, port = position + 1, socket:name().port
-        elseif is_absent(err) and #listeners > 1 then
+        elseif listen.is_absent(err) and #listeners > 1 then
             table.remove(listeners, position):close()
         else
             return err, position > 1 and address.port == 0 and err.errno == errno.EADDRINUSE
@@ -130,12 +129,15 @@ end
 ---@param listeners fiber.Listeners
 ---@param addresses fiber.Address[]
 ---@param prepare fun(): any Called before they are bound. May return the backlog.
+---@return fiber.Address? address That of the first.
 ---@return fiber.Error? err
 function listen.open(listeners, addresses, prepare)
     for attempt = 1, PORT_ATTEMPTS do
         local err, may_retry = try_once(listeners, addresses, prepare)
-        if not may_retry or attempt == PORT_ATTEMPTS then
-            return err
+        if not err then
+            return listeners[1]:name()
+        elseif not may_retry or attempt == PORT_ATTEMPTS then
+            return nil, err
         end
         while listeners[1] do
             table.remove(listeners):close()

@@ -26,8 +26,11 @@ local system = require('fiber.io.system')
 local lookup = {}
 
 local OPTIONS = {family = true, type = true, protocol = true, flags = true}
-local TYPE_NAMES =
-    {[constants.type.SOCK_STREAM] = 'SOCK_STREAM', [constants.type.SOCK_DGRAM] = 'SOCK_DGRAM'}
+
+local IS_OCTET = {}
+for number = 0, 255 do
+    IS_OCTET[tostring(number)] = true
+end
 
 -- Each lookup takes a thread of the blocking pool, which other Lua states need too.
 local turns = fiber.semaphore(64)
@@ -73,8 +76,8 @@ function lookup.resolve(call, host, port, time_left, hints)
         if arguments.text(call, 'path', port) == '' then
             check.fail(call, 'path', "a file's name", port)
         end
-        return {{host = host, port = port, family = 'AF_UNIX', type = TYPE_NAMES[hints.type],
-            protocol = 0}}
+        return {{host = host, port = port, family = 'AF_UNIX', protocol = 0,
+            type = hints.type == constants.type.SOCK_STREAM and 'SOCK_STREAM' or nil}}
     elseif host ~= nil then
         -- URLs put an IPv6 address in brackets.
         host = arguments.text(call, 'host', host):match('^%[(.*:.*)%]$') or host
@@ -93,6 +96,28 @@ function lookup.resolve(call, host, port, time_left, hints)
         return nil, result
     end
     return result, err
+end
+
+---@param host string
+---@return boolean?
+function lookup.is_ipv4(host)
+    local a, b, c, d = host:match('^(%d+)%.(%d+)%.(%d+)%.(%d+)$')
+    return IS_OCTET[a] and IS_OCTET[b] and IS_OCTET[c] and IS_OCTET[d]
+end
+
+---As `resolve`, for the addresses to connect or bind to. A nil `host` is every interface.
+---@param kind 'SOCK_STREAM'|'SOCK_DGRAM'
+---@param family? string
+---@return fiber.Address[]? addresses They may have only `host`, `port` and `family`.
+---@return fiber.Error? err
+function lookup.endpoints(call, host, port, time_left, kind, family)
+    -- Each datagram comes this way, and the resolver would cost as much as the sending.
+    if type(port) == 'number' and type(host) == 'string' and family ~= 'AF_INET6'
+        and lookup.is_ipv4(host) then
+        return {{host = host, port = check.count(call, 'port', port, 0, 65535), family = 'AF_INET'}}
+    end
+    return lookup.resolve(call, host, port, time_left, {type = constants.type[kind],
+        family = constants.family[family], flags = constants.flags.AI_PASSIVE})
 end
 
 ---Looks up a name without holding up other fibers. `options` may take the place of `timeout`.

@@ -305,10 +305,10 @@ function Server:drain(timeout, ...)
 end
 
 local function start(self, addresses, prepare)
-    local err = listen.open(self._listeners, addresses, function()
+    local address, err = listen.open(self._listeners, addresses, function()
         return prepare and prepare(self)
     end)
-    if err then
+    if not address then
         return nil, err
     end
     local bound = {}
@@ -319,7 +319,7 @@ local function start(self, addresses, prepare)
     -- Queued, so that no handler runs before the caller has the server.
     fiber.new(lowlevel.finally, mark_ended, self, self._scope.run, self._scope, accept_and_join,
         self, bound)
-    return self:name()
+    return address
 end
 
 ---@param handler fiber.ConnectionHandler|fiber.ServerOptions

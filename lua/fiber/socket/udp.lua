@@ -7,7 +7,7 @@ local lookup = require('fiber.socket.lookup')
 local lowlevel = require('fiber.lowlevel')
 local stream = require('fiber.io.stream')
 
-local constants = native.constants
+local EADDRINUSE = native.constants.errno.EADDRINUSE
 local LARGEST_DATAGRAM = 65535
 local FAMILIES = {AF_INET = 'AF_INET', AF_INET6 = 'AF_INET6'}
 
@@ -67,10 +67,7 @@ local function try_addresses(call, self, host, port, time_left, use, ...)
     if host == 'unix/' then
         check.fail(call, 'host', 'a name or an IP address', host)
     end
-    local addresses, err = lookup.resolve(call, host, port, time_left, {
-        type = constants.type.SOCK_DGRAM, family = constants.family[self._family],
-        flags = not host and constants.flags.AI_PASSIVE,
-    })
+    local addresses, err = lookup.endpoints(call, host, port, time_left, 'SOCK_DGRAM', self._family)
     for position, address in ipairs(addresses or {}) do
         if self._is_closed then
             return nil, errors.new('Closed', '%s: closed by another fiber', call)
@@ -87,7 +84,7 @@ local function try_addresses(call, self, host, port, time_left, use, ...)
             socket:close()
         end
         -- Whoever has taken the port at one address would get the datagrams that are meant for us.
-        if not err or err.type ~= 'SystemError' or err.errno == constants.errno.EADDRINUSE then
+        if not err or err.type ~= 'SystemError' or err.errno == EADDRINUSE then
             return ok, err
         end
     end

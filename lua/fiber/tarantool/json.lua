@@ -1,8 +1,8 @@
 -- Tarantool's `json` module, over fiber.json.
-local NULL = require('fiber.tarantool.cdata').NULL
+local Decoder = require('fiber.json.decoder')
+local cdata = require('fiber.tarantool.cdata')
 local check = require('fiber.base.check')
-local dialect = require('fiber.tarantool.json.dialect')
-local marks = require('fiber.json')
+local encode = require('fiber.json.encoder')
 local vm = require('fiber.base.vm')
 
 -- A script that tries for this module with pcall learns here that lua-cjson is missing.
@@ -50,30 +50,45 @@ local function configure(cfg, given)
     end
 end
 
+local function refuse(problem)
+    error(problem, 0)
+end
+
+local AS_DECODER = {__index = Decoder}
+
 local function new()
     local json = {
         cfg = setmetatable({}, {__call = configure}),
-        NULL = NULL,
-        null = NULL,
-        array_mt = marks.array_mt,
-        map_mt = marks.map_mt,
+        NULL = cdata.NULL,
+        null = cdata.NULL,
+        array_mt = Decoder.array_mt,
+        map_mt = Decoder.map_mt,
         new = new,
     }
     json.cfg(DEFAULTS)
 
     local function options_of(call, given)
-        return given == nil and json.cfg
-            or setmetatable(read_options(call, given), {__index = json.cfg})
+        return setmetatable(given == nil and {} or read_options(call, given), {__index = json.cfg})
     end
 
-    function json.encode(value, options)
-        return dialect.new_encoder(options_of('json.encode', options)):encode(value, 0)
+    function json.encode(value, given)
+        local options = options_of('json.encode', given)
+        options.refuse, options.too_deep, options.prefers_arrays = refuse, 'Too high nest level',
+            true
+        return encode(value, options)
     end
 
-    function json.decode(text, options)
+    function json.decode(text, given)
         text = type(text) == 'number' and vm.number_to_text(text) or text
         check.type('json.decode', 'text', text, 'string')
-        return dialect.new_decoder(options_of('json.decode', options), json):decode(text)
+        local options = options_of('json.decode', given)
+        local is_marking = options.decode_save_metatables
+        return setmetatable({
+            refuse = refuse, null = cdata.NULL, least_int64 = cdata.LARGE,
+            max_depth = options.decode_max_depth,
+            takes_invalid_numbers = options.decode_invalid_numbers,
+            array_mt = is_marking and json.array_mt, map_mt = is_marking and json.map_mt,
+        }, AS_DECODER):decode(text)
     end
 
     return json

@@ -1,41 +1,23 @@
 -- Tarantool's `log` module as it is before box.cfg: bare lines on stderr.
 local check = require('fiber.base.check')
-local dialect = require('fiber.tarantool.json.dialect')
+local encode = require('fiber.json.encoder')
 local errors = require('fiber.base.errors')
 local vm = require('fiber.base.vm')
 
 local LEVELS = {
     fatal = 0, syserror = 1, error = 2, crit = 3, warn = 4, info = 5, verbose = 6, debug = 7,
 }
--- A log line is not refused for what its table holds.
-local JSON_OPTIONS = {
-    encode_max_depth = 16, encode_deep_as_nil = true, encode_invalid_numbers = true,
-    encode_load_metatables = true, encode_use_tostring = true, encode_sparse_convert = true,
-    encode_sparse_ratio = 2, encode_sparse_safe = 10,
-}
 
 local threshold = LEVELS.info
 
----Tarantool logs a table as JSON. One that contains itself, or lies too deep, becomes null.
-local function to_json(root)
-    local encoder, enclosing = dialect.new_encoder(JSON_OPTIONS), {}
-    local encode_table = encoder.encode_table
-    encoder.sorts_members = true
-
-    function encoder.name_key(_, key)
-        return vm.is_number(key) and vm.number_to_text(key) or errors.to_text(key)
-    end
-
-    function encoder:encode_table(value, shape, depth)
-        if enclosing[value] then
-            return 'null'
-        end
-        enclosing[value] = true
-        local text = encode_table(self, value, shape, depth)
-        enclosing[value] = nil
-        return text
-    end
-    return encoder:encode(root, 0)
+---Tarantool logs a table as JSON. A log line is not refused for what its table holds.
+local function to_json(value)
+    return encode(value, {
+        encode_max_depth = 16, encode_deep_as_nil = true, encode_invalid_numbers = true,
+        encode_load_metatables = true, encode_use_tostring = true, encode_sparse_convert = true,
+        encode_sparse_ratio = 2, encode_sparse_safe = 10, prefers_arrays = true, enclosing = {},
+        refuse = error,
+    })
 end
 
 local function to_text(value)

@@ -25,8 +25,10 @@ local function conclude(self, ok)
 end
 
 function Tcp:close()
-    Socket.close(self)
-    return 1
+    if Socket.close(self) then
+        return 1
+    end
+    return nil, errno.strerror(self._errno)
 end
 
 for name, get in pairs({getsockname = Socket.name, getpeername = Socket.peer}) do
@@ -77,11 +79,13 @@ function Tcp:connect(host, port)
         return object.fail(self, errno.EINVAL), message
     end
     for _, address in ipairs(addresses) do
-        local err = connect.to_address(object.begin(self), address, time_left)
-        if object.conclude(self, not err, err) then
+        local err = connect.to_address(object.stream_of(self), address, time_left)
+        self._errno = err and object.to_errno(err)
+        if not err then
             return 1
         end
     end
+    object.fail(self, self._errno)
     return conclude(self, false)
 end
 

@@ -6,8 +6,7 @@ local errno = require('fiber.tarantool.errno')
 local object = require('fiber.tarantool.socket.object')
 local printable = require('fiber.io.stream').printable
 
-local Socket, metatable = object.methods, object.metatable
-local begin, conclude, fail = object.begin, object.conclude, object.fail
+local Socket, metatable, define = object.methods, object.metatable, object.define
 
 local DEFAULT_BACKLOG = 256
 local SIDES = {
@@ -26,60 +25,64 @@ function object.read_address(call, host, port)
     return host, ('%d'):format(check.count(call, 'port', tonumber(port or 0) or 0, 0, 65535))
 end
 
-function Socket:sysconnect(host, port)
-    return conclude(self,
-        native.socket_connect(begin(self), object.read_address('socket:sysconnect', host, port)))
-end
+define('sysconnect', false, function(stream, host, port)
+    return native.socket_connect(stream, object.read_address('socket:sysconnect', host, port))
+end)
 
-function Socket:bind(host, port)
-    return conclude(self,
-        native.socket_bind(begin(self), object.read_address('socket:bind', host, port)))
-end
+define('bind', false, function(stream, host, port)
+    return native.socket_bind(stream, object.read_address('socket:bind', host, port))
+end)
 
-function Socket:listen(backlog)
-    return conclude(self, native.socket_listen(begin(self),
-        check.count('socket:listen', 'backlog', backlog or DEFAULT_BACKLOG, -2 ^ 31, 2 ^ 31 - 1)))
-end
+define('listen', false, function(stream, backlog)
+    return native.socket_listen(stream,
+        check.count('socket:listen', 'backlog', backlog or DEFAULT_BACKLOG, -2 ^ 31, 2 ^ 31 - 1))
+end)
 
-function Socket:accept()
-    local stream, from = native.socket_accept(begin(self))
-    if not stream then
-        return fail(self, from)
-    end
-    return object.new(stream, self.itype), from
-end
+define('accept', nil, function(stream)
+    local accepted, from = native.socket_accept(stream)
+    return accepted and object.new(accepted), from
+end)
 
-function Socket:nonblock(is_on)
-    local result, failure = native.socket_nonblock(begin(self), is_on)
-    if failure then
-        return fail(self, failure)
-    end
-    return result
-end
+define('nonblock', nil, native.socket_nonblock)
 
----As in Tarantool, any other `how` means both sides.
-function Socket:shutdown(how)
+-- As in Tarantool, any other `how` means both sides.
+define('shutdown', false, function(stream, how)
     local side = SIDES[type(how) == 'string' and how:lower() or how]
-    return conclude(self, native.socket_shutdown(begin(self), side ~= 'w', side ~= 'r'))
-end
+    return native.socket_shutdown(stream, side ~= 'w', side ~= 'r')
+end)
 
-function Socket:close()
-    local stream = begin(self)
+define('close', false, function(stream)
     -- Another owner of the descriptor may have closed it.
     local _, failure = native.socket_nonblock(stream)
-    stream:close()
-    return conclude(self, not failure, failure)
+    local _, loss = stream:close()
+    if failure or loss then
+        return nil, failure or loss
+    end
+    return true
+end)
+
+for name, is_peers in pairs({name = false, peer = true}) do
+    define(name, nil, function(stream)
+        local address, err = native.socket_address(stream, is_peers)
+        -- Some families have no hosts.
+        if not address or address.host == '' then
+            return nil, err or errno.EAFNOSUPPORT
+        end
+        return (printable(address))
+    end)
 end
 
 ---Closes the object, and leaves its descriptor open.
 function Socket:detach()
-    local stream = begin(self)
-    native.socket_disown(stream)
-    stream:close()
+    if object.stream_of(self) then
+        native.socket_disown(self[0])
+        self[0]:close()
+    end
 end
 
 function Socket:fd()
-    return object.stream_of(self):fd()
+    local stream = object.stream_of(self)
+    return stream and stream:fd() or self._fd
 end
 
 function Socket:errno()
@@ -92,29 +95,18 @@ function Socket:error()
     return self._errno and errno.strerror(self._errno)
 end
 
-for name, is_peers in pairs({name = false, peer = true}) do
-    Socket[name] = function(self)
-        local address, err = native.socket_address(begin(self), is_peers)
-        if not address then
-            return fail(self, err --[[@as fiber.Error]])
-        -- Its family has no hosts.
-        elseif address.host == '' then
-            return fail(self, errno.EAFNOSUPPORT)
-        end
-        return (printable(address))
-    end
-end
-
 function metatable.__tostring(self)
-    return native.socket_fd(self) and tostring(self[0]) or 'closed socket'
+    return self._refusal and 'fd ' .. self._fd
+        or native.socket_fd(self) and tostring(self[0]) or 'closed socket'
 end
 
 function metatable.__serialize(self)
     return {fd = Socket.fd(self), peer = Socket.peer(self), name = Socket.name(self)}
 end
 
+-- A result would be lost here, so a failure is raised.
 function metatable.__close(self)
-    if native.socket_fd(self) then
-        self:close()
+    if native.socket_fd(self) and not self:close() then
+        error('socket:close: ' .. errno.strerror(self._errno), 0)
     end
 end

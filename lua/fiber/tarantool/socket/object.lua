@@ -3,6 +3,8 @@
 local native = require('fiber.core').io
 local errno = require('fiber.tarantool.errno')
 
+local constants = native.constants
+
 local object = {}
 
 -- Tarantool's longest read.
@@ -12,6 +14,7 @@ object.LONGEST_READ = 2147483647
 ---@field [0] fiber.Stream
 ---@field itype integer Such as SOCK_STREAM.
 ---@field _errno? integer Of its last call.
+---@field _refusal? integer The errno of every call, if from_fd got no descriptor.
 ---@field [string] any
 
 ---The methods. The other files add theirs.
@@ -21,27 +24,24 @@ object.methods = {}
 object.metatable = {__index = object.methods}
 
 ---@param stream fiber.Stream
----@param kind? integer Its type, if that is not SOCK_STREAM.
+---@return integer type 0 if it is no socket.
+function object.type_of(stream)
+    return native.socket_get_option(stream, constants.level.SOL_SOCKET, constants.option.SO_TYPE)
+        or 0
+end
+
+---@param stream fiber.Stream
 ---@return fiber.tarantool.Socket
-function object.new(stream, kind)
+function object.new(stream)
     stream:set_limit(object.LONGEST_READ)
-    return setmetatable({[0] = stream, itype = kind or native.constants.type.SOCK_STREAM},
-        object.metatable)
+    return setmetatable({[0] = stream, itype = object.type_of(stream)}, object.metatable)
 end
 
----Begins a call: raises unless the socket is open, and clears its error.
----@param self any
----@return fiber.Stream
-function object.begin(self)
-    local stream = object.stream_of(self)
-    self._errno = nil
-    return stream
-end
-
+---Raises unless the socket is open.
 ---@param self any
 ---@return fiber.Stream
 function object.stream_of(self)
-    local fd = type(self) == 'table' and native.socket_fd(self)
+    local fd = type(self) == 'table' and (self._refusal or native.socket_fd(self))
     if fd then
         return self[0]
     elseif fd == false and type(self) == 'table' then
@@ -88,10 +88,33 @@ function object.fail_with_text(cause)
     return object.fail(nil, cause), text
 end
 
----Turns the results of a call into true or false.
----@return boolean
-function object.conclude(self, ok, cause)
-    return ok and true or object.fail(self, cause, false)
+local function conclude(self, name, on_failure, result, ...)
+    local cause, instead = ...
+    -- False is a result of `linger` and `nonblock`. From other calls it comes with a cause.
+    if result or result == false and (cause == nil or name == 'linger') then
+        return result, ...
+    elseif type(cause) == 'table' and cause.type == 'Closed' then
+        error('attempt to use closed socket', 0)
+    elseif instead == false then
+        return object.fail(self, cause, false)
+    end
+    return object.fail(self, cause, on_failure)
+end
+
+---Adds a method. `fn(stream, ...)` gives its results, or nil or false and an errno or an error,
+---and then false if that is the result of this failure.
+---@param name string
+---@param on_failure false|integer|nil What the method then returns.
+---@param fn fun(stream: fiber.Stream, ...: any): ...
+function object.define(name, on_failure, fn)
+    object.methods[name] = function(self, ...)
+        local stream = object.stream_of(self)
+        self._errno = nil
+        if self._refusal then
+            return object.fail(self, self._refusal, on_failure)
+        end
+        return conclude(self, name, on_failure, fn(stream, ...))
+    end
 end
 
 ---A constant that is given by name or as a number, or nil if there is none such.

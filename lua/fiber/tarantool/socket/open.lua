@@ -17,11 +17,6 @@ local function protocol_failure(protocol)
     return type(protocol) == 'string' and errno.EPROTOTYPE or errno.EINVAL
 end
 
-local function wrap(stream)
-    return object.new(stream,
-        native.socket_get_option(stream, constants.level.SOL_SOCKET, constants.option.SO_TYPE) or 0)
-end
-
 local function open_with(call, family, kind, protocol)
     family, kind = constant(constants.family, family), constant(constants.type, kind)
     local number = constant(constants.protocol, protocol)
@@ -35,7 +30,7 @@ end
 ---@return fiber.tarantool.Socket?
 function open.socket(family, kind, protocol)
     local stream, failure = open_with(native.socket_open, family, kind, protocol)
-    return stream and wrap(stream) or fail(nil, failure)
+    return stream and object.new(stream) or fail(nil, failure)
 end
 
 ---@return fiber.tarantool.Socket?
@@ -45,32 +40,7 @@ function open.socketpair(family, kind, protocol)
     if not first then
         return fail(nil, second)
     end
-    return wrap(first), wrap(second)
-end
-
-local RETURNS_FLAG = {
-    bind = true, close = true, listen = true, readable = true, setsockopt = true, shutdown = true,
-    sysconnect = true, writable = true,
-}
-
----Tarantool wraps any number, and leaves it to each call to fail.
-local function unusable_socket(fd, failure)
-    local methods = {}
-    for name in pairs(object.methods) do
-        methods[name] = function(self)
-            fail(self, failure)
-            if RETURNS_FLAG[name] then
-                return false
-            end
-            return nil
-        end
-    end
-    function methods.fd() return fd end
-    function methods.detach() end
-    function methods.errno(self) return self._errno or 0 end
-    function methods.error(self) return self._errno and errno.strerror(self._errno) end
-    return setmetatable({itype = 0},
-        {__index = methods, __tostring = function() return 'fd ' .. fd end})
+    return object.new(first), object.new(second)
 end
 
 ---The socket owns the descriptor, and leaves its flags as they are.
@@ -82,7 +52,9 @@ function open.from_fd(fd)
     end
     fd = check.count('socket.from_fd', 'fd', fd, -2 ^ 31, 2 ^ 31 - 1)
     local stream, failure = native.socket_adopt(fd)
-    return stream and wrap(stream) or unusable_socket(fd, failure)
+    -- Tarantool wraps any number, and leaves it to each call to fail.
+    return stream and object.new(stream)
+        or setmetatable({itype = 0, _fd = fd, _refusal = failure.errno}, object.metatable)
 end
 
 ---@return table? hints Nil if one is unknown.

@@ -1,8 +1,7 @@
 -- tcp_server, and its two halves.
 local native = require('fiber.core').io
-local errno = require('fiber.tarantool.errno')
+local errors = require('fiber.base.errors')
 local listen = require('fiber.socket.listen')
-local lowlevel = require('fiber.lowlevel')
 local object = require('fiber.tarantool.socket.object')
 local open = require('fiber.tarantool.socket.open')
 local servers = require('fiber.socket.server')
@@ -47,7 +46,7 @@ local function front_of(listeners, close)
         return front[0]:close()
     end
     function front:detach()
-        native.socket_disown(object.begin(self))
+        native.socket_disown(object.stream_of(self))
         listeners.file = nil
         self:close()
     end
@@ -115,17 +114,15 @@ function server.tcp_server_create(host, port, given, timeout)
     local prepare = read_options('tcp_server_create(host, port', given, 'prepare').prepare
     local addresses, err = listen.resolve('socket.tcp_server_create', host, port or 0, timeout)
     for _, address in ipairs(addresses or {}) do
-        local listeners, front = {}, nil
-        local ok, result, traceback = lowlevel.try(listen.open, listeners, {address}, function()
+        local listeners, front = {close = listen.close}, nil
+        local bound
+        bound, err = errors.or_close(listeners, listen.open, listeners, {address}, function()
             front = front_of(listeners, function() listen.close(listeners) end)
             return set_up(front, prepare)
         end)
-        if ok and not result then
-            return front, listeners[1]:name()
-        end
-        listen.close(listeners)
-        err = ok and result or lowlevel.rethrow(result, traceback)
-        if err.errno ~= errno.EADDRNOTAVAIL and err.errno ~= errno.EAFNOSUPPORT then
+        if bound then
+            return front, bound
+        elseif not listen.is_absent(err) then
             break
         end
     end

@@ -8,17 +8,11 @@ local fiber = require('fiber')
 local object = require('fiber.tarantool.socket.object')
 
 local Socket, constants = object.methods, native.constants
-local begin, fail = object.begin, object.fail
+local define = object.define
 
 local DEFAULT_SYSREAD, DEFAULT_RECV = 16320, 512
 -- Room is made before the call, and no system hands over more at once.
 local LARGEST_RECEIVE = 64 * 1024 * 1024
-
----For a call that has waited. As in Tarantool, it raises if the socket was closed meanwhile.
-local function fail_after_wait(self, err)
-    object.stream_of(self)
-    return fail(self, err)
-end
 
 local function read_limit(limit)
     if limit < 0 then
@@ -54,23 +48,23 @@ local function translate(what)
     return has_empty(delimiter) and 0 or {chunk = chunk, delimiter = delimiter}
 end
 
-function Socket:read(what, timeout)
-    local data, err = begin(self):read(translate(what), timeout or nil)
-    return data or fail_after_wait(self, err)
-end
+define('read', nil, function(stream, what, timeout)
+    return stream:read(translate(what), timeout or nil)
+end)
 
-function Socket:write(data, timeout)
-    local count, err = begin(self):write(data, timeout or nil)
-    return count or fail_after_wait(self, err)
-end
+define('write', nil, function(stream, data, timeout)
+    return stream:write(data, timeout or nil)
+end)
 
 -- As in Tarantool, a close by another fiber counts as ready.
 for _, name in ipairs({'readable', 'writable'}) do
-    Socket[name] = function(self, timeout)
-        local stream = begin(self)
+    define(name, false, function(stream, timeout)
         local is_ready, err = stream[name](stream, timeout or nil)
-        return is_ready or err.type == 'Closed' or fail(self, err, false)
-    end
+        if is_ready or err.type == 'Closed' then
+            return true
+        end
+        return nil, err
+    end)
 end
 
 ---fiber.wait_fd in Tarantool's notation: 'R', 'W', 'RW', or '' after the timeout.
@@ -85,15 +79,15 @@ function object.await(fd, mode, timeout)
     return (ready or err and err.type == 'TimedOut' and '' or mode):upper()
 end
 
-function Socket:wait(timeout)
-    local stream = begin(self)
+define('wait', 0, function(stream, timeout)
     -- The descriptor does not tell of what `read` has buffered.
-    if stream:readable(0) then
-        return stream:writable(0) and 'RW' or 'R'
+    local ready = stream:readable(0) and (stream:writable(0) and 'RW' or 'R')
+        or object.await(stream:fd(), 'rw', timeout)
+    if ready == '' then
+        return nil, errno.ETIMEDOUT
     end
-    local ready = object.await(stream:fd(), 'rw', timeout)
-    return ready ~= '' and ready or fail(self, errno.ETIMEDOUT, 0)
-end
+    return ready
+end)
 
 local function read_size(call, size)
     local number = tonumber(size) or check.fail(call, 'size', 'a number', size)
@@ -111,25 +105,23 @@ local function check_pointer(call, pointer)
     return pointer
 end
 
----@overload fun(self, buffer: userdata, size: integer): integer?
-function Socket:sysread(size, buffer_size)
-    local call, stream, buffer = 'socket:sysread', begin(self), nil
+-- These two also take a buffer of the FFI and a size.
+define('sysread', nil, function(stream, size, buffer_size)
+    local call, buffer = 'socket:sysread', nil
     if type(size) == 'cdata' and buffer_size ~= nil then
         buffer, size = ffi.cast('char *', check_pointer(call, size)), buffer_size
     end
     local data, failure = native.socket_receive(stream, read_size(call, size or DEFAULT_SYSREAD))
     if not data then
-        return fail(self, failure)
-    elseif not buffer then
-        return data
+        return nil, failure
+    elseif buffer then
+        ffi.copy(buffer, data, #data)
     end
-    ffi.copy(buffer, data, #data)
-    return #data
-end
+    return buffer and #data or data
+end)
 
----@overload fun(self, buffer: userdata, size: integer): integer?
-function Socket:syswrite(data, size)
-    local call, stream = 'socket:syswrite', begin(self)
+define('syswrite', nil, function(stream, data, size)
+    local call = 'socket:syswrite'
     if type(data) == 'cdata' and size ~= nil then
         size = read_size(call, size)
         data = size == 0 and '' or ffi.string(check_pointer(call, data), size)
@@ -137,79 +129,65 @@ function Socket:syswrite(data, size)
         error('Usage: socket:syswrite(data) or socket:syswrite(const char *, size)', 0)
     end
     local count, failure = native.socket_send(stream, data, 0)
-    if count == nil and failure.errno == errno.ENOTSOCK then
-        count, failure = stream:syswrite(data)
+    if count then
+        return count
+    elseif count == nil and failure.errno == errno.ENOTSOCK then
+        return stream:syswrite(data)
     end
-    return count or fail(self, failure)
-end
+    return nil, failure
+end)
 
 local function read_flag(flag)
     return object.constant(constants.message_flags, flag)
 end
 
-local function send(self, data, flags, ...)
-    local stream, bits = begin(self), arguments.flags('socket', flags, read_flag)
+---Calls one of the C calls that take flags.
+local function with_flags(call, stream, subject, flags, ...)
+    local bits = arguments.flags('socket', flags, read_flag)
     if not bits then
-        return fail(self, errno.EINVAL)
+        return nil, errno.EINVAL
     end
-    local count, failure = native.socket_send(stream, data, bits, ...)
-    return count or fail(self, failure)
+    return call(stream, subject, bits, ...)
 end
 
-function Socket:send(data, flags)
-    begin(self)
+define('send', nil, function(stream, data, flags)
     if type(data) ~= 'number' then
         check.type('socket:send', 'data', data, 'string')
     end
-    return send(self, tostring(data), flags)
-end
+    return with_flags(native.socket_send, stream, tostring(data), flags)
+end)
 
-function Socket:sendto(host, port, data, flags)
-    begin(self)
+define('sendto', nil, function(stream, host, port, data, flags)
     if data == nil or data == '' then
         return true
     end
-    return send(self, tostring(data), flags, object.read_address('socket:sendto', host, port))
-end
+    return with_flags(native.socket_send, stream, tostring(data), flags,
+        object.read_address('socket:sendto', host, port))
+end)
 
-local function receive(call, self, size, flags)
-    local stream, bits = begin(self), arguments.flags('socket', flags, read_flag)
-    if not bits then
-        return fail(self, errno.EINVAL)
-    elseif size ~= nil then
-        size = read_size(call, size)
-    elseif self.itype ~= constants.type.SOCK_DGRAM then
-        size = DEFAULT_RECV
-    end
-    local data, from = native.socket_receive(stream, size, bits)
-    if not data then
-        return fail(self, from)
-    end
-    return data, from
-end
+define('recvfrom', nil, function(stream, size, flags)
+    -- With no size it takes a whole datagram.
+    size = size ~= nil and read_size('socket:recv', size)
+        or object.type_of(stream) ~= constants.type.SOCK_DGRAM and DEFAULT_RECV or nil
+    return with_flags(native.socket_receive, stream, size, flags)
+end)
 
 function Socket:recv(size, flags)
-    return (receive('socket:recv', self, size, flags))
-end
-
-function Socket:recvfrom(size, flags)
-    return receive('socket:recvfrom', self, size, flags)
+    return (Socket.recvfrom(self, size, flags))
 end
 
 -- Tarantool lacks these, so their results are a stream's.
-function Socket:read_exactly(size, timeout)
-    local stream = begin(self)
-    local data, err = stream:read_exactly(size, timeout)
-    if data then
-        return data
+for _, name in ipairs({'read_exactly', 'lines', 'set_limit'}) do
+    Socket[name] = function(self, ...)
+        local stream = object.stream_of(self)
+        self._errno = self._refusal
+        if not stream then
+            return nil
+        end
+        local result, err = stream[name](stream, ...)
+        if err then
+            return object.fail(self, stream:errno()), err
+        end
+        return result
     end
-    return fail(self, stream:errno()), err
-end
-
-function Socket:lines(timeout)
-    return begin(self):lines(timeout)
-end
-
-function Socket:set_limit(size)
-    return begin(self):set_limit(size)
 end
