@@ -400,7 +400,8 @@ describe('fiber.http', function()
                 ['Content-Length must be'] = {headers = {['content-length'] = 3}},
                 ['max_body_size must be'] = {max_body_size = -1},
                 ['value in params'] = {params = {a = print}},
-                ['header a has a nil at position 2'] = {headers = {a = {1, nil, 3}}},
+                ['header a must be a list, but has a nil at position 2'] =
+                    {headers = {a = {1, nil, 3}}},
                 ['has a nil at position 1'] = {params = {a = {nil, 2}}},
                 ['without a colon'] = {ca_path = '/etc/a:b'},
                 ['ssl_key needs ssl_cert'] = {ssl_key = 'key.pem'},

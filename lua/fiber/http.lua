@@ -121,24 +121,15 @@ end
 
 metatable.__close = Client.close
 
-for _, name in ipairs({'get', 'head', 'delete', 'options', 'trace'}) do
-    local in_module, on_client = 'http.' .. name, 'client:' .. name
-    http[name] = function(url, request_options, ...)
-        return send(in_module, default_client, name, url, nil, request_options, ...)
-    end
-    Client[name] = function(self, url, request_options, ...)
-        return send(on_client, self, name, url, nil, request_options, ...)
-    end
+local function send_without_body(call, client, method, url, ...)
+    return send(call, client, method, url, nil, ...)
 end
 
-for _, name in ipairs({'post', 'put', 'patch'}) do
+for name in ('get head delete options trace post put patch'):gmatch('%a+') do
     local in_module, on_client = 'http.' .. name, 'client:' .. name
-    http[name] = function(url, body, request_options, ...)
-        return send(in_module, default_client, name, url, body, request_options, ...)
-    end
-    Client[name] = function(self, url, body, request_options, ...)
-        return send(on_client, self, name, url, body, request_options, ...)
-    end
+    local send_it = request.HAS_BODY[name:upper()] and send or send_without_body
+    http[name] = function(...) return send_it(in_module, default_client, name, ...) end
+    Client[name] = function(self, ...) return send_it(on_client, self, name, ...) end
 end
 
 return require('fiber.base.modules').publish('fiber.http', http)

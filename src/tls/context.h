@@ -4,7 +4,7 @@
 #include <openssl/ssl.h>
 #include <stdbool.h>
 
-#include "tls/cause.h"
+#include "tls/diagnosis.h"
 
 /* Each path may be NULL, but `key` only if `cert` is. */
 struct context_options {

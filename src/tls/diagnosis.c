@@ -2,6 +2,14 @@
 
 #include <openssl/err.h>
 #include <stdbool.h>
+#include <string.h>
+
+const char *cause_reason(unsigned long code)
+{
+    const char *reason =
+        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+    return reason != NULL ? reason : "OpenSSL gives no reason";
+}
 
 static void blame_certificate(long verdict, const char *whose, const char *host,
                               struct cause *cause)
@@ -9,11 +17,8 @@ static void blame_certificate(long verdict, const char *whose, const char *host,
     const char *reason = X509_verify_cert_error_string(verdict);
     switch (verdict) {
     case X509_V_ERR_HOSTNAME_MISMATCH:
-        cause_set(cause,
-                  "the %s's certificate does not match the host name '%s' "
-                  "(no subjectAltName does, and a common name does not count)",
-                  whose, host);
-        break;
+        reason = "no subjectAltName does, and a common name does not count";
+        /* fall through */
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
         cause_set(cause, "the %s's certificate does not match the host name '%s' (%s)", whose, host,
                   reason);

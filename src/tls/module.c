@@ -65,12 +65,12 @@ static int collect_context(lua_State *L)
 static int new_session(lua_State *L)
 {
     SSL_CTX **context = luaL_checkudata(L, 1, CONTEXT_CLASS);
-    struct session_options options = {.host = luaL_checkstring(L, 2)};
-    options.alpn = luaL_checklstring(L, 3, &options.alpn_size);
+    const char *host = luaL_checkstring(L, 2);
+    size_t alpn_size;
+    const char *alpn = luaL_checklstring(L, 3, &alpn_size);
     struct session **handle = push_object(L, SESSION_CLASS, sizeof(struct session *));
-    options.context = *context;
-    luaL_argcheck(L, options.context != NULL, 1, "the Lua state is closing");
-    *handle = session_new(&options);
+    luaL_argcheck(L, *context != NULL, 1, "the Lua state is closing");
+    *handle = session_new(*context, host, alpn, alpn_size);
     if (*handle == NULL)
         return fail_for_memory(L);
     (*handle)->handle = handle;
@@ -90,7 +90,10 @@ static int feed(lua_State *L)
     size_t size = 0;
     const char *bytes = luaL_checklstring(L, 2, &size);
     struct session *session = check_session(L);
-    return session == NULL || wire_set_early(&session->wire, bytes, size) ? 0 : fail_for_memory(L);
+    if (session == NULL || size == 0)
+        return 0;
+    session->wire.early = BIO_new(BIO_s_mem());
+    return BIO_write_ex(session->wire.early, bytes, size, &size) == 1 ? 0 : fail_for_memory(L);
 }
 
 static int collect_session(lua_State *L)
@@ -101,7 +104,7 @@ static int collect_session(lua_State *L)
     *session->handle = NULL;
     session->handle = NULL;
     if (session->transport.lower == NULL)
-        session_delete(session);
+        session_delete(&session->transport);
     return 0;
 }
 

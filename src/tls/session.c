@@ -7,13 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tls/diagnosis.h"
-
 enum {
     /* Four records go out in one system call. No more than that is ever left to send later. */
     LARGEST_WRITE = 4 * SSL3_RT_MAX_PLAIN_LENGTH,
-    /* What they grow by, with any usual cipher. */
-    WRITE_OVERHEAD = 512,
     READS_PER_CALL = 16,
     /* The failure of a connection that ends without a close_notify. */
     CUT = ECONNABORTED,
@@ -58,8 +54,9 @@ static int note_lack(struct session *session, int result)
 
 /* Returns 0 once the handshake is complete. A failure to send is left for a later call to find:
  * a peer that has left may have sent an alert first, or all of its data. */
-static int establish(struct session *session)
+static int establish(struct transport *transport)
 {
+    struct session *session = session_of(transport);
     if (session->is_established)
         return session->failure == -EPROTO ? -EPROTO : 0;
     if (session->failure != 0)
@@ -71,7 +68,7 @@ static int establish(struct session *session)
     wire_send(&session->wire);
     /* Another fiber may be waiting for the same handshake, whose input is now gone. */
     if (result != -EAGAIN)
-        session->transport.wake(&session->transport);
+        transport->wake(transport);
     return result;
 }
 
@@ -83,7 +80,7 @@ static bool has_buffered_input(const struct session *session)
 static ssize_t read_session(struct transport *transport, char *bytes, size_t room)
 {
     struct session *session = session_of(transport);
-    int result = session->failure != 0 ? session->failure : establish(session);
+    int result = session->failure != 0 ? session->failure : establish(transport);
     if (result != 0 || session->has_input_ended)
         return result;
     begin_call(session);
@@ -106,22 +103,15 @@ static ssize_t read_session(struct transport *transport, char *bytes, size_t roo
 static ssize_t write_session(struct transport *transport, const char *bytes, size_t size)
 {
     struct session *session = session_of(transport);
-    int result = session->has_output_ended ? -EPIPE : establish(session);
+    int result = session->has_output_ended ? -EPIPE : establish(transport);
     if (result != 0)
         return result;
     size = size < LARGEST_WRITE ? size : LARGEST_WRITE;
-    if (!wire_reserve(&session->wire, size + WRITE_OVERHEAD))
-        return -ENOMEM;
     begin_call(session);
     if (SSL_write_ex(session->ssl, bytes, size, &size) != 1)
         result = break_down(session);
     int failure = wire_send(&session->wire);
     return result != 0 ? result : failure != 0 ? failure : (ssize_t)size;
-}
-
-static int establish_session(struct transport *transport)
-{
-    return establish(session_of(transport));
 }
 
 static void send_close_notify(struct session *session)
@@ -161,11 +151,6 @@ static int finish_session(struct transport *transport)
     ssize_t count = awaits_verdict(session) ? read_session(transport, &(char){0}, 1) : 0;
     send_close_notify(session);
     return count == -EPROTO || (count == -EAGAIN && awaits_verdict(session)) ? (int)count : 0;
-}
-
-static void close_session(struct transport *transport)
-{
-    session_delete(session_of(transport));
 }
 
 static const char *explain_session(struct transport *transport, int failure, const char **type)
@@ -249,41 +234,43 @@ static bool set_up(struct session *session, SSL_CTX *context)
             SSL_set_alpn_protos(ssl, session->alpn, (unsigned)session->alpn_size) == 0);
 }
 
-struct session *session_new(const struct session_options *options)
+struct session *session_new(SSL_CTX *context, const char *host, const char *alpn, size_t alpn_size)
 {
     static const struct transport_methods methods = {
         .read = read_session,
         .write = write_session,
-        .establish = establish_session,
+        .establish = establish,
         .shut_down = shut_down_session,
         .finish = finish_session,
-        .close = close_session,
+        .close = session_delete,
         .explain = explain_session,
     };
-    size_t host_size = strlen(options->host) + 1;
-    struct session *session = calloc(1, sizeof(*session) + options->alpn_size + host_size);
+    size_t host_size = strlen(host) + 1;
+    struct session *session = calloc(1, sizeof(*session) + alpn_size + host_size);
     if (session == NULL)
         return NULL;
     /* Data may come with the handshake's last message. */
     session->transport = (struct transport){.methods = &methods, .has_input = true};
     session->wire.layer = &session->transport;
-    session->alpn_size = options->alpn_size;
-    memcpy(session->alpn, options->alpn, options->alpn_size);
-    session->host = memcpy(session->alpn + options->alpn_size, options->host, host_size);
-    bool is_set_up = set_up(session, options->context);
+    session->alpn_size = alpn_size;
+    memcpy(session->alpn, alpn, alpn_size);
+    session->host = memcpy(session->alpn + alpn_size, host, host_size);
+    bool is_set_up = set_up(session, context);
     ERR_clear_error();
     if (is_set_up)
         return session;
-    session_delete(session);
+    session_delete(&session->transport);
     return NULL;
 }
 
-void session_delete(struct session *session)
+void session_delete(struct transport *transport)
 {
+    struct session *session = session_of(transport);
     if (session->handle != NULL)
         *session->handle = NULL;
     SSL_free(session->ssl);
-    wire_destroy(&session->wire);
+    BIO_free(session->wire.early);
+    OPENSSL_free(session->wire.output.data);
     free(session->cause);
     free(session);
 }

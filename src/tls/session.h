@@ -3,17 +3,8 @@
 
 #include <openssl/ssl.h>
 
-#include "tls/cause.h"
+#include "tls/diagnosis.h"
 #include "tls/wire.h"
-
-struct session_options {
-    SSL_CTX *context;
-    /* What a verified certificate must be for: a name, an address, or "" for any. */
-    const char *host;
-    /* The protocols, each after a byte with its length. */
-    const char *alpn;
-    size_t alpn_size;
-};
 
 struct session {
     struct transport transport;
@@ -42,8 +33,10 @@ struct session {
 /* Once for each context, before its first session. */
 void session_prepare_context(SSL_CTX *context);
 
-/* NULL if there is no memory. The stream that it is added to frees it. */
-struct session *session_new(const struct session_options *options);
+/* `host` is what a verified certificate must be for: a name, an address, or "" for any. `alpn` has
+ * each protocol after a byte with its length. Returns NULL if there is no memory. The stream that
+ * it is added to frees it. */
+struct session *session_new(SSL_CTX *context, const char *host, const char *alpn, size_t alpn_size);
 
 /* For one that no stream has. */
-void session_delete(struct session *session);
+void session_delete(struct transport *transport);

@@ -2,43 +2,18 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
-
-bool wire_set_early(struct wire *wire, const char *bytes, size_t size)
-{
-    char *memory = size > 0 ? malloc(size) : NULL;
-    if (memory == NULL)
-        return size == 0;
-    free(wire->early.memory);
-    wire->early = (struct wire_bytes){memcpy(memory, bytes, size), size};
-    wire->early_taken = 0;
-    return true;
-}
-
-static size_t take_early(struct wire *wire, char *bytes, size_t room)
-{
-    size_t left = wire->early.size - wire->early_taken;
-    size_t count = left < room ? left : room;
-    memcpy(bytes, wire->early.memory + wire->early_taken, count);
-    wire->early_taken += count;
-    if (count == left) {
-        free(wire->early.memory);
-        wire->early = (struct wire_bytes){0};
-    }
-    return count;
-}
 
 bool wire_has_input(const struct wire *wire)
 {
-    return wire->early.size > 0 || wire->layer->lower->has_input;
+    return (wire->early != NULL && BIO_pending(wire->early) > 0) || wire->layer->lower->has_input;
 }
 
 static ssize_t read_lower(struct wire *wire, char *bytes, size_t room)
 {
     struct transport *lower = wire->layer->lower;
-    if (wire->early.size > 0)
-        return (ssize_t)take_early(wire, bytes, room);
+    if (wire->early != NULL && BIO_pending(wire->early) > 0)
+        return BIO_read(wire->early, bytes, (int)room);
     /* A descriptor that is still readable ends the wait at once, after other fibers' turns. */
     if (wire->reads_left-- <= 0 && !lower->has_input) {
         wire->layer->awaited = TRANSPORT_READ;
@@ -62,27 +37,13 @@ static int read_bio(BIO *bio, char *bytes, size_t room, size_t *size)
     return count > 0 ? 1 : -1;
 }
 
-bool wire_reserve(struct wire *wire, size_t room)
-{
-    if (wire->output_capacity - wire->output.size >= room)
-        return true;
-    size_t capacity = wire->output.size * 2 + room;
-    char *memory = realloc(wire->output.memory, capacity);
-    if (memory == NULL)
-        return false;
-    wire->output.memory = memory;
-    wire->output_capacity = capacity;
-    return true;
-}
-
 static int write_bio(BIO *bio, const char *bytes, size_t size, size_t *written)
 {
-    struct wire *wire = BIO_get_data(bio);
+    BUF_MEM *output = &((struct wire *)BIO_get_data(bio))->output;
     BIO_clear_retry_flags(bio);
-    if (!wire_reserve(wire, size))
+    if (BUF_MEM_grow(output, output->length + size) == 0)
         return 0;
-    memcpy(wire->output.memory + wire->output.size, bytes, size);
-    wire->output.size += size;
+    memcpy(output->data + output->length - size, bytes, size);
     *written = size;
     return 1;
 }
@@ -90,13 +51,11 @@ static int write_bio(BIO *bio, const char *bytes, size_t size, size_t *written)
 int wire_send(struct wire *wire)
 {
     struct transport *lower = wire->layer->lower;
-    struct wire_bytes output = wire->output;
     ssize_t count = 0;
-    for (size_t sent = 0; count >= 0 && sent < output.size; sent += (size_t)count)
-        count = lower->methods->write(lower, output.memory + sent, output.size - sent);
-    free(output.memory);
-    wire->output = (struct wire_bytes){0};
-    wire->output_capacity = 0;
+    for (size_t sent = 0; count >= 0 && sent < wire->output.length; sent += (size_t)count)
+        count = lower->methods->write(lower, wire->output.data + sent, wire->output.length - sent);
+    OPENSSL_free(wire->output.data);
+    wire->output = (BUF_MEM){0};
     return count < 0 ? (int)count : 0;
 }
 
@@ -127,10 +86,4 @@ BIO *wire_new_bio(struct wire *wire)
     if (bio != NULL)
         BIO_set_data(bio, wire);
     return bio;
-}
-
-void wire_destroy(struct wire *wire)
-{
-    free(wire->early.memory);
-    free(wire->output.memory);
 }

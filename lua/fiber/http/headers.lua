@@ -42,23 +42,11 @@ function headers.check_token(call, name, value)
     return value
 end
 
----One value or a list of them, as a list. A hole would hide the values after it, and raises.
----@param call string
----@param name string
----@param given any
+---As check.items, but a table with named keys is one value, which its caller then refuses.
 ---@return any[]
 function headers.list_of(call, name, given)
-    if type(given) ~= 'table' or type((next(given))) == 'string' then
-        return {given}
-    end
-    local count = 0
-    for _ in pairs(given) do
-        count = count + 1
-        if type(given[count]) == 'nil' then
-            errors.misuse('%s: the list of %s has a nil at position %d', call, name, count)
-        end
-    end
-    return given
+    local is_record = type(given) == 'table' and type((next(given))) == 'string'
+    return check.items(call, name, is_record and {given} or given)
 end
 
 ---@param call string

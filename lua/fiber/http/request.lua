@@ -1,8 +1,8 @@
 -- Checks what the user asks to send.
 local check = require('fiber.base.check')
+local encode_json = require('fiber.json.encoder')
 local errors = require('fiber.base.errors')
 local headers = require('fiber.http.headers')
-local json = require('fiber.http.json')
 local vm = require('fiber.base.vm')
 
 ---@class fiber.http.Request
@@ -17,11 +17,11 @@ local vm = require('fiber.base.vm')
 ---@field set_cookies? fiber.http.CookieScope[] Those that the redirects have set.
 ---@field headers fiber.http.Fields
 
-local request = {}
-
 -- Servers want a length with these, even 0.
 local HAS_BODY = {POST = true, PUT = true, PATCH = true}
 local NO_FIELD = {}
+
+local request = {HAS_BODY = HAS_BODY}
 
 local USUAL_METHODS = {}
 for name in ('GET HEAD POST PUT PATCH DELETE'):gmatch('%u+') do
@@ -90,13 +90,16 @@ local function check_framing(call, fields, body, is_upload)
     return is_upload and lengths[1] and length or nil
 end
 
-local function encode_json(call, body, fields)
+local function to_json(call, body, fields)
     local field = fields['content-type'] or {name = 'Content-Type', 'application/json'}
     if field[1] and field[1]:find('%S') and not field[1]:lower():find('json') then
         errors.misuse("%s: a table is sent as JSON, so for the Content-Type '%s' the body must be "
             .. 'a string', call, field[1])
     end
-    return json.encode(call, body), headers.with(fields, 'content-type', field)
+    local text = encode_json(body, nil, function(problem)
+        errors.misuse('%s: the body cannot be encoded as JSON: %s', call, problem)
+    end)
+    return text, headers.with(fields, 'content-type', field)
 end
 
 ---@param call string
@@ -110,7 +113,7 @@ function request.new(call, method, url, body, options)
     headers.check_line(call, 'url', url)
     local fields, is_whole = options.headers, type(body) == 'table'
     if is_whole then
-        body, fields = encode_json(call, body, fields)
+        body, fields = to_json(call, body, fields)
     elseif body ~= nil and type(body) ~= 'string' then
         check.fail(call, 'body', 'a string or a table', body)
     end

@@ -1,6 +1,9 @@
 -- Builds the table that a request returns.
 local check = require('fiber.base.check')
-local json = require('fiber.http.json')
+local errors = require('fiber.base.errors')
+local failure = require('fiber.http.failure')
+local json = require('fiber.json')
+local lowlevel = require('fiber.lowlevel')
 
 ---@class fiber.http.Response
 ---@field status integer
@@ -17,12 +20,29 @@ local metatable = {__index = Response, __name = 'fiber.http.response'}
 
 local response = {}
 
+---Raises for a text that is no JSON.
+---@param text string
+---@param content_type? string
+---@return any
+function response.decode(text, content_type)
+    local ok, value, traceback = lowlevel.try(json.decode, text)
+    if ok then
+        return value
+    elseif errors.is_error(value) and value.type == 'JsonError' then
+        value = errors.new('HttpError', 'response:decode: the body (%s) is not JSON: %s',
+            content_type or 'with no Content-Type',
+            text == '' and 'it is empty' or value:match('^json%.decode: (.*)$'))
+    end
+    failure.note_cut_short(value)
+    lowlevel.rethrow(value, traceback)
+end
+
 ---Decodes the body as JSON. Raises if it is none.
 ---@return any
 function Response:decode()
     check.self('response:decode', self, metatable, 'response')
     check.type('response:decode', 'body', self.body, 'string')
-    return json.decode(self.body, self.headers['content-type'])
+    return response.decode(self.body, self.headers['content-type'])
 end
 
 -- A repeat of these cannot be joined to the first with a comma.

@@ -4,7 +4,6 @@ local errors = require('fiber.base.errors')
 local failure = require('fiber.http.failure')
 local fiber = require('fiber')
 local headers = require('fiber.http.headers')
-local json = require('fiber.http.json')
 local lowlevel = require('fiber.lowlevel')
 local ownership = require('fiber.http.ownership')
 local plan = require('fiber.http.plan')
@@ -227,7 +226,7 @@ function Stream:decode(timeout)
     if not text then
         lowlevel.rethrow(err)
     end
-    return json.decode(text --[[@as string]], self.headers['content-type'])
+    return response.decode(text --[[@as string]], self.headers['content-type'])
 end
 
 ---Stops the request, and drops what is unread. Never waits.

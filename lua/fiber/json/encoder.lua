@@ -185,8 +185,10 @@ local EXACT = {
 
 ---@param value any
 ---@param options? fiber.json.EncodeOptions
+---@param refuse? fun(problem: string) For exact JSON, in place of raising a JsonError.
 ---@return string
-return function(value, options)
+return function(value, options, refuse)
     return not options and type(value) == 'table' and is_plain(value, 1) and by_library(value)
-        or encode(options or EXACT, value, 0)
+        or encode(options or refuse and setmetatable({refuse = refuse}, {__index = EXACT}) or EXACT,
+            value, 0)
 end
