@@ -206,16 +206,7 @@ static bool has_stalled(struct delivery *delivery, size_t left, bool is_exiting)
     return now - delivery->progressed_at >= patience_for(delivery, is_exiting);
 }
 
-/* These two are as `advance`, once the sender has been pushed. */
-static bool advance_output(struct delivery *delivery, bool is_exiting)
-{
-    size_t left = sender_count_unsent(&delivery->sender);
-    delivery->result = delivery->sender.failure;
-    if (delivery->result == 0 && left > 0 && has_stalled(delivery, left, is_exiting))
-        delivery->result = ETIMEDOUT;
-    return delivery->result != 0 || left == 0;
-}
-
+/* As `advance`, once the sender has been pushed. */
 static bool advance_connection(struct delivery *delivery, int verdict, bool is_exiting)
 {
     struct sender *sender = &delivery->sender;
@@ -252,7 +243,12 @@ static bool advance(struct delivery *delivery, bool is_impatient, bool is_exitin
     sender_push(sender, is_impatient);
     if (is_connection(sender))
         return advance_connection(delivery, is_owed(sender) ? verdict : 0, is_exiting);
-    return !sender_has_job(sender) && advance_output(delivery, is_exiting);
+    if (sender_has_job(sender))
+        return false;
+    size_t left = sender_count_unsent(sender);
+    bool is_given_up = sender->failure == 0 && left > 0 && has_stalled(delivery, left, is_exiting);
+    delivery->result = is_given_up ? ETIMEDOUT : sender->failure;
+    return delivery->result != 0 || left == 0;
 }
 
 static void close_layers(struct sender *sender)

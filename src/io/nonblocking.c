@@ -24,28 +24,25 @@ ssize_t nonblocking_read(int fd, enum descriptor_kind kind, char *bytes, size_t 
     return count_or_failure(read(fd, bytes, size));
 }
 
-static sigset_t only_sigpipe(void)
-{
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, SIGPIPE);
-    return only;
-}
-
 /* The action for SIGPIPE is the host's, so the signal is held back for a call and discarded. */
-static void hold_sigpipe(sigset_t *mask)
+struct held_signal {
+    sigset_t only;
+    sigset_t mask;
+};
+
+static void hold_sigpipe(struct held_signal *held)
 {
-    sigset_t only = only_sigpipe();
-    pthread_sigmask(SIG_BLOCK, &only, mask);
+    sigemptyset(&held->only);
+    sigaddset(&held->only, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &held->only, &held->mask);
 }
 
-static void release_sigpipe(const sigset_t *mask, bool may_be_pending)
+static void release_sigpipe(const struct held_signal *held, bool may_be_pending)
 {
-    sigset_t only = only_sigpipe();
     sigset_t pending;
     if (may_be_pending && sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE))
-        sigwait(&only, &(int){0});
-    pthread_sigmask(SIG_SETMASK, mask, NULL);
+        sigwait(&held->only, &(int){0});
+    pthread_sigmask(SIG_SETMASK, &held->mask, NULL);
 }
 
 void (*descriptor_on_closed_output)(void);
@@ -61,10 +58,10 @@ void descriptor_flush_stdio(void)
 {
     if (!os_stdout_may_be_pending())
         return;
-    sigset_t mask;
-    hold_sigpipe(&mask);
+    struct held_signal held;
+    hold_sigpipe(&held);
     ssize_t result = count_or_failure(fflush(stdout));
-    release_sigpipe(&mask, result == -EPIPE);
+    release_sigpipe(&held, result == -EPIPE);
     notice_closed_output(STDOUT_FILENO, result);
 }
 
@@ -79,11 +76,11 @@ static ssize_t write_some(int fd, enum descriptor_kind kind, const char *bytes, 
     /* That is as much as a poll vouches for. */
     if (kind == DESCRIPTOR_POLLED && size > PIPE_BUF)
         size = PIPE_BUF;
-    sigset_t mask;
-    hold_sigpipe(&mask);
+    struct held_signal held;
+    hold_sigpipe(&held);
     ssize_t count = count_or_failure(write(fd, bytes, size));
     /* A reader that leaves in the middle of a write raises it too. */
-    release_sigpipe(&mask, count != -EAGAIN && count < (ssize_t)size);
+    release_sigpipe(&held, count != -EAGAIN && count < (ssize_t)size);
     return count;
 }
 

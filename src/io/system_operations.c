@@ -133,7 +133,7 @@ static int set_times(struct system_call *call)
     return utimensat(AT_FDCWD, PATH, times, 0);
 }
 
-/* Each name in these two lists is followed by a NUL. This one has '.' and '..' too. */
+/* Each name in these three lists is followed by a NUL. This one has '.' and '..' too. */
 static int list_directory(struct system_call *call)
 {
     DIR *directory = opendir(PATH);
@@ -157,6 +157,15 @@ static int list_matches(struct system_call *call)
         status = add_bytes(call, matches.gl_pathv[i], strlen(matches.gl_pathv[i]) + 1);
     globfree(&matches);
     return status == 0 || status == GLOB_NOMATCH ? 0 : fail(ENOMEM);
+}
+
+static int list_environment(struct system_call *call)
+{
+    extern char **environ;
+    int result = 0;
+    for (char **entry = environ; result == 0 && entry != NULL && *entry != NULL; entry++)
+        result = add_bytes(call, *entry, strlen(*entry) + 1);
+    return result;
 }
 
 /* service, host or none, family, type, protocol, flags */
@@ -217,6 +226,7 @@ static int resolve(struct system_call *call, int more_flags)
     X(utime, TRUE, CHANGES, set_times(call)) \
     X(listdir, BYTES, LOOKS, list_directory(call)) \
     X(glob, BYTES, LOOKS, list_matches(call)) \
+    X(environment, BYTES, LOOKS, list_environment(call)) \
     X(inotify_open, NUMBER, CHANGES, ((void)call, os_inotify_open())) \
     X(inotify_watch, NUMBER, CHANGES, os_inotify_watch((int)NUMBER(0), PATH, (int)NUMBER(1))) \
     X(parse_address, ADDRESSES, LOOKS, resolve(call, AI_NUMERICHOST | AI_NUMERICSERV)) \

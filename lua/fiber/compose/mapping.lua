@@ -81,7 +81,8 @@ end
 ---@param fn function
 ---@param between_items fun()
 function Mapping:work(worker, quota, fn, between_items)
-    local items, results, window, is_ordered = self.items, self.results, self.window, self.is_ordered
+    local items, results, window, is_ordered = self.items, self.results, self.window,
+        self.is_ordered
     self.is_starting = false
     for _ = 1, quota do
         between_items()

@@ -106,7 +106,8 @@ end
 ---@param fn function
 local function work(self, fn)
     local worker = {}
-    local ok, err, traceback = lowlevel.try(self.work, self, worker, LONGEST_RUN, fn, lowlevel.next_task)
+    local ok, err,
+        traceback = lowlevel.try(self.work, self, worker, LONGEST_RUN, fn, lowlevel.next_task)
     self:end_worker(worker.position,
         ok or lowlevel.is_cancellation(err) and self.region:is_cancelled(),
         err, traceback)

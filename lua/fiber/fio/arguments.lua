@@ -8,7 +8,7 @@ local arguments = {}
 -- Past this, a number that is a double has gaps.
 arguments.LARGEST = 2 ^ 53
 
-local ffi = package.loaded.jit and require('ffi')
+local ffi = require('fiber.base.vm').ffi
 
 ---@param usage string Such as 'fio.stat(pathname)'.
 ---@param name string

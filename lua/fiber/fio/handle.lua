@@ -8,7 +8,7 @@ local to_status = require('fiber.fio.status')
 
 local call, to_flag = system.call, arguments.to_flag
 local errno, flag, origins = native.constants.errno, native.constants.flag, native.constants.seek
-local ffi = package.loaded.jit and require('ffi')
+local ffi = require('fiber.base.vm').ffi
 
 local LARGEST_PIPE_READ = 1024 * 1024
 

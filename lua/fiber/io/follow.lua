@@ -181,21 +181,17 @@ local function supply_until_closed(self)
     end
 end
 
-local function run(self)
-    local ok, err, traceback = lowlevel.try(supply_until_closed, self)
-    -- The end of a fiber.run cancels all daemons. The stream's next read starts another.
+---The end of a fiber.run cancels all daemons. The stream's next read starts another.
+local function stand_down(self)
     self.is_running = false
     if native.supply(self.stream[1], '', true) == nil then
         self.rotation:close()
-    end
-    if not ok then
-        lowlevel.rethrow(err, traceback)
     end
 end
 
 local function ensure_daemon(self)
     if not self.is_running then
-        local daemon = fiber.new(run, self)
+        local daemon = fiber.new(lowlevel.finally, stand_down, self, supply_until_closed, self)
         self.is_running = true
         daemon:set_daemon(true)
         daemon:name('follow')
@@ -249,11 +245,11 @@ end
 return function(path, from_start, since, places)
     -- Before any other fiber runs, so that none can add a line that would pass for an old one.
     local status, err = system.stat_readable(path, path)
-    if status and system.kind_of(status) ~= kinds.S_IFREG then
-        err = system.error(path,
-            system.kind_of(status) == kinds.S_IFDIR and errno.EISDIR or errno.ESPIPE)
-    end
-    if err and (err.errno ~= errno.ENOENT or path == '') then
+    if status and system.kind_of(status) == kinds.S_IFDIR then
+        return nil, system.error(path, errno.EISDIR)
+    elseif status and system.kind_of(status) ~= kinds.S_IFREG then
+        return nil, errors.new('SystemError', '%s: not a regular file', path)
+    elseif err and (err.errno ~= errno.ENOENT or path == '') then
         return nil, err
     end
     local self = {hungry = fiber.cond(), fed = 0, unread = {}, look_at = 0}

@@ -160,7 +160,7 @@ local function read_environment(call, options)
         return nil
     end
     local variables, entries = {}, {}
-    for _, entry in ipairs(options.env and {} or native.environment()) do
+    for entry in (options.env and '' or assert(system.now('environment'))):gmatch('%Z+') do
         variables[entry:match('^[^=]*')] = entry
     end
     for _, option in ipairs({'env', 'add_env'}) do

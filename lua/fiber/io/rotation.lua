@@ -1,12 +1,11 @@
 -- The files that have had one name, oldest first, kept open through rotation and truncation.
 -- Its calls on the disk wait, and raise their failures. The list is in order at each such wait.
-local native = require('fiber.core').io
 local fiber = require('fiber')
 local fio = require('fiber.fio')
 local inotify = require('fiber.io.inotify')
 local position = require('fiber.io.position')
 
-local ENOENT = native.constants.errno.ENOENT
+local ENOENT = require('fiber.core').io.constants.errno.ENOENT
 local MOST_OPEN, MOST_FINISHED, MOST_SEARCHES = 64, 8, 20
 -- How long a removed file stays open for a late writer, and a new one may refuse to be opened.
 local REMOVED_SECONDS, LOCKED_SECONDS = 5, 1
@@ -173,19 +172,24 @@ local function open_if(self, entry, is_wanted)
     local file, err = open(self, entry.path)
     if err then
         err:raise()
-    elseif file and not (file.inode == (entry.inode or file.inode) and is_wanted(file)) then
+    elseif file and entry.inode and not (file.inode == entry.inode and is_wanted(file)) then
         close(self, file)
         return nil
     end
     return file
 end
 
-local function add(self, file, before)
-    local index = #self.files + 1
-    for other_index, other in ipairs(self.files) do
-        index = other == before and other_index or index
+local function index_of(self, file)
+    for index, other in ipairs(self.files) do
+        if other == file then
+            return index
+        end
     end
-    table.insert(self.files, index, file)
+    return #self.files + 1
+end
+
+local function add(self, file, before)
+    table.insert(self.files, index_of(self, before), file)
 end
 
 local function add_gap(self, before, ...)
@@ -349,29 +353,21 @@ function Rotation:prune(is_finished)
         if not file.handle or rank > MOST_FINISHED
             or file.is_removed and fiber.now() - file.active_at > REMOVED_SECONDS then
             self.since = math.max(self.since, file.handle and file.modified + 1 or 0)
-            self:remove(file)
+            close(self, table.remove(self.files, index_of(self, file)))
         end
     end
-end
-
----@param file fiber.io.LogFile
-function Rotation:remove(file)
-    for index = #self.files, 1, -1 do
-        local _ = self.files[index] == file and table.remove(self.files, index)
-    end
-    close(self, file)
 end
 
 ---Starts with the file that has the name now, and returns that if there is one.
 ---@param has_file boolean Whether there was one when the watch began.
 ---@return fiber.io.LogFile?
 function Rotation:start(has_file)
-    local file = has_file and open_if(self, {path = self.path}, function() return true end) or nil
-    self.files[1], self._named, self.since = file, file and file.inode or false, 0
-    for _, sibling in ipairs(list_siblings(self, is_similar_name)) do
-        self.since = math.max(self.since, sibling.is_rotated and sibling.modified + 1 or 0)
+    local file = has_file and open_if(self, {path = self.path}) or nil
+    self.files[1], self._named = file, file and file.inode or false
+    self.since = file and file.modified or 0
+    for _, sibling in ipairs(list_siblings(self, is_rotated_name)) do
+        self.since = math.max(self.since, sibling.modified + 1)
     end
-    self.since = math.max(self.since, file and file.modified or 0)
     return file
 end
 

@@ -6,18 +6,8 @@ local slice = require('fiber.diagnose.slice')
 
 local chosen = {fiber_channel_close_mode = 'default', fiber_slice_default = 'default'}
 
-local apply = {}
-
-function apply.fiber_channel_close_mode(value)
-    settings.configure({channel_close_mode = value})
-end
-
-function apply.fiber_slice_default(value)
-    slice.set_maximum(value == 'old' and slice.UNLIMITED or slice.STANDARD)
-end
-
 local function check_name(name)
-    if not apply[name] then
+    if not chosen[name] then
         errors.misuse('compat: Invalid option %s; the options are fiber_channel_close_mode and '
             .. 'fiber_slice_default', check.describe(name))
     end
@@ -34,7 +24,11 @@ end
 
 local function set(_, name, value)
     local mode = read_mode(name, value)
-    apply[name](mode)
+    if name == 'fiber_slice_default' then
+        slice.set_maximum(mode == 'old' and slice.UNLIMITED or slice.STANDARD)
+    else
+        settings.configure({channel_close_mode = mode})
+    end
     chosen[name] = mode
 end
 

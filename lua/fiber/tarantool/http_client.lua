@@ -1,8 +1,10 @@
 -- Tarantool's `http.client`, over fiber.http.
 local check = require('fiber.base.check')
+local copy = require('fiber.tarantool.table').copy
 local errors = require('fiber.base.errors')
 local http = require('fiber.http')
 local note_cut_short = require('fiber.http.failure').note_cut_short
+local lowlevel = require('fiber.lowlevel')
 local vm = require('fiber.base.vm')
 
 local DEFAULT_TYPE = 'application/json'
@@ -33,16 +35,10 @@ local FAILURES = {
 }
 local TIMED_OUT = 28
 
-local function json()
-    return (require('fiber.tarantool.json'))
-end
-
-local function new_encoders()
-    return {[DEFAULT_TYPE] = function(body) return json().encode(body) end}
-end
-
-local function new_decoders()
-    return {[DEFAULT_TYPE] = function(body) return json().decode(body) end}
+---lua-cjson is needed only once a body is converted.
+---@param verb 'encode'|'decode'
+local function new_codecs(verb)
+    return {[DEFAULT_TYPE] = function(body) return require('fiber.tarantool.json')[verb](body) end}
 end
 
 local function find_header(headers, wanted)
@@ -91,10 +87,7 @@ end
 ---As in Tarantool, a connection is kept only if both keep-alive options are given.
 local function read_headers(given, options)
     check.type('http.client', 'headers', given.headers or {}, 'table')
-    local headers = {}
-    for name, value in pairs(given.headers or {}) do
-        headers[name] = value
-    end
+    local headers = setmetatable(copy(given.headers or {}), nil)
     local is_kept = options.keepalive_idle and options.keepalive_interval
     default_header(headers, 'Connection', is_kept and 'Keep-Alive' or 'close')
     if is_kept then
@@ -165,22 +158,17 @@ function response_metatable.__index.decode(self)
         ok, value = pcall(convert, 'decode', self._decoders, self.body,
             find_header(self.headers, 'content-type'))
     end
-    if not ok and self.headers then
+    if ok then
+        return value
+    elseif self.headers then
         note_cut_short(value)
     end
-    if not ok then
-        error(value, 0)
-    end
-    return value
+    error(value, 0)
 end
 
 function response_metatable.__serialize(self)
-    local fields = {}
-    for name, value in pairs(self) do
-        if name ~= '_decoders' then
-            fields[name] = value
-        end
-    end
+    local fields = setmetatable(copy(self), nil)
+    fields._decoders = nil
     return fields
 end
 
@@ -223,18 +211,15 @@ local Client = {}
 local client_metatable = {__index = Client}
 
 local function send(client, ...)
-    local counts = client._counts
+    local counts, response, err = client._counts, nil, nil
     count(counts, 'total_requests')
     count(counts, 'active_requests')
-    local ok, response, err = pcall(client._client.request, client._client, ...)
-    counts.active_requests = counts.active_requests - 1
-    if not (ok and response) then
-        count(counts, 'failed_requests')
-    elseif response.status then
+    lowlevel.finally(function()
+        counts.active_requests = counts.active_requests - 1
+        local _ = response or count(counts, 'failed_requests')
+    end, nil, function(...) response, err = client._client:request(...) end, ...)
+    if response and response.status then
         count(counts, response.status == 200 and 'http_200_responses' or 'http_other_responses')
-    end
-    if not ok then
-        error(response, 0)
     end
     return response, err
 end
@@ -265,11 +250,7 @@ end
 ---@return table<string, integer> counts Of the requests so far.
 function Client:stat()
     check.self('client:stat', self, client_metatable, 'client')
-    local counts = {}
-    for name, value in pairs(self._counts) do
-        counts[name] = value
-    end
-    return counts
+    return copy(self._counts)
 end
 
 ---@param options? {max_connections?: integer, max_total_connections?: integer}
@@ -278,8 +259,8 @@ local function new(options)
     check.type('http.client.new', 'options', options, 'table')
     local kept = options.max_connections
     return setmetatable({
-        encoders = new_encoders(),
-        decoders = new_decoders(),
+        encoders = new_codecs('encode'),
+        decoders = new_codecs('decode'),
         _client = http.new({
             max_connections = (tonumber(kept or 0) or 1) > 0 and kept or nil,
             max_total_connections = options.max_total_connections,
@@ -293,11 +274,10 @@ end
 
 local default = new()
 
-local module = {new = new, encoders = default.encoders, decoders = default.decoders}
-
-function module.request(...)
-    return default:request(...)
-end
+local module = {
+    new = new, encoders = default.encoders, decoders = default.decoders,
+    request = function(...) return default:request(...) end,
+}
 
 for name in ('get head delete options trace connect post put patch'):gmatch('%a+') do
     Client[name] = function(self, url, ...)

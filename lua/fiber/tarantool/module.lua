@@ -6,8 +6,10 @@ local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local log = require('fiber.tarantool.log')
 local lowlevel = require('fiber.lowlevel')
+local vm = require('fiber.base.vm')
 
-local ffi = cdata.ffi
+---@type any
+local ffi = vm.ffi
 
 local helpers = {NULL = cdata.NULL}
 
@@ -238,9 +240,10 @@ end
 ---@return number? low
 function helpers.split_halves(value)
     if type(value) == 'string' then
-        value = value:find('^%-?%d+$') and cdata.parse_integer(value)
+        value = value:find('^%-?%d+$')
+            and (#value > 14 and vm.parse_int64(value) or tonumber(value))
     end
-    if cdata.is_int64(value) then
+    if vm.is_int64(value) then
         local bits = ffi.cast('uint64_t', value)
         return tonumber(bits / HALF), tonumber(bits % HALF)
     end

@@ -3,26 +3,12 @@ local additions = {}
 
 local WHITE_SPACE = ' \t\n\v\f\r'
 
-local function is_count(value)
-    return type(value) == 'number' and value >= 0
-end
-
-local function is_text(value)
-    return type(value) == 'string'
-end
-
-local function is_character(value)
-    return type(value) == 'string' and #value == 1
-end
-
-local function is_number(value)
-    return type(value) == 'number'
-end
-
--- A kind of argument: its test, its name in a message, and whether it may be nil.
-local TEXT, OPTIONAL_TEXT = {is_text, 'string'}, {is_text, 'string', true}
-local COUNT, OPTIONAL_COUNT = {is_count, 'positive integer'}, {is_count, 'positive integer', true}
-local FILLER, POSITION = {is_character, 'char', true}, {is_number, 'integer', true}
+-- A kind of argument: its type, its name in a message, whether it may be nil, and a further test.
+local TEXT, OPTIONAL_TEXT = {'string', 'string'}, {'string', 'string', true}
+local COUNT = {'number', 'positive integer', false, function(count) return count >= 0 end}
+local OPTIONAL_COUNT = {'number', 'positive integer', true, COUNT[4]}
+local FILLER = {'string', 'char', true, function(filler) return #filler == 1 end}
+local POSITION = {'number', 'integer', true}
 
 local function refuse(level, name, position, expected, got)
     error(("bad argument #%d to 'string.%s' (%s expected, got %s)")
@@ -34,7 +20,8 @@ local function define(name, kinds, fn)
     additions[name] = function(...)
         for position = 1, #kinds do
             local kind, value = kinds[position], (select(position, ...))
-            if not (kind[3] and value == nil or kind[1](value)) then
+            local fits = type(value) == kind[1] and (not kind[4] or kind[4](value))
+            if not (fits or kind[3] and value == nil) then
                 refuse(2, name, position, kind[2], type(value))
             end
         end

@@ -260,8 +260,5 @@ core.signal_numbers = {}
 ---@return fiber.Error?
 function core.subscribe_to_signals(names, numbers) end
 
----@return string[] entries Each is "NAME=value".
-function core.environment() end
-
 ---@class fiber.core
 ---@field io fiber.core.IO

@@ -46,7 +46,8 @@ static void enter(lua_State *L, struct runtime *runtime)
     }
     if (scope->is_cancelled)
         cancel_node_cancel(&region->core.node, CANCEL_SCOPE);
-    region->delays_end = !VM_HAS_COMPILER && runtime_is_in_main(runtime) && runtime->main.base == runtime->main.thread;
+    region->delays_end = !VM_HAS_COMPILER && runtime_is_in_main(runtime) &&
+                         runtime->main.base == runtime->main.thread;
     if (region->delays_end)
         runtime_enter_run(runtime);
 }

@@ -247,22 +247,9 @@ static int spawn(lua_State *L)
     return 2 + STANDARD_STREAMS;
 }
 
-/* environment() -> the process's variables, as a list of "NAME=value" */
-static int list_environment(lua_State *L)
-{
-    extern char **environ;
-    lua_newtable(L);
-    for (int i = 0; environ != NULL && environ[i] != NULL; i++) {
-        lua_pushstring(L, environ[i]);
-        lua_rawseti(L, -2, i + 1);
-    }
-    return 1;
-}
-
 void child_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {
-        {"spawn", spawn}, {"environment", list_environment}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"spawn", spawn}, {NULL, NULL}};
     static const luaL_Reg methods[] = {{"signal", method_signal}, {NULL, NULL}};
     static const struct waiting_function waiting_methods[] = {
         {"wait", method_wait, .parameters = 2, .results = 2}, {0}};

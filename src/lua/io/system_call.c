@@ -187,7 +187,7 @@ static int call_on_pool(lua_State *L)
     struct runtime *runtime = runtime_of(L);
     /* Before it starts, so that a call which raises here has done nothing. */
     struct lua_call call = {call_begin(L, runtime, FOREVER), .step = step};
-    if (fiber_cancellation(call.core.self) != 0)
+    if (runtime_check_cancellation(runtime) != 0)
         error_raise_cancelled(L, runtime);
     int failure = push_call(L);
     struct holder *holder = call.object = lua_touserdata(L, -1);

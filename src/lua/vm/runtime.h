@@ -257,8 +257,8 @@ static inline bool runtime_is_in_main(const struct runtime *runtime)
     return runtime->scheduler.current == &runtime->main.fiber;
 }
 
-/* Around a protected call in the main fiber. The script cannot end meanwhile, so its end need not be
- * watched. The second may raise. */
+/* Around a protected call in the main fiber. The script cannot end meanwhile, so its end need not
+ * be watched. The second may raise. */
 static inline void runtime_enter_run(struct runtime *runtime)
 {
     runtime->run_depth++;

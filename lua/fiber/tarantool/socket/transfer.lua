@@ -3,7 +3,7 @@ local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
 local native = require('fiber.core').io
 local errno = require('fiber.tarantool.errno')
-local ffi = require('fiber.tarantool.cdata').ffi
+local ffi = require('fiber.base.vm').ffi
 local fiber = require('fiber')
 local object = require('fiber.tarantool.socket.object')
 
