@@ -6,10 +6,8 @@ local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local log = require('fiber.tarantool.log')
 local lowlevel = require('fiber.lowlevel')
-local vm = require('fiber.base.vm')
 
----@type any
-local ffi = vm.ffi
+local ffi = cdata.ffi
 
 local helpers = {NULL = cdata.NULL}
 
@@ -240,10 +238,9 @@ end
 ---@return number? low
 function helpers.split_halves(value)
     if type(value) == 'string' then
-        value = value:find('^%-?%d+$')
-            and (#value > 14 and vm.parse_int64(value) or tonumber(value))
+        value = value:find('^%-?%d+$') and cdata.parse_integer(value)
     end
-    if vm.is_int64(value) then
+    if cdata.is_int64(value) then
         local bits = ffi.cast('uint64_t', value)
         return tonumber(bits / HALF), tonumber(bits % HALF)
     end
