@@ -23,7 +23,7 @@ local by_watch = {}
 ---@return integer? watch Nil if the system has none to give.
 function inotify.watch(path, is_directory, listener)
     local fd = not inotify.stream and system.now('inotify_open')
-    inotify.stream = inotify.stream or fd and native.socket_adopt(fd)
+    inotify.stream = inotify.stream or fd and native.socket_adopt(fd) or nil
     -- Without the departures of a name, the system would merge its arrivals into one event.
     local mask = is_directory and IN_CREATE + IN_MOVED_TO + IN_MOVED_FROM + IN_DELETE
         or IN_MODIFY + IN_MOVE_SELF

@@ -65,9 +65,9 @@ end
 ---line that is in the buffer is taken through the FFI. A finalizer can run between the view and the
 ---take; the stream is marked meanwhile, which keeps that from reading it or freeing its buffer.
 local function compile_lines()
-    local ffi, read_line = vm.is_compiling() and require('ffi'), native.read_line
-    ---@type any, any, any
-    local new_view, view_line, take_line
+    local read_line = native.read_line
+    ---@type any, any, any, any
+    local ffi, new_view, view_line, take_line = vm.is_compiling() and vm.ffi, nil, nil, nil
     if ffi then
         new_view = ffi.typeof('struct { const char *bytes; int size; int kept; }')
         view_line = ffi.cast('void (*)(void *, void *)', native.view_line)

@@ -168,6 +168,7 @@ function connect.tcp_connect(host, port, timeout, options, ...)
         errors.misuse('%s: a Unix socket takes no source', CALL)
     end
     check.optional(CALL, 'source', options.source, 'string')
+    ---@type table?, fiber.Address[]?, fiber.Error?
     local source_of, addresses, err =
         {}, lookup.endpoints(CALL, host, port, time_left, 'SOCK_STREAM')
     if addresses and has_source then

@@ -27,7 +27,10 @@ local lookup = {}
 
 local OPTIONS = {family = true, type = true, protocol = true, flags = true}
 
-local IS_OCTET = {}
+local TYPE_NAMES, IS_OCTET = {}, {}
+for name, number in pairs(constants.type) do
+    TYPE_NAMES[number] = name
+end
 for number = 0, 255 do
     IS_OCTET[tostring(number)] = true
 end
@@ -77,7 +80,7 @@ function lookup.resolve(call, host, port, time_left, hints)
             check.fail(call, 'path', "a file's name", port)
         end
         return {{host = host, port = port, family = 'AF_UNIX', protocol = 0,
-            type = hints.type == constants.type.SOCK_STREAM and 'SOCK_STREAM' or nil}}
+            type = TYPE_NAMES[hints.type]}}
     elseif host ~= nil then
         -- URLs put an IPv6 address in brackets.
         host = arguments.text(call, 'host', host):match('^%[(.*:.*)%]$') or host

@@ -27,7 +27,7 @@ local function set(_, name, value)
     if name == 'fiber_slice_default' then
         slice.set_maximum(mode == 'old' and slice.UNLIMITED or slice.STANDARD)
     else
-        settings.configure({channel_close_mode = mode})
+        settings.configure({channel_close_mode = mode --[[@as any]]})
     end
     chosen[name] = mode
 end

@@ -38,7 +38,9 @@ local TIMED_OUT = 28
 ---lua-cjson is needed only once a body is converted.
 ---@param verb 'encode'|'decode'
 local function new_codecs(verb)
-    return {[DEFAULT_TYPE] = function(body) return require('fiber.tarantool.json')[verb](body) end}
+    return {[DEFAULT_TYPE] = function(body)
+        return (require('fiber.tarantool.json') --[[@as any]])[verb](body)
+    end}
 end
 
 local function find_header(headers, wanted)

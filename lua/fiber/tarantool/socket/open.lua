@@ -40,7 +40,7 @@ function open.socketpair(family, kind, protocol)
     if not first then
         return fail(nil, second)
     end
-    return object.new(first), object.new(second)
+    return object.new(first), object.new(second --[[@as fiber.Stream]])
 end
 
 ---The socket owns the descriptor, and leaves its flags as they are.
