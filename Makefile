@@ -2,8 +2,9 @@
 # make demo       a pipeline on FILE (`-` for standard input); installs what is missing
 # make test       the specs on both VMs, or those named by SPEC; installs what is missing
 # make bench      this project beside its peers
-# make static     build/VM/libfiber.a; `make install` puts it under PREFIX: see docs/embedding.md
-# make dist       the source rocks, in build/dist/; VERSION=1.2.3 names another release
+# make install    the modules, headers and static library, under PREFIX; `make uninstall` removes them
+# make static     build/VM/libfiber.a: see docs/embedding.md
+# make dist       the source rocks, in build/dist/; URL=... says where their archive will be
 # make lint, make sanitize, make portability, make soak, make rocks: see docs/contributing.md
 
 BUILD ?= build
@@ -31,7 +32,7 @@ LINK = $(COMPILE) $(SHARED) $(LDFLAGS)
 
 # Each C module fiber.NAME: its sources, the Lua files that go with it, what it links to, and the
 # header and Debian package of that. All but `core` are optional, and each is a rock of its own.
-OPTIONAL_MODULES = curl openssl
+OPTIONAL_MODULES = curl openssl llhttp
 ALL_LUA_FILES := $(sort $(shell cd lua && find fiber -name '*.lua'))
 
 # These layers include no Lua header, so all VMs share their objects.
@@ -52,19 +53,32 @@ lua_openssl = $(filter fiber/tls/% fiber/types/openssl.lua,$(ALL_LUA_FILES))
 libs_openssl = -lssl -lcrypto
 needs_openssl = openssl/core.h libssl-dev
 
-has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(firstword $(needs_$(1))) -x c /dev/null \
+# Debian 12 has no library of llhttp, only its source, which is then compiled into the module.
+LLHTTP_SOURCE ?= $(if $(call can_include,llhttp.h),,$(wildcard /usr/share/llhttp))
+LLHTTP_INCDIR ?= /usr/share/include/llhttp
+can_include = $(shell $(CC) $(CPPFLAGS) $(2) -E $(addprefix -include ,$(1)) -x c /dev/null \
 	>/dev/null 2>&1 && echo yes)
-need_header = $(if $(call has_header,$(1)),,$(error $(firstword $(needs_$(1))) is missing. \
-	On Debian: apt-get install $(lastword $(needs_$(1)))))
+
+sources_llhttp = $(wildcard src/httpd/*.c)
+foreign_llhttp := $(if $(LLHTTP_SOURCE),$(addprefix $(LLHTTP_SOURCE)/,api.c http.c llhttp.c))
+flags_llhttp = $(if $(foreign_llhttp),-isystem $(LLHTTP_INCDIR) -DLLHTTP_STRICT_MODE=1)
+lua_llhttp = $(filter fiber/httpd/% fiber/websocket/% fiber/types/llhttp.lua,$(ALL_LUA_FILES))
+libs_llhttp = $(if $(foreign_llhttp),,-lllhttp) -lcrypto
+needs_llhttp = llhttp.h openssl/rand.h libssl-dev libllhttp-dev (before 13: node-llhttp)
+
+has_header = $(call can_include,$(filter %.h,$(needs_$(1))),$(flags_$(1)))
+need_header = $(if $(call has_header,$(1)),,$(error Needs $(filter %.h,$(needs_$(1))). \
+	On Debian: apt-get install $(filter-out %.h,$(needs_$(1)))))
 need_vm = $(if $(strip $(VMS)),,$(error Found no headers of Lua 5.4, 5.5 or LuaJIT. On Debian: \
 	apt-get install liblua5.4-dev libluajit-5.1-dev, or run `make demo`))
 MODULES := core $(foreach name,$(OPTIONAL_MODULES),$(if $(call has_header,$(name)),$(name)))
 
 LUALESS = $(foreach folder,$(LUALESS_FOLDERS),src/$(folder)/%)
 objects = $(patsubst src/%,$(BUILD)/objects/%.o,$(filter $(LUALESS),$(sources_$(2)))) \
-	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2))))
+	$(patsubst src/%,$(BUILD)/$(1)/objects/%.o,$(filter-out $(LUALESS),$(sources_$(2)))) \
+	$(patsubst %,$(BUILD)/$(2)/%.o,$(notdir $(foreign_$(2))))
 
-.PHONY: all clean static install dist demo test bench lint sanitize portability soak rocks
+.PHONY: all clean static install uninstall dist demo test bench lint sanitize portability soak rocks
 .PHONY: objects check-vm install-module
 .DELETE_ON_ERROR:
 
@@ -82,12 +96,18 @@ $(BUILD)/objects/%.o: src/% Makefile
 	@mkdir -p $(@D)
 	@$(COMPILE) -MMD -MP -c -o $@ $<
 
+# Its files declare one another's functions with other types, which LTO would warn of.
+$(BUILD)/llhttp/%.o: $(LLHTTP_SOURCE)/% Makefile
+	@mkdir -p $(@D)
+	@$(COMPILE) $(flags_llhttp) -w -fno-lto -c -o $@ $<
+
 # The rules for the VM $(1).
 define vm_rules
 $(BUILD)/$(1)/objects/%.o: src/% Makefile $(call lua_names,$(1))
 	@mkdir -p $$(@D)
 	@$$(call compile_for,$(1)) -MMD -MP -c -o $$@ $$<
 
+$(BUILD)/$(1)/objects/httpd/%: C_OPTIONS += $(flags_llhttp)
 $(BUILD)/$(1)/objects/static/preload.c.o: src/static/part.h
 $(BUILD)/$(1)/objects/static/preload.c.o: \
 	C_OPTIONS += -D'FIBER_OPTIONAL_PARTS=$(patsubst %,PART(%),$(OPTIONAL_MODULES))'
@@ -143,27 +163,57 @@ PREFIX ?= /usr/local
 LUA_PACKAGE ?= $*
 installed = $(DESTDIR)$(PREFIX)
 
-install: $(VMS:%=install-archive-%)
+# Where a VM's interpreter looks for modules, and whether the libraries $(1) link into a static program.
+abi = $(if $(filter luajit,$(1)),5.1,$(1:lua%=%))
+links_statically = $(shell echo 'int main(void) {}' | $(CC) -static -x c - -o /dev/null $(1) \
+	>/dev/null 2>&1 && echo yes)
+static_libs = $(strip $(if $(filter curl,$(1)),$(shell pkg-config --static --libs-only-l libcurl)) \
+	$(libs_$(1)))
+PARTS = $(filter-out core,$(MODULES))
+STATIC_PARTS = $(foreach name,$(PARTS),$(if $(call links_statically,$(call static_libs,$(name))),$(name)))
+# A linker script that takes the parts $(1) from the archive $(2), with the libraries $(3).
+parts_script = $(foreach name,$(1),EXTERN(fiber_preload_$(name))) INPUT(-l$(2) $(3))
+
+install: $(VMS:%=install-for-%)
 	$(need_vm)
-	@install -d "$(installed)/include"
+	@install -d "$(installed)/include/fiber"
 	@install -m 644 include/fiber.h "$(installed)/include"
-	@cp -R include/tarantool "$(installed)/include"
+	@cp -R include/. "$(installed)/include/fiber"
 	@ln -sf fiber-$(firstword $(VMS)).pc "$(installed)/lib/pkgconfig/fiber.pc"
 
-install-archive-%: $(BUILD)/%/libfiber.a
+# Not every system has a static libcurl. So the optional parts come by a pair of linker scripts, of
+# which `cc -static` takes the one with only those that it can link.
+install-for-%: $(BUILD)/%/libfiber.a all
 	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX must be an absolute path))
-	@echo "install $(installed)/lib/libfiber-$*.a"
-	@install -d "$(installed)/lib/pkgconfig"
+	@echo "install for $* in $(installed)"
+	@install -d "$(installed)/lib/pkgconfig" "$(installed)/share/lua/$(call abi,$*)" \
+		"$(installed)/lib/lua/$(call abi,$*)/fiber"
+	@install $(MODULES:%=$(BUILD)/$*/fiber/%.so) "$(installed)/lib/lua/$(call abi,$*)/fiber"
+	@tar -C lua -cf - $(foreach name,$(MODULES),$(lua_$(name))) | \
+		tar -C "$(installed)/share/lua/$(call abi,$*)" -xof -
 	@install -m 644 $< "$(installed)/lib/libfiber-$*.a"
+	@echo '$(call parts_script,$(PARTS),fiber-$*,$(foreach name,$(PARTS),$(libs_$(name))))' \
+		>"$(installed)/lib/libfiber-$*-parts.so"
+	@echo '$(call parts_script,$(STATIC_PARTS),fiber-$*,$(foreach name,$(STATIC_PARTS),$(call \
+		static_libs,$(name))))' >"$(installed)/lib/libfiber-$*-parts.a"
 	@printf '%s\n' 'prefix=$(subst $() ,\ ,$(PREFIX))' 'Name: fiber' \
 		"Description: Tarantool's fibers and channels for $*" 'Version: $(VERSION)' \
-		'Requires: $(LUA_PACKAGE)' 'Cflags: -I$${prefix}/include' \
-		'Libs: $(strip $(addprefix -ufiber_preload_,$(filter-out core,$(MODULES))) \
-		-L$${prefix}/lib -lfiber-$* $(foreach name,$(MODULES),$(libs_$(name)))) -pthread' \
+		'Requires: $(LUA_PACKAGE)' 'Cflags: -I$${prefix}/include/fiber' \
+		'Libs: -L$${prefix}/lib -lfiber-$*-parts -lfiber-$* $(libs_core) -pthread' \
 		>"$(installed)/lib/pkgconfig/fiber-$*.pc"
 
+# Only for the VMs that `make install` has been run for: LuaRocks uses the same directories.
+uninstall: $(KNOWN_VMS:%=uninstall-for-%)
+	@rm -rf "$(installed)"/include/fiber.h "$(installed)"/include/fiber \
+		"$(installed)"/lib/pkgconfig/fiber.pc
+
+uninstall-for-%:
+	@[ ! -e "$(installed)/lib/libfiber-$*.a" ] || { cd "$(installed)" && rm -rf lib/libfiber-$*.a \
+		lib/libfiber-$*-parts.* lib/pkgconfig/fiber-$*.pc lib/lua/$(call abi,$*)/fiber \
+		share/lua/$(call abi,$*)/fiber; }
+
 dist:
-	@scripts/dist "$(VERSION)" $(BUILD)/dist
+	@scripts/dist "$(VERSION)" $(BUILD)/dist "$(URL)"
 
 # For the rockspecs. They compile in place, so that no VM can be given another's binary.
 check-vm:
@@ -173,7 +223,7 @@ install-module:
 	$(call need_header,$(MODULE))
 	mkdir -p "$(LIBDIR)/fiber" "$(LUADIR)"
 	@$(LINK) -I"$(LUA_INCDIR)" -o "$(LIBDIR)/fiber/$(MODULE).so" $(sources_$(MODULE)) \
-		$(libs_$(MODULE))
+		$(flags_$(MODULE)) $(if $(foreign_$(MODULE)),-w $(foreign_$(MODULE))) $(libs_$(MODULE))
 	@tar -C lua -cf - $(lua_$(MODULE)) | tar -C "$(LUADIR)" -xof -
 
 FILE ?= README.md
@@ -202,7 +252,7 @@ soak:
 	@BUILD=$(BUILD)/soak FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
 
 # `scale` takes minutes, and 2 GiB.
-BENCH ?= primitives crowds crossing unrelated composing servers tls readers executor files http
+BENCH ?= primitives crowds crossing unrelated composing servers httpd tls readers executor files http
 
 bench:
 	@+$(call prepare,bench)

@@ -11,12 +11,13 @@ local function output(source)
 end
 
 describe('a C host #native', function()
-    it('drives fibers from its frame loop, and they wait under its C function', function()
+    it('drives fibers under its C function, with pause and slow motion', function()
         local host = native.compile('examples/embed/host.c', 'example_host', native.link_vm)
         assert.same({status = 0, stderr = '', stdout = table.concat({
-            'frame 1', '  courier takes step 1',
-            'frame 2', '  courier takes step 2', '  guard reads: come at once',
-            'frame 3', '  guard takes step 1', '',
+            'frame 1: normal', '  courier takes step 1',
+            'frame 2: paused', 'frame 3: paused', 'frame 4: slow motion',
+            'frame 5: slow motion', '  courier takes step 2', '  guard reads: come at once',
+            'frame 6: normal', '  guard takes step 1', '',
         }, '\n')}, process.shell(process.quote(host) .. ' examples/embed/actors.lua'))
     end)
 
@@ -99,6 +100,39 @@ describe('a C host #native', function()
             os.execute('kill ' .. pid .. ' 2>/dev/null')
             repeat collectgarbage() until not io.open('/proc/' .. pid)
             print(pid > 0)
+        ]]))
+    end)
+
+    it('can fork: the child does I/O if the state had done none, and else raises #unsanitized',
+        function()
+        assert.equal('0\n0\nwoken\n', output([[
+            local state = host.open()
+            host.run(state, "fiber = require('fiber') fiber.sleep(0.001)")
+            print(host.run_forked(state, "assert(fiber.fio.stat('.'))"))
+            host.run(state, [=[
+                assert(fiber.fio.stat('.'))
+                child = fiber.io.spawn({'cat'})
+                reader = fiber.async(child.stdout.read, child.stdout, 5)
+                pool = fiber.executor.threads({size = 1})
+                assert(pool:submit('math.abs', 1):await())
+            ]=])
+            print(host.run_forked(state, [=[
+                local function refuses(ok, err) assert(not ok and tostring(err):find('fork')) end
+                fiber.configure({on_error = function(err) refuses(false, err) end})
+                refuses(reader:await())
+                refuses(pcall(fiber.fio.stat, '.'))
+                refuses(pcall(child.wait, child))
+                refuses(pcall(function() assert(pool:submit('math.abs', 1):await()) end))
+                fiber.sleep(0.001)
+            ]=]))
+            print(host.run(state, [=[
+                child.stdin:write('woken')
+                local _, text = reader:await()
+                child:close()
+                pool:close()
+                return text
+            ]=]))
+            host.close(state)
         ]]))
     end)
 

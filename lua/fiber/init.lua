@@ -15,6 +15,17 @@ local shutdown = require('fiber.base.shutdown')
 local signal = require('fiber.base.signal')
 local vm = require('fiber.base.vm')
 
+---The module's functions take an id for a fiber. Methods do not, so a handle reaches no other
+---fiber.
+---@generic F: function
+---@param method F
+---@return F
+local function taking_id(method)
+    return function(f, ...)
+        return method(type(f) == 'number' and core.handle_of(f) or f, ...)
+    end
+end
+
 ---@class fiber
 ---@field scope fun(fn: (fun(scope: fiber.Scope, ...: any): ...), ...: any): ...
 ---@field gather fun(tasks: table<any, function>, options?: fiber.GatherOptions): table, table
@@ -37,6 +48,7 @@ local vm = require('fiber.base.vm')
 ---@field executor fiber.executor
 ---@field fio fiber.fio
 ---@field http fiber.http
+---@field httpd fiber.httpd
 ---@field io fiber.io
 ---@field json fiber.json
 ---@field luasocket fiber.luasocket
@@ -45,8 +57,9 @@ local vm = require('fiber.base.vm')
 ---@field socket fiber.socket
 ---@field test fiber.test
 ---@field tls fiber.tls
+---@field websocket fiber.websocket
 local fiber = {
-    _VERSION = '0.2.0',
+    _VERSION = '0.3.0',
 
     create = core.create,
     new = core.new,
@@ -57,22 +70,24 @@ local fiber = {
     name = core.name,
     sleep = core.sleep,
     yield = core.yield,
-    wakeup = core.wakeup,
-    cancel = core.cancel,
-    kill = core.cancel,
+    wakeup = core.wakeup_taking_id,
+    cancel = taking_id(core.cancel),
+    kill = taking_id(core.cancel),
     testcancel = core.testcancel,
-    set_joinable = core.set_joinable,
-    join = core.join,
+    set_joinable = taking_id(core.set_joinable),
+    join = taking_id(core.join),
     channel = core.channel,
     cond = core.cond,
     time = core.time,
     clock = core.clock,
     now = core.now,
 
+    stats = core.stats,
     trace = core.diagnose.trace,
 
     run = core.run,
     step = core.step,
+    advance = core.advance,
     pollfd = core.pollfd,
     next_timeout = core.next_timeout,
     shutdown = shutdown.cancel_all,
@@ -135,7 +150,7 @@ lazily(fiber, 'check_slice', 'fiber.diagnose.slice', 'check')
 lazily(fiber, 'set_slice', 'fiber.diagnose.slice', 'set')
 lazily(fiber, 'extend_slice', 'fiber.diagnose.slice', 'extend')
 lazily(fiber, 'set_max_slice', 'fiber.diagnose.slice', 'set_maximum')
-lazily(methods, 'set_max_slice', 'fiber.diagnose.slice', 'set_maximum')
+lazily(methods, 'set_max_slice', 'fiber.diagnose.slice', 'set_own_maximum')
 lazily(fiber, 'info', 'fiber.diagnose.info', 'of_all')
 lazily(fiber, 'top', 'fiber.diagnose.info', 'top')
 lazily(methods, 'info', 'fiber.diagnose.info', 'of_fiber')
@@ -150,8 +165,9 @@ if vm.is_compiling() then
 end
 
 local SUBMODULES = {
-    executor = true, fio = true, http = true, io = true, json = true, luasocket = true,
-    resumable = true, saga = true, socket = true, test = true, tls = true,
+    executor = true, fio = true, http = true, httpd = true, io = true, json = true,
+    luasocket = true, resumable = true, saga = true, socket = true, test = true, tls = true,
+    websocket = true,
 }
 
 setmetatable(fiber, {

@@ -1,12 +1,14 @@
 /* Socket addresses as Lua sees them: {host, port, family}. */
 #pragma once
 
+#include "io/peer.h"
 #include "lua/vm/runtime.h"
 #include "os/descriptors.h"
 
 struct socket_address {
     union {
         struct sockaddr any;
+        union peer peer;
         struct sockaddr_storage storage;
     };
     socklen_t size;

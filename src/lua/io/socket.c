@@ -67,6 +67,7 @@ static int open_socket(lua_State *L)
         return stream_return(L, stream, &plain, failure);
     if (!is_bare && family != AF_UNIX && type == SOCK_STREAM)
         os_set_tcp_defaults(fd);
+    stream->core.descriptor.peer_place = PEER_ANY;
     return 1;
 }
 
@@ -141,25 +142,36 @@ static int nonblock(lua_State *L)
     return 1;
 }
 
-static int call_with_address(lua_State *L, int (*call)(int, const struct sockaddr *, socklen_t))
+static enum peer_place locate_peer(const struct lua_stream *stream, const struct socket_address *to)
 {
-    struct socket_address to;
-    int failure = address_read(L, 2, &to);
-    struct lua_stream *stream = stream_check_open(L, &plain);
-    return conclude(L, stream, &plain,
-                    failure != 0 ? failure : failure_of(call(fd_of(stream), &to.any, to.size)));
+    peer_note_port(fd_of(stream));
+    return peer_locate(fd_of(stream), &to->peer);
 }
 
 /* socket_connect(stream, host, port) -> true. EAGAIN means that a Unix socket's queue is full. */
 static int connect_socket(lua_State *L)
 {
-    return call_with_address(L, connect);
+    struct socket_address to;
+    int failure = address_read(L, 2, &to);
+    struct lua_stream *stream = stream_check_open(L, &plain);
+    if (failure == 0) {
+        failure = failure_of(connect(fd_of(stream), &to.any, to.size));
+        stream->core.descriptor.peer_place = locate_peer(stream, &to);
+    }
+    return conclude(L, stream, &plain, failure);
 }
 
 /* socket_bind(stream, host, port) -> true */
 static int bind_socket(lua_State *L)
 {
-    return call_with_address(L, bind);
+    struct socket_address to;
+    int failure = address_read(L, 2, &to);
+    struct lua_stream *stream = stream_check_open(L, &plain);
+    if (failure == 0) {
+        failure = failure_of(bind(fd_of(stream), &to.any, to.size));
+        peer_note_port(fd_of(stream));
+    }
+    return stream_return(L, stream, &plain, failure);
 }
 
 /* socket_listen(stream [, backlog]) -> true */
@@ -211,6 +223,7 @@ static int accept_connection(lua_State *L)
     if (failure != 0)
         return conclude(L, listener, &method, failure);
     accepted->core.descriptor.sender->is_accepted = true;
+    accepted->core.descriptor.peer_place = peer_locate(fd_of(accepted), &from.peer);
     listener->failure = 0;
     push_sender(L, &from);
     return 2;
@@ -231,6 +244,10 @@ static int send_bytes(lua_State *L)
     ssize_t count = sendto(fd_of(stream), bytes, size, flags, to.size ? &to.any : NULL, to.size);
     if (count < 0)
         return conclude(L, stream, &method, errno);
+    struct descriptor *descriptor = &stream->core.descriptor;
+    if (to.size > 0 && descriptor->peer_place == PEER_ANY && locate_peer(stream, &to) != PEER_LOCAL)
+        descriptor->peer_place = PEER_OUTSIDE;
+    fd_watch_note_use(&descriptor->watch);
     stream->failure = 0;
     stream->core.has_written = true;
     lua_pushinteger(L, count);

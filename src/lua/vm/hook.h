@@ -30,6 +30,14 @@ struct hook {
     int count;
 };
 
+/* A tail call, or on LuaJIT a tail return, has no bit of its own. */
+static inline int hook_mask_of(const lua_Debug *event)
+{
+    if (event->event > LUA_HOOKCOUNT)
+        return VM_HAS_COMPILER ? LUA_MASKRET : LUA_MASKCALL;
+    return 1 << event->event;
+}
+
 /* A handler may raise, and must check that the event is meant for it. */
 typedef void hook_handler(lua_State *L, struct runtime *runtime, lua_Debug *event);
 
@@ -43,6 +51,8 @@ struct hooks {
     struct hook users;
     struct hook others;
     const lua_State *other_thread;
+    /* Counts instructions for the user's hook, while ours has set the count to 1. */
+    unsigned steps;
 };
 
 /* Has `handler` called at those events of `thread`, which may be NULL. A count is of 1. The reason
