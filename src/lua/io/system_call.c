@@ -185,17 +185,23 @@ static int call_on_pool(lua_State *L)
     static const struct io_method methods[] = {IO_METHOD("fio", "", 0),
                                                IO_METHOD("socket.getaddrinfo", "", 0)};
     struct runtime *runtime = runtime_of(L);
-    /* Before it starts, so that a call which raises here has done nothing. */
-    struct lua_call call = {call_begin(L, runtime, FOREVER), .step = step};
-    if (runtime_check_cancellation(runtime) != 0)
-        error_raise_cancelled(L, runtime);
     int failure = push_call(L);
-    struct holder *holder = call.object = lua_touserdata(L, -1);
-    if (failure != 0 || (failure = system_call_start(holder->call, &runtime->loop)) != 0) {
+    if (failure != 0)
+        return call_return_failure(L, runtime, "fio", failure);
+    struct holder *holder = lua_touserdata(L, -1);
+    /* Before it starts, so that a call which raises here has done nothing. */
+    if (runtime_check_cancellation(runtime) != 0 || !driver_can_wait(L, runtime)) {
+        release(holder);
+        driver_prepare(L, runtime);
+        error_raise_cancelled(L, runtime);
+    }
+    struct lua_call call = {call_begin(L, runtime, FOREVER),
+                            &methods[holder->call->operation->kind == RESOLVES], step,
+                            .object = holder};
+    if ((failure = system_call_start(holder->call, &runtime->loop)) != 0) {
         holder->call = NULL;
         return call_return_failure(L, runtime, "fio", failure);
     }
-    call.method = &methods[holder->call->operation->kind == RESOLVES];
     return call_run(L, &call);
 }
 
