@@ -4,8 +4,10 @@ local check = require('fiber.base.check')
 local native = require('fiber.core').io
 local lookup = require('fiber.socket.lookup')
 local stream = require('fiber.io.stream')
+local system = require('fiber.io.system')
 
-local errno = native.socket_constants.errno
+local constants = native.constants
+local errno = constants.errno
 
 -- The port that the system picks for one address may be taken on the next.
 local PORT_ATTEMPTS = 8
@@ -20,13 +22,13 @@ local listen = {}
 ---@return fiber.Address[]? addresses
 ---@return fiber.Error? err
 function listen.resolve(call, host, port, timeout)
-    return lookup.resolve(call, host, port, arguments.countdown(call, timeout),
-        {type = 'SOCK_STREAM', flags = 'AI_PASSIVE', family = host == nil and 'AF_INET' or nil})
+    return lookup.endpoints(call, host, port, arguments.countdown(call, timeout), 'SOCK_STREAM',
+        host == nil and 'AF_INET' or nil)
 end
 
 ---What tells the file from any other that may take its name.
 local function identify(path)
-    local status = native.file_call('lstat_in_place', nil, path)
+    local status = system.now('lstat', path)
     return status and ('%d:%d'):format(status.dev, status.inode)
 end
 
@@ -44,7 +46,7 @@ function listen.close(listeners)
 end
 
 ---A name may have an address that this machine lacks, such as ::1 where IPv6 is off.
-local function is_absent(err)
+function listen.is_absent(err)
     return err.errno == errno.EADDRNOTAVAIL or err.errno == errno.EAFNOSUPPORT
 end
 
@@ -61,7 +63,7 @@ local function open_all(listeners, addresses)
                 if address.host == '::' then
                     socket:setsockopt('IPPROTO_IPV6', 'IPV6_V6ONLY', true)
                 end
-            elseif not is_absent(err) then
+            elseif not listen.is_absent(err) then
                 return nil, err
             end
             failure = err or failure
@@ -70,11 +72,27 @@ local function open_all(listeners, addresses)
     return listeners[1] and opened, failure
 end
 
+---Removes the file of a Unix socket that nobody listens on any more. A datagram socket finds that
+---out without troubling a live server, which gives EPROTOTYPE.
+local function remove_if_dead(path)
+    local status = system.now('lstat', path)
+    local probe = status and system.kind_of(status) == constants.kind.S_IFSOCK
+        and stream.open_socket('AF_UNIX', 'SOCK_DGRAM')
+    if probe then
+        native.socket_connect(probe, 'unix/', path)
+        local _ = probe:errno() == errno.ECONNREFUSED and os.remove(path)
+        probe:close()
+    end
+end
+
 ---Returns an error, if there is one.
 local function bind(listeners, socket, address)
-    local ok, err = native.socket_bind(socket, address.host, address.port, true)
+    if address.family == 'AF_UNIX' then
+        remove_if_dead(address.port)
+    end
+    local ok, err = native.socket_bind(socket, address.host, address.port)
     if ok and address.family == 'AF_UNIX' then
-        listeners.file = {path = arguments.anchor(address.port), identity = identify(address.port)}
+        listeners.file = {path = system.anchor(address.port), identity = identify(address.port)}
     end
     if ok then
         err = select(2, native.socket_listen(socket, listeners.backlog))
@@ -98,7 +116,7 @@ local function try_once(listeners, addresses, prepare)
         err = bind(listeners, socket, {host = address.host, port = port, family = address.family})
         if not err then
             position, port = position + 1, socket:name().port
-        elseif is_absent(err) and #listeners > 1 then
+        elseif listen.is_absent(err) and #listeners > 1 then
             table.remove(listeners, position):close()
         else
             return err, position > 1 and address.port == 0 and err.errno == errno.EADDRINUSE
@@ -111,12 +129,15 @@ end
 ---@param listeners fiber.Listeners
 ---@param addresses fiber.Address[]
 ---@param prepare fun(): any Called before they are bound. May return the backlog.
+---@return fiber.Address? address That of the first.
 ---@return fiber.Error? err
 function listen.open(listeners, addresses, prepare)
     for attempt = 1, PORT_ATTEMPTS do
         local err, may_retry = try_once(listeners, addresses, prepare)
-        if not may_retry or attempt == PORT_ATTEMPTS then
-            return err
+        if not err then
+            return listeners[1]:name()
+        elseif not may_retry or attempt == PORT_ATTEMPTS then
+            return nil, err
         end
         while listeners[1] do
             table.remove(listeners):close()
