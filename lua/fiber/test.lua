@@ -63,14 +63,15 @@ end
 local function raise_failure(run, circumstances)
     local cause, traceback = run.failure.error, run.failure.traceback
     local schedule, seed = describe_schedule(), run.plan.seed
+    ---@type table
     local err = errors.new(errors.is_error(cause) and cause.type or 'TestFailed', '%s: %s%s',
         circumstances, errors.explain(cause),
         seed == 0 and '' or '\nschedule:\n\t' .. schedule:gsub('\n', '\n\t'))
     err.cause, err.seed, err.schedule = cause, seed, schedule
     err.wait = run.cancelled_in and run.plan.cancel_at
     -- busted tells a failed assertion and `pending` from an error by their metatables.
-    local class = type(cause) == 'table' and getmetatable(cause)
-    local verdict = type(class) == 'table' and rawget(class, '__type')
+    local class = type(getmetatable(cause)) == 'table' and getmetatable(cause) or {}
+    local verdict = rawget(class, '__type')
     if verdict == 'failure' and rawget(class, '__tostring') then
         setmetatable(err, class)
     elseif verdict == 'failure' or verdict == 'pending' then
@@ -133,8 +134,9 @@ function test.cancel_each_wait(fn, check_state, options)
     local perform, spent = read_budget(call, options)
     local count, has_other_orders = 0, false
     search(function(seed)
-        local alternatives, run = 0
+        local alternatives = 0
         for wait = 1, MOST_WAITS do
+            local run
             run, count = perform(fn, {seed = seed, cancel_at = wait, check = check_state})
             if run.failure then
                 raise_failure(run, not run.cancelled_in and 'failed without being cancelled'
