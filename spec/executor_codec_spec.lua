@@ -149,6 +149,17 @@ describe('the codec', function()
         end
     end)
 
+    it("keeps the methods of the library's plain values #curl", function()
+        local server = fiber.socket.tcp_server('127.0.0.1', 0, function(stream)
+            stream:read('\r\n\r\n')
+            stream:write('HTTP/1.0 200 OK\r\n\r\n[7]')
+        end)
+        local address = round_trip(server:name())
+        assert.same({7}, round_trip(fiber.http.get(tostring(address), {proxy = ''})):decode())
+        assert.is_true(round_trip(fiber.fio.stat('/')):is_dir())
+        server:close()
+    end)
+
     it("keeps the library's error objects", function()
         local err = executors.failure_of(pool:submit(function()
             error(select(2, require('fiber').with_timeout(0, require('fiber').sleep, 1)))

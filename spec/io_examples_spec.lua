@@ -94,10 +94,10 @@ end)
 
 describe("the README's first example", function()
     it('fails the script when a stage fails', function()
-        local source = process.read_file('README.md'):match('```lua\n(.-)```')
-        local result = process.run(source, {args = "'10 x 30'"})
+        local source = process.read_file('README.md'):match('```lua[^\n]*\n(.-)```')
+        local result = process.run(source, {stdin = '/dev/null/missing\n'})
         assert.same({1, ''}, {result.status, result.stdout})
-        helpers.assert_contains(result.stderr, 'not a number: x')
+        helpers.assert_contains(result.stderr, 'cksum: /dev/null/missing')
     end)
 end)
 

@@ -111,8 +111,7 @@ local httpd = {router = require('fiber.httpd.router')}
 function httpd.serve(host, port, handler, options, ...)
     arguments.no_more(CALL, ...)
     local settings = read_settings(handler, check.options(CALL, options, DEFAULTS))
-    -- A module that loads at its first use could not be opened once clients have all descriptors.
-    modules.load_all()
+    -- It loads lua-cjson, which could not be opened once clients have all descriptors.
     pcall(fiber.json.decode, '0')
     local server = setmetatable({_sessions = setmetatable({}, {__mode = 'k'})}, metatable)
     local fields = {

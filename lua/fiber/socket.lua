@@ -7,4 +7,8 @@ local socket = {
     udp = require('fiber.socket.udp'),
 }
 
-return require('fiber.base.modules').publish('fiber.socket', socket)
+-- Connections may take all descriptors, and then no module's file could be opened.
+local modules = require('fiber.base.modules')
+modules.load_all()
+
+return modules.publish('fiber.socket', socket)

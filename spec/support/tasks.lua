@@ -49,11 +49,11 @@ function Gate:remove()
 end
 
 -- It crosses to a thread as one of the library's own values would.
-tasks.gate_metatable = {__index = Gate}
-require('fiber.base.modules').homes[tasks.gate_metatable] = 'spec.support.tasks gate_metatable'
+local gate_metatable =
+    require('fiber.base.modules').let_cross('spec.support.tasks', {__index = Gate})
 
 function tasks.new_gate()
-    local gate = setmetatable({path = os.tmpname()}, tasks.gate_metatable)
+    local gate = setmetatable({path = os.tmpname()}, gate_metatable)
     append(gate.path .. '.log', '')
     return gate
 end

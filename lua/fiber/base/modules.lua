@@ -1,8 +1,8 @@
 -- Loading this project's modules: each once for a Lua state, and the rarer ones on first use.
 
 local modules = {
-    ---The metatables of plain values, which may cross between threads: to 'module field'.
-    ---@type table<table, string>
+    ---From the metatable of values that may cross between threads to its module's name, and back.
+    ---@type table<any, any>
     homes = {},
 }
 
@@ -64,6 +64,13 @@ end
 ---@return any
 function modules.load(name)
     return modules.publish(name, require_as_at_first(name))
+end
+
+---@param name string The module that makes this metatable, in each thread.
+---@param metatable table
+function modules.let_cross(name, metatable)
+    modules.homes[metatable], modules.homes[name] = name, metatable
+    return metatable
 end
 
 ---@type fun()[]

@@ -8,8 +8,7 @@ local names = {}
 
 -- A metatable that has nothing but `__serialize` is a mark for JSON.
 local MARKS = {
-    seq = 'fiber.json array_mt', sequence = 'fiber.json array_mt', array = 'fiber.json array_mt',
-    map = 'fiber.json map_mt', mapping = 'fiber.json map_mt',
+    seq = 'array_mt', sequence = 'array_mt', array = 'array_mt', map = 'map_mt', mapping = 'map_mt',
 }
 
 ---@param value any A metatable, or a cdata.
@@ -32,9 +31,10 @@ function names.find(name)
     local digits, suffix = name:match('^(%-?%d+)(U?LL)$')
     if name == 'error' then
         return core.error_metatable
-    elseif name:find(' ') then
-        local module, field = name:match('(%S+) (%S+)')
-        return (modules.kept[module] or modules.load(module))[field]
+    elseif name == 'array_mt' or name == 'map_mt' then
+        return (modules.kept['fiber.json'] or modules.load('fiber.json'))[name]
+    elseif name:find('%.') then
+        return modules.homes[name] or modules.load(name) and modules.homes[name]
     end
     return vm.ffi.cast(not digits and 'void *' or suffix == 'LL' and 'int64_t' or 'uint64_t',
         digits and vm.parse_int64(digits) or 0)

@@ -19,7 +19,7 @@ local kind_of = require('fiber.io.system').kind_of
 ---@field [string] fun(self: fiber.fio.Status): boolean Such as `is_dir`.
 local Status = {}
 
-local metatable = {__index = Status}
+local metatable = require('fiber.base.modules').let_cross('fiber.fio.status', {__index = Status})
 
 for name, kind in pairs({
     is_reg = 'S_IFREG', is_dir = 'S_IFDIR', is_chr = 'S_IFCHR', is_blk = 'S_IFBLK',

@@ -16,7 +16,8 @@ local lowlevel = require('fiber.lowlevel')
 ---@field trailers? table<string, string> The fields that came after the body, as `headers`.
 local Response = {}
 
-local metatable = {__index = Response, __name = 'fiber.http.response'}
+local metatable = require('fiber.base.modules').let_cross('fiber.http.response',
+    {__index = Response, __name = 'fiber.http.response'})
 
 local response = {}
 

@@ -35,9 +35,9 @@ stream.standard = {native.standard_stream(0, io_library.stdin),
 ---@type table<fiber.Stream, fun(): string>
 stream.positions = setmetatable({}, {__mode = 'k'})
 
-local address_metatable = {
+local address_metatable = require('fiber.base.modules').let_cross('fiber.io.stream', {
     __tostring = function(address) return address.host .. ':' .. address.port end,
-}
+})
 
 ---Makes an address print as "host:port". Passes a failure through.
 ---@param address fiber.Address?
