@@ -21,6 +21,17 @@ local function foreign_descriptor()
 end
 
 describe('fiber.wait_fd', function()
+    it("may be a script's first I/O, after a long turn", function()
+        assert.equal('w\nw\n', require('spec.support.process').output([[
+            fiber.yield()
+            for _ = 1, 2 do
+                local done = os.clock() + 0.05
+                repeat until os.clock() >= done
+                print(fiber.wait_fd(1, 'w'))
+            end
+        ]]))
+    end)
+
     it('gives the modes that are ready', test(function()
         local near, far = pair()
         assert.equal('w', fiber.wait_fd(near:fd(), 'rw'))

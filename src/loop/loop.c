@@ -252,10 +252,10 @@ static void run_watchers(struct loop *loop, nanos delay)
 
 void loop_run(struct loop *loop, nanos delay)
 {
-    bool has_watchers = loop->scheduler->outside_waits > 0 ||
-                        (loop->waits_for_peers > 0 && loop->ev != NULL) ||
+    bool has_watchers = loop->scheduler->outside_waits > 0 || loop->waits_for_peers > 0 ||
                         !list_is_empty(&loop->sources) || loop->outer != NULL;
-    if (has_watchers && !loop_is_forked(loop))
+    /* A call of I/O that only yields counts as a wait, and may come before the loop is opened. */
+    if (has_watchers && loop->ev != NULL && !loop_is_forked(loop))
         run_watchers(loop, delay);
     else if (delay > 0)
         nap(loop, delay);
