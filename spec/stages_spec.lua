@@ -158,6 +158,22 @@ describe('stages', function()
         end)
     end))
 
+    it('queue little before slow work, so that a stop is soon over', virtual(function()
+        local stop, source, count_taken = fiber.channel(), count_to(math.huge)
+        local done, stopped_at = 0, nil
+        fiber.scope(function(scope)
+            scope:each(scope:map(scope:source(source, {stop = stop}), same), function(n)
+                fiber.sleep(1 + n % 4 * 1e-5)
+                done = done + 1
+            end, {workers = 4})
+            fiber.sleep(20.5)
+            stopped_at = fiber.now()
+            stop:close()
+        end)
+        assert.equal(count_taken(), done)
+        assert.is_true(fiber.now() - stopped_at < 7, fiber.now() - stopped_at)
+    end))
+
     it('raise if nothing reads their channel, whether or not they have ended', virtual(function()
         for _, pause in ipairs({0, 1}) do
             assert_raises('scope:each', fiber.scope, function(scope)

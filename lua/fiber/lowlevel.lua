@@ -35,6 +35,7 @@ local lowlevel = {
     check_can_wait = core.check_can_wait,
     name_waits = core.name_waits,
     was_read = core.was_read,
+    resize_if_idle = core.resize_if_idle,
 
     is_main = core.is_in_main,
     is_daemon = core.is_daemon,

@@ -177,6 +177,14 @@ local function pull(self)
     end
 end
 
+---Another stage's channel holds no more than this one can take at once. A queue of slow items
+---would have to be worked off after `stop`, and would outlast the grace.
+function Mapping:fit_input()
+    if self.is_after_stage then
+        lowlevel.resize_if_idle(self.channel, math.min(self.most_running + self.lead, LONGEST_LEAD))
+    end
+end
+
 ---@param self fiber.Mapping
 local function take_from_channel(self, room)
     local channel, window, items = self.channel, self.window, not self.crew.send and self.items
@@ -185,7 +193,7 @@ local function take_from_channel(self, room)
         local has_item, item = recv(channel, 0)
         if not has_item then
             self.has_more = item == 'timeout'
-            return
+            return self:fit_input()
         elseif items then
             items[position % window], self.taken = item, position
         else
@@ -217,11 +225,12 @@ local function take_with(self, take, ...)
     end
 end
 
+---Slow items that end together would seem quick, so a short time counts only with a full round.
 ---@param self fiber.Mapping
 local function set_pace(self)
     local done = self.finished - self.paced_count
-    if done > 0 then
-        local now = fiber.now()
+    local now = done > 0 and fiber.now()
+    if now and (done >= self.most_running or now - self.paced_at > LEAD_TIME) then
         local fitting = done * LEAD_TIME / math.max(now - self.paced_at, 1e-9)
         self.lead = math.floor(math.max(0,
             math.min(fitting, 2 * self.lead + 1, self.finished - TRIAL_ITEMS, LONGEST_LEAD)))

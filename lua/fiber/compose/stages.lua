@@ -11,13 +11,20 @@ local stages = {}
 local CAPACITY, LONGEST_RUN = 64, 1000000000
 local MOST_WORKERS, UNSIZED_WORKERS, LEAST_WINDOW = 1000000, 1024, 1024
 
----The channels that are the input of some stage, which may not have had its first turn yet.
----@type table<any, true>
-local inputs = setmetatable({}, {__mode = 'k'})
+---For each stage's channel, whether it is the input of another, which may have had no turn yet.
+---@type table<fiber.Channel, boolean>
+local is_input = setmetatable({}, {__mode = 'k'})
+
+---@return fiber.Channel
+local function new_output()
+    local output = fiber.channel(CAPACITY)
+    is_input[output] = false
+    return output
+end
 
 ---@param output fiber.Channel
 local function is_unread(output)
-    return not (inputs[output] or lowlevel.was_read(output))
+    return not (is_input[output] or lowlevel.was_read(output))
 end
 
 ---The body of a stage that has a channel, in the background of its scope.
@@ -96,7 +103,7 @@ function stages.source(scope, region, iterator, options)
     if stop ~= nil and not check.is_channel(stop) then
         check.fail(call, 'stop', 'a channel', stop)
     end
-    local output = fiber.channel(CAPACITY)
+    local output = new_output()
     scope:background(produce, call, region, output, fill_from_iterator,
         mapping.of_values(iterator), stop)
     return output
@@ -106,8 +113,8 @@ end
 ---@param fn function
 local function work(self, fn)
     local worker = {}
-    local ok, err,
-        traceback = lowlevel.try(self.work, self, worker, LONGEST_RUN, fn, lowlevel.next_task)
+    local ok, err, traceback =
+        lowlevel.try(self.work, self, worker, LONGEST_RUN, fn, lowlevel.next_task)
     self:end_worker(worker.position,
         ok or lowlevel.is_cancellation(err) and self.region:is_cancelled(),
         err, traceback)
@@ -163,7 +170,10 @@ local function new_mapping(call, input, fn, options, has_results)
     end
     local self = mapping.new(call, input, crew, workers, math.max(LEAST_WINDOW, 4 * workers),
         has_results and options.ordered ~= false)
-    inputs[input] = true
+    if is_input[input] ~= nil then
+        is_input[input], self.is_after_stage = true, true
+        self:fit_input()
+    end
     return self
 end
 
@@ -171,7 +181,7 @@ end
 ---@param region fiber.CancelScope
 ---@return fiber.Channel
 function stages.map(scope, region, input, fn, options)
-    local self, output = new_mapping('scope:map', input, fn, options, true), fiber.channel(CAPACITY)
+    local self, output = new_mapping('scope:map', input, fn, options, true), new_output()
     scope:background(produce, 'scope:map', region, output, fill_from_mapping, self)
     return output
 end

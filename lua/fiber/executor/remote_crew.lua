@@ -31,7 +31,7 @@ local function work(worker, quota, dump, items, results, bell, has_results, args
         copies[args] = select(2, get_at(args, true))
     end
     local extra = copies[args]
-    for _ = 1, quota do
+    for count = 1, quota do
         lowlevel.next_task()
         local position, item = get_at(items)
         if not position then
@@ -48,7 +48,8 @@ local function work(worker, quota, dump, items, results, bell, has_results, args
             lowlevel.rethrow(detail)
         end
         local was_empty, excess, culprit = put_at(results, has_results and result, position)
-        if was_empty then
+        -- The end of the task tells of its last result.
+        if was_empty and count < quota then
             bell:put(true, 0)
         elseif was_empty == nil then
             message.refuse('executor', 'result', 1, excess, culprit, result)

@@ -483,6 +483,11 @@ function core.background(fn, ...) end
 ---@return boolean
 function core.was_read(channel) end
 
+---Changes its capacity, unless it has a message or a writer.
+---@param channel fiber.Channel
+---@param capacity integer
+function core.resize_if_idle(channel, capacity) end
+
 ---`clear_storage`, `share_thread` and `testcancel` in one call.
 function core.next_task() end
 

@@ -464,6 +464,21 @@ static int was_read(lua_State *L)
     return 1;
 }
 
+/* resize_if_idle(channel, capacity): only while it has no message and no writer. */
+static int resize_if_idle(lua_State *L)
+{
+    struct lua_channel *channel = object_test(L, 1, &channel_tag);
+    double size = lua_tonumber(L, 2);
+    if (channel == NULL || channel->on_close != NULL || !(size >= 1 && size <= INT32_MAX))
+        error_raise_misuse(L, runtime_of(L), "lowlevel.resize_if_idle: bad channel or capacity");
+    if (!channel_can_get(&channel->core)) {
+        channel->core.capacity = (uint32_t)size;
+        if (channel->core.ring_size > size)
+            drop_ring(L, channel, 1);
+    }
+    return 0;
+}
+
 /* name_waits(channel, name) */
 static int name_waits(lua_State *L)
 {
@@ -493,6 +508,7 @@ void channel_open(lua_State *L, struct runtime *runtime)
     static const luaL_Reg functions[] = {{"channel", fiber_channel},
                                          {"name_waits", name_waits},
                                          {"was_read", was_read},
+                                         {"resize_if_idle", resize_if_idle},
                                          {"self_closing_channel", self_closing_channel},
                                          {NULL, NULL}};
     static const luaL_Reg methods[] = {
