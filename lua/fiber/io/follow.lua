@@ -47,7 +47,7 @@ local function place_of(self, file, taken)
     for _, piece in ipairs(self.unread) do
         if piece.file == file then
             local count = math.max(taken - piece.start, 0)
-            return position.advance(piece.place, piece.text:sub(1, count))
+            return position.advance(piece.place, piece.text, count)
         end
     end
     return file.given

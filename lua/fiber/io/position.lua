@@ -22,23 +22,33 @@ local position = {SAMPLE = SAMPLE, START = {offset = 0, head = '', tail = ''}}
 
 ---@param place fiber.io.Place
 ---@param text string What the file has there.
+---@param count? integer How much of it to pass; by default all.
 ---@return fiber.io.Place
-function position.advance(place, text)
+function position.advance(place, text, count)
+    count = count or #text
     return {
-        offset = place.offset + #text,
-        head = place.head .. text:sub(1, SAMPLE - #place.head),
-        tail = (place.tail .. text:sub(-SAMPLE)):sub(-SAMPLE),
+        offset = place.offset + count,
+        head = place.head .. text:sub(1, math.min(SAMPLE - #place.head, count)),
+        tail = (place.tail .. text:sub(math.max(count - SAMPLE + 1, 1), count)):sub(-SAMPLE),
     }
 end
+
+local function add_bytes(sum, text)
+    local bytes = {text:byte(1, -1)}
+    for i = 1, #bytes do
+        sum = (sum * 257 + bytes[i] + 1) % MODULUS
+    end
+    return sum
+end
+
+-- A loader asks for the position after each line, and the head stays the same.
+local last = {head = '', sum = 0}
 
 ---@param place fiber.io.Place
 ---@return number
 function position.fingerprint(place)
-    local sum = 0
-    for _, byte in ipairs({(place.head .. place.tail):byte(1, -1)}) do
-        sum = (sum * 257 + byte + 1) % MODULUS
-    end
-    return sum
+    last = last.head == place.head and last or {head = place.head, sum = add_bytes(0, place.head)}
+    return add_bytes(last.sum, place.tail)
 end
 
 ---@param since number
