@@ -300,6 +300,29 @@ describe('the SQLite example #native #glibc', function()
                 result)
     end)
 
+    it('load_log loses and repeats no line, through kills and a rotation', function()
+        -- Each loader is killed as soon as it has stored more, while the writer is ahead of it.
+        local result = process.shell(([[
+            export %s; examples=$PWD/examples; cd "$(mktemp -d)"; trap 'rm -r "$PWD"' EXIT
+            sql() { %s -e "local db = require('sqlite').open('db')
+                db:query('pragma busy_timeout = 10000')
+                for _, row in ipairs(db:query('$1') or {{n = 0}}) do print(row.n) end"; }
+            load_until() {
+                %s "$examples/sqlite/load_log.lua" log db & loader=$!
+                until [ "$(sql 'select count(*) n from lines')" -ge $1 ]; do
+                    kill -0 $loader || exit
+                done
+                kill -$2 $loader; wait $loader 2>/dev/null; echo $? >&2
+            }
+            seq 1 5000 >log; printf 50 >>log; load_until 1 KILL
+            echo 01 >>log; seq 5002 10000 >>log; load_until 5001 KILL
+            mv log log.1; seq 10001 15000 >log; load_until 10001 KILL
+            seq 15001 15100 >>log; load_until 15100 TERM
+            seq 15100 >expected; sql 'select line n from lines order by rowid' | cmp - expected
+        ]]):format(prefix(), process.interpreter, process.interpreter))
+        assert.same({status = 0, stdout = '', stderr = '137\n137\n137\n143\n'}, result)
+    end)
+
     it('keeps values and texts intact, and names what is wrong', function()
         assert.equal('', process.output([[
             local sqlite = require('sqlite')

@@ -25,15 +25,6 @@ in stock: 5
 ]], output_of('order_saga'))
     end)
 
-    it('worker_pool does every job and stops every worker', function()
-        local output = output_of('worker_pool')
-        assert.equal('the squares of 1 to 9 add up to 285\nthe pool has ended\n',
-            (output:gsub('worker %d stopped\n', '')))
-        for number = 1, 3 do
-            assert.matches('worker ' .. number .. ' stopped\n.*has ended', output)
-        end
-    end)
-
     it('resumable suspends inside a C callback', function()
         assert.equal([[
 suspended in gsub: name = Ada

@@ -31,6 +31,11 @@ describe('examples/pipeline.lua', function()
         assert.same({0, 'lines: 0\nwords: 0\ncommonest: none\n'}, run('', ''))
     end)
 
+    it('counts a word alike in any letter case, and between any punctuation', function()
+        helpers.assert_contains(run('', '“Été,” ÉTÉ… ‘été’—«Été» "été"...don’t DON\'T Мир мир')[2],
+            "commonest: été (5), don't (2), мир (2)\n")
+    end)
+
     it('keeps the order of many blocks, and fails if a stage does', function()
         local lines = (('x'):rep(999) .. '\n'):rep(1200)
         local longest = ('y'):rep(1000) .. '\n'
@@ -45,6 +50,13 @@ describe('examples/pipeline.lua', function()
         assert.equal(1, failed[1])
         helpers.assert_contains(failed[2], 'No space left')
     end)
+
+    it('ends quietly if its reader has left', test(function()
+        local pipeline = start('pipeline', '-')
+        pipeline.stdout:close()
+        pipeline.stdin:close()
+        assert.same({'', 128 + 13, 'SIGPIPE'}, {pipeline.stderr:read({}), pipeline:wait()})
+    end))
 
     it('shows its progress on a terminal', test(function()
         local terminal = sockets.keep(fiber.io.spawn(
@@ -83,13 +95,54 @@ describe('examples/pipeline.lua', function()
         helpers.assert_contains(output, ('words: %d\n'):format(2 * counted))
     end))
 
-    it('ends at Ctrl-C while its input is silent', test(function()
-        local pipeline = start('pipeline', '-')
-        pipeline.stdin:write(('word\n'):rep(20000))
-        pipeline:kill('INT')
-        assert.equal(0, pipeline:wait())
-        helpers.assert_contains(pipeline.stdout:read({}), 'interrupted')
+    it('sums up, and dies of the signal, while its input is silent', test(function()
+        for _, signal in ipairs({'SIGINT', 'SIGTERM'}) do
+            local pipeline = start('pipeline', '-')
+            pipeline.stdin:write(('word\n'):rep(20000))
+            pipeline:kill(signal)
+            assert.equal(signal, (select(2, pipeline:wait())))
+            assert.matches('^interrupted.*\nlines: %d+\n', pipeline.stdout:read({}))
+        end
     end))
+end)
+
+describe('examples/xargs.lua', function()
+    local function run(args, stdin)
+        local result = process.run_file('examples/xargs.lua', {args = args, stdin = stdin})
+        return {result.status, result.stdout, result.stderr}
+    end
+
+    it('runs commands at once, and keeps their output in order', function()
+        -- The first command cannot end before the last has run.
+        local gate = os.tmpname()
+        os.remove(gate)
+        finally(function() os.remove(gate) end)
+        local command = ('echo "$0"; case $0 in a*) until [ -e %s ]; do sleep 0.01; done;; '
+            .. 'z) touch %s;; esac; echo "$0" >&2'):format(gate, gate)
+        assert.same({0, 'a  $(b)\n*\nz\n', 'a  $(b)\n*\nz\n'},
+            run('2 sh -c ' .. process.quote(command), 'a  $(b)\r\n\n*\nz'))
+    end)
+
+    it('has the status of xargs', function()
+        assert.same({123, '1\n3\n', ''}, run('2 sh -c', 'echo 1\nexit 7\necho 3\n'))
+        assert.same({125, '', ''}, run('2 sh -c', 'kill $$\nexit 1\n'))
+        assert.equal(126, run('2 ./README.md', 'a\n')[1])
+        local absent = run('2 no-such-command', 'a\nb\n')
+        assert.equal(127, absent[1])
+        assert.matches('^xargs: [^\n]*no%-such%-command[^\n]*\n$', absent[3])
+        assert.equal(2, run('echo', '')[1])
+    end)
+
+    it('finishes the command that has begun at SIGTERM, and begins no other', test(function()
+        local xargs = start('xargs', '1 sh -c')
+        xargs.stdin:write('kill $PPID; sleep 0.1; echo finished\necho begun\n')
+        assert.same({'finished\n', 128 + 15, 'SIGTERM'}, {xargs.stdout:read({}), xargs:wait()})
+    end))
+
+    it('ends quietly when its reader leaves', function()
+        assert.same({status = 0, stdout = 'y\n', stderr = ''}, process.shell(
+            ('yes 2>/dev/null | %s examples/xargs.lua 2 echo | head -1'):format(process.interpreter)))
+    end)
 end)
 
 describe("the README's first example", function()

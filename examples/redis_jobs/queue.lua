@@ -32,13 +32,17 @@ function Queue.connect(url, consumer)
     return setmetatable({client = client, consumer = consumer}, Queue)
 end
 
+function Queue:close()
+    self.client.network.socket:close()
+end
+
 -- Returns the job's id.
 function Queue:add(payload)
     return self.client:xadd(STREAM, '*', 'payload', payload)
 end
 
--- Returns the id and payload of a job whose lease has run out, or else of a new one. Returns
--- nothing if none comes for `patience` seconds.
+-- Returns a job whose lease has run out, or else a new one; or nil if none comes for `patience`
+-- seconds. A job has an `id` and a `payload`.
 function Queue:take(lease, patience)
     local claimed = self.client:xautoclaim(STREAM, GROUP, self.consumer, milliseconds(lease),
         self.cursor or 0, 'COUNT', 1)
@@ -49,9 +53,7 @@ function Queue:take(lease, patience)
             'BLOCK', milliseconds(patience), 'STREAMS', STREAM, '>')
         entry = streams and streams[1][2][1]
     end
-    if entry then
-        return entry[1], entry[2][2]
-    end
+    return entry and {id = entry[1], payload = entry[2][2]}
 end
 
 function Queue:renew(id)

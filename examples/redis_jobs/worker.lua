@@ -6,7 +6,7 @@ package.path = (arg[0]:match('^.*/') or '') .. '?.lua;' .. package.path
 local fiber = require('fiber')
 local Queue = require('queue')
 
-local CONCURRENCY, PATIENCE = 4, 0.2
+local WORKERS, PATIENCE = 4, 0.2
 
 local url, name = arg[1], arg[2]
 local job_time, lease = tonumber(arg[3] or 1), tonumber(arg[4] or 5)
@@ -15,35 +15,35 @@ if not (name and job_time and lease) then
     os.exit(2)
 end
 
-local is_stopping = false
+local queues = fiber.pool({
+    size = WORKERS + 1,
+    open = function() return Queue.connect(url, name) end,
+})
 
-local function square(payload)
+local function renew_lease(id)
+    while true do
+        fiber.sleep(lease / 3)
+        queues:with(Queue.renew, id)
+    end
+end
+
+local function work(scope, job)
+    scope:background(renew_lease, job.id)
+    assert(fiber.io.stdout:write(name .. ' took ' .. job.payload .. '\n'))
     fiber.sleep(job_time)
-    return tonumber(payload) * tonumber(payload)
+    return tonumber(job.payload) * tonumber(job.payload)
 end
 
-local function work(scope)
-    local queue = Queue.connect(url, name)
-    while not is_stopping do
-        local id, payload = queue:take(lease, PATIENCE)
-        if id then
-            print(name .. ' took ' .. payload)
-            local job = scope:spawn(square, payload)
-            while not job:await(lease / 3) do
-                queue:renew(id)
-            end
-            queue:finish(id, (select(2, job:await())))
+fiber.main(function(scope, stop)
+    local function next_job()
+        local job
+        while not (job or stop:is_closed()) do
+            job = queues:with(Queue.take, lease, PATIENCE)
         end
+        return job
     end
-end
-
-io.stdout:setvbuf('line')
-fiber.run(fiber.scope, function(scope)
-    local signals = assert(fiber.signal('INT', 'TERM'))
-    for _ = 1, CONCURRENCY do
-        scope:spawn(work, scope)
-    end
-    signals:get()
-    signals:close()
-    is_stopping = true
+    -- A slow stage asks its iterator only when a worker is free, so no job waits out its lease.
+    scope:each(next_job, function(job)
+        queues:with(Queue.finish, job.id, fiber.scope(work, job))
+    end, {workers = WORKERS})
 end)
