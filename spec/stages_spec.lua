@@ -100,6 +100,15 @@ for _, kind in ipairs({'none', 'inline', 'fibers', 'threads'}) do
             end))
         end)
 
+        if kind == 'fibers' or kind == 'threads' then
+            it('gets on with more workers than its bounded queue has room for', function()
+                local options = {executor = executors.new(kind, {size = 2, queue = 0}), workers = 5}
+                assert.same(range(300), fiber.scope(function(scope)
+                    return drain(scope:map(scope:map(range(300), same, options), same, options))
+                end))
+            end)
+        end
+
         if kind ~= 'inline' then
             it('holds no quick item back behind a slow one', function()
                 local gate = fiber.shared_channel()

@@ -248,9 +248,14 @@ local function needs_worker(self)
     return self.crew.send or self.started < self.taken and not (self.is_starting and self.lead > 0)
 end
 
+---A start may wait for room, and workers that end meanwhile leave results that are not counted yet.
+---So those are not replaced until the next round.
 ---@param self fiber.Mapping
 local function start_workers(self)
-    while needs_worker(self) do
+    for _ = self.running + 1, self.most_running do
+        if not needs_worker(self) then
+            return
+        end
         self.running, self.is_starting = self.running + 1, true
         self.crew:start(self, self.lead + 1)
     end

@@ -98,7 +98,10 @@ function mapping.new_crew(executor, call, fn, args, workers, has_results)
     local crew = setmetatable({call = call, executor = executor, jobs = {}}, Crew)
     if kind.run_in_caller then
         crew.most_running = 1
-    elseif workers >= executor._size and not executor._tickets then
+    elseif executor._tickets then
+        -- No result goes out while the driver waits for room.
+        crew.most_running = math.min(workers, executor._tickets:size())
+    elseif workers >= executor._size then
         -- The pool itself bounds them, and queued workers keep it going while the driver is busy.
         crew.most_running = 2 * workers
     end
