@@ -249,7 +249,8 @@ SOAK_SECONDS ?= 600
 soak:
 	@scripts/install-packages test
 	@$(MAKE) -s -j2 all MODULES=core BUILD=$(BUILD)/soak CPPFLAGS=-DFIBER_ASSERTIONS
-	@BUILD=$(BUILD)/soak FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs spec/model_spec.lua
+	@BUILD=$(BUILD)/soak FIBER_SOAK=$(SOAK_SECONDS) SPEC_TIME_LIMIT=0 scripts/run-specs \
+		spec/model_spec.lua spec/thread_ledger_spec.lua
 
 # `scale` takes minutes, and 2 GiB.
 BENCH ?= primitives crowds crossing unrelated composing servers httpd tls readers executor files http

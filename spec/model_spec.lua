@@ -1,5 +1,4 @@
 -- Random programs, checked against a model in plain Lua.
--- FIBER_SOAK=seconds goes on for that long, from a new seed. FIBER_SEED=number sets the first seed.
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local interpret = require('spec.support.model.interpreter')
@@ -7,18 +6,11 @@ local ledger = require('spec.support.model.ledger')
 local model = require('spec.support.model.fiber')
 local native = require('spec.support.native')
 local new_program = require('spec.support.model.program')
+local soak = require('spec.support.model.soak')
 
 local LINES_SHOWN = 40
 
-local function number_from(variable)
-    local text = os.getenv(variable)
-    if text and text ~= '' then
-        return assert(tonumber(text:match('^%s*(%d+)%s*$')), variable .. ' must be a whole number')
-    end
-end
-
-local soak_seconds = number_from('FIBER_SOAK')
-local first_seed = number_from('FIBER_SEED') or soak_seconds and os.time() or 1
+local soak_seconds, first_seed = soak.seconds, soak.first_seed
 
 -- Calls `check` with `count` programs, or with as many as `share` of the soak allows.
 local function for_programs(count, share, check)

@@ -1,4 +1,3 @@
-local crossing = require('spec.support.model.crossing')
 local executors = require('spec.support.executors')
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
@@ -251,23 +250,6 @@ describe('fiber.shared_channel', function()
             future:cancel()
             pool:close()
             assert.same({false, false}, {ch:has_readers(), ch:put(1, 0)})
-        end)
-
-        it('loses, doubles and reorders nothing, whatever ends the waits', function()
-            local pool = executors.new('threads', {size = 2})
-            local rounds = os.getenv('FIBER_SOAK') and 200 or 2
-            local crossed = 0
-            for seed = 1, rounds do
-                local fault, count = crossing.audit(crossing.run(pool, seed, 300))
-                assert.is_nil(fault, 'seed ' .. seed)
-                crossed = crossed + count
-            end
-            assert.is_true(crossed > 0)
-        end)
-
-        it('is judged by an audit that sees a loss', function()
-            local log = {name = 'a', offers = {{channel = 1, is_accepted = true}}, receipts = {}}
-            assert.equal('message 1 is lost', (crossing.audit({log})))
         end)
     end)
 
