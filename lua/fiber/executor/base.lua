@@ -44,6 +44,7 @@ local tasks = require('fiber.executor.task')
 ---@field _is_own? boolean Whether this Lua state is one of its workers.
 ---@field _counts_tasks? boolean If so, each item of a mapping is a task of its own.
 ---@field _is_closed boolean
+---@field _maps integer The calls of `map` under way. They were accepted whole, so a close waits.
 ---@field _stopped fiber.Future
 ---@field _is_changing boolean
 ---@field _put_off table[]
@@ -82,13 +83,33 @@ function Executor:submit(fn, ...)
     return job.future
 end
 
+---@param self fiber.Executor
+local function stop(self)
+    if not self._stopped:is_done() and self._maps == 0 then
+        self._kind.stop(self)
+    end
+    self._is_closed = true
+    if self._tickets then
+        self._tickets:close()
+    end
+end
+
+---@param self fiber.Executor
+local function end_map(self)
+    self._maps = self._maps - 1
+    if self._is_closed and self._maps == 0 then
+        exclusively(self, stop)
+    end
+end
+
 ---Calls `fn` with each item, and waits for all. The first failure cancels the rest and is raised.
 ---@param list any[]
 ---@param fn fiber.Task
 ---@return any[] results The first result for each item, at the item's position.
 function Executor:map(list, fn)
     check.self('executor:map', self, metatable, 'fiber.executor')
-    return mapping.map('executor:map', self, list, fn)
+    self._maps = self._maps + 1
+    return lowlevel.finally(end_map, self, mapping.map, 'executor:map', self, list, fn)
 end
 
 ---For `for i, result in ...`: the first result of `fn` for each item, in the order of `source`.
@@ -123,17 +144,6 @@ function Executor:stats()
         completed = completed, failed = failed, cancelled = cancelled,
         submitted = queued + running + completed + failed + cancelled,
     }
-end
-
----@param self fiber.Executor
-local function stop(self)
-    if not self._stopped:is_done() then
-        self._kind.stop(self)
-    end
-    self._is_closed = true
-    if self._tickets then
-        self._tickets:close()
-    end
 end
 
 ---Refuses new tasks, and waits until those that were accepted have ended.
@@ -174,7 +184,7 @@ local base = {}
 function base.new(kind, size, queue, fields)
     fields._kind, fields._size, fields._running, fields._busy = kind, size, {}, 0
     fields._tickets = queue and size < math.huge and fiber.channel(size + queue) or nil
-    fields._is_closed, fields._stopped = false, lowlevel.future()
+    fields._is_closed, fields._stopped, fields._maps = false, lowlevel.future(), 0
     fields._is_changing, fields._put_off = false, {}
     if fields._tickets then
         lowlevel.name_waits(fields._tickets, 'executor:submit')

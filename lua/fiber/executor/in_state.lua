@@ -43,7 +43,7 @@ end
 local function retire(self, job, from, to)
     self._counts[from], self._counts[to] = self._counts[from] - 1, self._counts[to] + 1
     jobs.retire(job)
-    if self._is_closed then
+    if self._is_closed and self._maps == 0 then
         stop(self)
     end
 end

@@ -16,6 +16,7 @@ local tasks = require('fiber.executor.task')
 ---@field on_retired? fun(job: fiber.Job)
 ---@field on_late_failure? fun(job: fiber.Job, ok: false, ...: any) For one that follows a cancel.
 ---@field is_subtask? boolean
+---@field is_of_map? boolean If so, a close does not refuse it.
 ---@field parent? fiber.RunningTask Nil if a worker's fiber forks it outside any task.
 ---@field waiters? table The tasks that wait for it, as a list and as a set.
 ---@field has_ticket? boolean Whether it counts towards the `queue` bound.
@@ -73,7 +74,7 @@ end
 ---@param executor fiber.Executor
 ---@param job fiber.Job
 local function accept(executor, job)
-    if executor._is_closed and not job.is_subtask then
+    if executor._is_closed and not (job.is_subtask or job.is_of_map) then
         jobs.settle(job, false, errors.new('IllegalParams', 'executor: the executor is closed'))
         return jobs.retire(job)
     elseif job.parent then
@@ -96,7 +97,7 @@ function jobs.submit(call, job)
         if executor._tickets and not executor._is_closed then
             job.has_ticket = executor._tickets:put(true)
         end
-        if executor._is_closed then
+        if executor._is_closed and not job.is_of_map then
             errors.misuse('%s: the executor is closed', call)
         elseif job.is_settled then
             return exclusively(executor, function() jobs.retire(job) end)

@@ -47,6 +47,7 @@ function Crew:start(owner, quota)
     ---@type fiber.Job|table
     local job = jobs.new(self.executor, nil, deliver)
     job.owner, job.on_retired, job.on_late_failure = owner, on_retired, deliver
+    job.is_of_map = self.is_of_map
     quota = self.executor._counts_tasks and 1 or quota
     job.request, self.has_groups = self.prepare(owner, job, quota), self.has_groups or quota > 1
     self.jobs[job] = job
@@ -88,7 +89,7 @@ end
 ---@param args fiber.Packed?
 ---@param workers integer
 ---@param has_results boolean
----@return fiber.Crew
+---@return fiber.ExecutorCrew
 function mapping.new_crew(executor, call, fn, args, workers, has_results)
     local kind = executor._kind
     local task = kind.read_task(call, 'fn', fn)
@@ -140,6 +141,7 @@ function mapping.map(call, executor, list, fn)
     check.list(call, 'list', list)
     local workers, results = count_workers(executor, #list), {}
     local crew = mapping.new_crew(executor, call, fn, nil, workers, true)
+    crew.is_of_map = true
     local self = engine.new(call, list, crew, workers, #list + 1, true)
     self:run(gather_results, self, results)
     return results

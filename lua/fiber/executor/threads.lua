@@ -63,7 +63,7 @@ function threads.poll(self, flag)
         fiber.new(report, self._end:read_answer())
     elseif news == END and self._collector then
         self._collector, activity.busy[self] = nil, nil
-        if self._is_closed then
+        if self._is_closed and self._maps == 0 then
             lowlevel.resolve(self._stopped)
         end
     end
