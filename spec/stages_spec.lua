@@ -101,6 +101,15 @@ for _, kind in ipairs({'none', 'inline', 'fibers', 'threads'}) do
         end)
 
         if kind == 'fibers' or kind == 'threads' then
+            it('finishes a `map` that has begun when the executor is closed', function()
+                local results = fiber.async(pool.map, pool, range(500), same)
+                fiber.yield()
+                pool:close()
+                assert.equal(0, pool:stats().running + pool:stats().queued)
+                assert.same({true, range(500)}, {results:await()})
+                assert_raises('is closed', pool.map, pool, {1}, same)
+            end)
+
             it('gets on with more workers than its bounded queue has room for', function()
                 local options = {executor = executors.new(kind, {size = 2, queue = 0}), workers = 5}
                 assert.same(range(300), fiber.scope(function(scope)
@@ -142,6 +151,46 @@ describe('stages', function()
         end, {workers = 4}))
         assert.equal(4, most)
         assert.near(10, fiber.now() - start, 0.001)
+    end))
+
+    it('work on a list as it was at the call', virtual(function()
+        local list = range(3)
+        assert.same(range(3), fiber.scope(function(scope)
+            local results = scope:map(list, same)
+            list[1], list[3] = 0, nil
+            return drain(results)
+        end))
+    end))
+
+    it('finish unequal jobs within 10% of the best schedule that keeps their order',
+        virtual(function()
+        local function time_by(run, times)
+            local start = fiber.now()
+            assert.same(times, run(times, function(time) return fiber.sleep(time) or time end))
+            return fiber.now() - start
+        end
+        local function by_map(times, fn) return mapped(times, fn, {workers = 4}) end
+        local function by_imap(times, fn)
+            local results, source = {}, count_to(#times)
+            for i, result in fiber.executor.fibers({size = 4}):imap(
+                function() return times[source()] end, fn) do
+                results[i] = result
+            end
+            return results
+        end
+        for seed = 1, 20 do
+            math.randomseed(seed)
+            -- At best each job begins as soon as any worker is free.
+            local times, free_at = {}, {0, 0, 0, 0}
+            for i = 1, 40 do
+                times[i] = 10 ^ (math.random() * 5 - 4)
+                free_at[1] = free_at[1] + times[i]
+                table.sort(free_at)
+            end
+            assert.near(free_at[4], time_by(by_map, times), 0.1 * free_at[4], 'map, seed ' .. seed)
+            assert.near(free_at[4], time_by(by_imap, times), 0.1 * free_at[4],
+                'imap, seed ' .. seed)
+        end
     end))
 
     it('are held back by a slow reader, and by a stuck item', virtual(function()
@@ -201,6 +250,7 @@ describe('stages', function()
             for text, call in pairs({
                 ['input must be a channel, a list'] = {scope.map, 1, same},
                 ['has a nil at position 2'] = {scope.each, {1, nil, 3}, error},
+                ['with keys, and no list'] = {scope.each, {name = 1}, error},
                 ['fn must be a function'] = {scope.each, {1}, 'math.abs'},
                 ['workers must be'] = {scope.each, {1}, error, {workers = 0}},
                 ["unknown option 'size'"] = {scope.each, {1}, error, {size = 2}},
@@ -212,38 +262,74 @@ describe('stages', function()
             end
         end)
     end))
-
-    local function run_ledger(seen, stop)
-        local source, count_taken = count_to(4)
-        fiber.scope(function(scope)
-            local items =
-                scope:source(function() return fiber.yield() or source() end, {stop = stop})
-            local passed = scope:map(items, function(n) return fiber.sleep(n % 2) or n end,
-                {workers = 2})
-            scope:each(passed, function(n) seen[#seen + 1] = n end)
-        end)
-        return math.min(count_taken(), 4)
-    end
-
-    it('lose and double nothing in any order, wherever `stop` comes', function()
-        test.explore(function()
-            local seen, stop = {}, fiber.channel()
-            fiber.new(function()
-                for _ = 1, 3 do fiber.yield() end
-                stop:close()
-            end)
-            assert.same(range(run_ledger(seen, stop)), seen)
-        end, {runs = 300})
-    end)
-
-    it('double nothing and leave nothing running, wherever they are cancelled', function()
-        test.cancel_each_wait(function()
-            local seen = {}
-            pcall(run_ledger, seen)
-            assert.same(range(#seen), seen)
-        end)
-    end)
 end)
+
+-- Each passes `items` through `work`, and gives the results to `note`.
+local SHAPES = {
+    ['map and each'] = function(scope, items, work, note)
+        scope:each(scope:map(items, work, {workers = 2}), note)
+    end,
+    ['an unordered map and batches'] = function(scope, items, work, note)
+        for _, batch in scope:map(items, work, {workers = 2, ordered = false}):batches(2, 0.5) do
+            for _, item in ipairs(batch) do note(item) end
+        end
+    end,
+    ['stages on an executor'] = function(scope, items, work, note)
+        local options = {executor = fiber.executor.fibers({size = 2, queue = 1})}
+        scope:each(scope:map(scope:map(items, work, options), same, options), note)
+    end,
+    imap = function(_, items, work, note)
+        for _, item in fiber.executor.fibers({size = 2}):imap(items, work) do note(item) end
+    end,
+}
+
+for name, shape in pairs(SHAPES) do
+    describe('a pipeline of ' .. name, function()
+        -- Raises if an item is doubled, if one is lost and the scope does not say so, or if work
+        -- outlives the scope.
+        local function run_ledger(stop)
+            local source, count_taken = count_to(4)
+            local was_begun, running, seen = {}, 0, {}
+            local function work(n)
+                assert.is_nil(was_begun[n])
+                was_begun[n], running = true, running + 1
+                local ok, err = pcall(fiber.sleep, n % 2)
+                running = running - 1
+                return ok and n, err
+            end
+            local ok, err = pcall(fiber.scope, function(scope)
+                local items =
+                    scope:source(function() return fiber.yield() or source() end, {stop = stop})
+                shape(scope, items, work, function(n) seen[#seen + 1] = n end)
+            end)
+            assert(ok or fiber.lowlevel.is_cancellation(err), err)
+            assert.equal(0, running)
+            if name:find('unordered') then
+                table.sort(seen)
+                for i = 2, #seen do assert.is_true(seen[i - 1] < seen[i]) end
+            end
+            if ok or not name:find('unordered') then
+                assert.same(range(ok and math.min(count_taken(), 4) or #seen), seen)
+            end
+            return ok
+        end
+
+        it('loses and doubles nothing in any order, wherever `stop` comes', function()
+            test.explore(function()
+                local stop = fiber.channel()
+                fiber.new(function()
+                    for _ = 1, 3 do fiber.yield() end
+                    stop:close()
+                end)
+                assert.is_true(run_ledger(stop))
+            end, {runs = 200})
+        end)
+
+        it('is whole or says so, and leaves nothing running, wherever it is cancelled', function()
+            test.cancel_each_wait(function() run_ledger() end, nil, {runs = 200})
+        end)
+    end)
+end
 
 describe('scope:source', function()
     it('delivers what it took when `stop` is closed, even from a waiting iterator',

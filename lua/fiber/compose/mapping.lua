@@ -426,8 +426,11 @@ function mapping.new(call, input, crew, workers, window, is_ordered)
     elseif type(input) == 'function' then
         self.iterator = mapping.of_values(input)
     elseif type(input) == 'table' then
-        check.list(call, 'input', input)
-        self.list, self.length = input, #input
+        -- A stage reads its list later, when the caller may have changed it.
+        self.list, self.length = {}, check.list(call, 'input', input)
+        for position = 1, self.length do
+            self.list[position] = input[position]
+        end
     else
         check.fail(call, 'input', 'a channel, a list or an iterator function', input)
     end

@@ -150,7 +150,9 @@ local function new_mapping(call, input, fn, options, has_results)
     options = check.options(call, options, OPTIONS)
     local executor, args, workers = options.executor, options.args, options.workers
     check.optional(call, 'ordered', options.ordered, 'boolean')
-    if executor ~= nil then
+    if type(input) == 'table' and input[1] == nil and input.n ~= 0 and next(input) ~= nil then
+        errors.misuse('%s: input is a table with keys, and no list', call)
+    elseif executor ~= nil then
         check.executor(call, executor)
     end
     if args ~= nil then
