@@ -202,10 +202,10 @@ struct fd_watch *fd_watch_next(const struct loop *loop, const struct fd_watch *w
 {
     if (watch != NULL && watch->next_on_number != NULL)
         return watch->next_on_number;
-    int size = loop->descriptors != NULL ? loop->descriptors->size : 0;
-    for (int fd = watch != NULL ? watch->io.fd + 1 : 0; fd < size; fd++) {
-        if (loop->descriptors->watches[fd] != NULL)
-            return loop->descriptors->watches[fd];
+    const struct fd_table *table = loop->descriptors;
+    for (int fd = watch != NULL ? watch->io.fd + 1 : 0; table != NULL && fd < table->size; fd++) {
+        if (table->watches[fd] != NULL)
+            return table->watches[fd];
     }
     return NULL;
 }

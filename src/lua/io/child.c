@@ -76,13 +76,8 @@ static int method_wait(lua_State *L)
 static int method_signal(lua_State *L)
 {
     int failure = child_signal(check_self(L), (int)luaL_checkinteger(L, 2));
-    if (failure == 0) {
-        lua_pushboolean(L, true);
-        return 1;
-    }
-    lua_pushnil(L);
-    error_push_system(L, runtime_of(L), "process:kill", failure);
-    return 2;
+    lua_pushboolean(L, true);
+    return failure == 0 ? 1 : call_return_failure(L, runtime_of(L), "process:kill", failure);
 }
 
 static void release(struct lua_child *self)
@@ -234,9 +229,7 @@ static int spawn(lua_State *L)
     int failure = launch(self, loop, plan, streams);
     if (failure != 0) {
         luaL_unref(L, LUA_REGISTRYINDEX, anchor);
-        lua_pushnil(L);
-        error_push_system(L, runtime, plan.arguments[0], failure);
-        return 2;
+        return call_return_failure(L, runtime, plan.arguments[0], failure);
     }
     lua_pushvalue(L, AT_OWNER);
     lua_rawseti(L, LUA_REGISTRYINDEX, anchor);
@@ -254,22 +247,9 @@ static int spawn(lua_State *L)
     return 2 + STANDARD_STREAMS;
 }
 
-/* environment() -> the process's variables, as a list of "NAME=value" */
-static int list_environment(lua_State *L)
-{
-    extern char **environ;
-    lua_newtable(L);
-    for (int i = 0; environ != NULL && environ[i] != NULL; i++) {
-        lua_pushstring(L, environ[i]);
-        lua_rawseti(L, -2, i + 1);
-    }
-    return 1;
-}
-
 void child_open(lua_State *L, struct runtime *runtime)
 {
-    static const luaL_Reg functions[] = {
-        {"spawn", spawn}, {"environment", list_environment}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"spawn", spawn}, {NULL, NULL}};
     static const luaL_Reg methods[] = {{"signal", method_signal}, {NULL, NULL}};
     static const struct waiting_function waiting_methods[] = {
         {"wait", method_wait, .parameters = 2, .results = 2}, {0}};
