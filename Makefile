@@ -253,7 +253,8 @@ soak:
 		spec/model_spec.lua spec/thread_ledger_spec.lua
 
 # `scale` takes minutes, and 2 GiB.
-BENCH ?= primitives crowds crossing unrelated composing servers httpd tls readers executor files http
+BENCH ?= primitives crowds everyday backpressure unrelated composing servers httpd tls readers \
+	executor files http
 
 bench:
 	@+$(call prepare,bench)

@@ -6,14 +6,14 @@ trap 'rm -rf "$scratch"' EXIT
 best() { sort -n "$scratch/$workload.$1" | head -1 | grep . || echo -; }
 
 ratio() {
-    awk -v peer="$(best "$1")" -v ours="$(best "$2")" \
-        'BEGIN { print (peer + 0 && ours + 0) ? sprintf("%.1f", peer / ours) : "-" }'
+    awk -v first="$(best "$1")" -v second="$(best "$2")" \
+        'BEGIN { print (first + 0 && second + 0) ? sprintf("%.2f", first / second) : "-" }'
 }
 
 # usage: compare PEER ROUNDS WORKLOAD...
 compare() {
     printf '%-15s' workload "${runners[@]}"
-    echo "$1 / ours"
+    echo "ours / $1"
     for workload in "${@:3}"; do
         for _ in $(seq "$2"); do
             for runner in "${runners[@]}"; do
@@ -22,6 +22,6 @@ compare() {
         done
         printf '%-15s' "$workload"
         for runner in "${runners[@]}"; do printf '%-15s' "$(best "$runner")"; done
-        echo "$(ratio "$1" lua5.4), $(ratio "$1" luajit)"
+        echo "$(ratio lua5.4 "$1"), $(ratio luajit "$1")"
     done
 }

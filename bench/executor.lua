@@ -83,7 +83,7 @@ local function measure_round_trip()
     local own, luv = compare(ROUNDS, ours, theirs)
     local median = (ROUNDS + 1) / 2
     show('empty round trip : luv new_work', 'us', own[median] / TRIPS * 1e6, luv[median] / TRIPS * 1e6,
-        own[median] / luv[median], 'cost of 1.0 or less')
+        own[median] / luv[median], 'cost of 0.6 or less')
 end
 
 local function measure_depth()
