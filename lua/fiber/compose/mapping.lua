@@ -9,7 +9,9 @@ local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local vm = require('fiber.base.vm')
 
-local LEAD_TIME, LONGEST_LEAD = 0.002, 256
+-- On a busy machine a thread waits milliseconds for a core. If that passed for slow work, the lead
+-- would shrink until each item paid for such a wait.
+local LEAD_TIME, LONGEST_LEAD = 0.025, 256
 -- So many items go singly before the pace is trusted.
 local TRIAL_ITEMS = 16
 
