@@ -141,7 +141,8 @@ describe('examples/xargs.lua', function()
 
     it('ends quietly when its reader leaves', function()
         assert.same({status = 0, stdout = 'y\n', stderr = ''}, process.shell(
-            ('yes 2>/dev/null | %s examples/xargs.lua 2 echo | head -1'):format(process.interpreter)))
+            ('yes 2>/dev/null | %s examples/xargs.lua 2 echo | head -1'):format(
+                process.interpreter)))
     end)
 end)
 

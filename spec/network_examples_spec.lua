@@ -38,7 +38,8 @@ describe('example', function()
                 all_busy:await()
             end
             running = running - 1
-            connection:write(redirects[path] and 'HTTP/1.0 302 Found\r\nLocation: ' .. redirects[path]
+            connection:write(redirects[path]
+                and 'HTTP/1.0 302 Found\r\nLocation: ' .. redirects[path]
                 or 'HTTP/1.0 200 OK\r\nContent-Type: Text/HTML')
             connection:write('\r\n\r\n' .. (pages[path] or ''))
         end)

@@ -30,7 +30,8 @@ local function new_plan(most_items)
     local count = math.random(most_items)
     return {
         count = count, fateful = math.random(count), taken = 0, results = {},
-        fate = pick('finishes', 'finishes', 'stops', 'times out', 'is left', 'fails', 'loses its pool'),
+        fate = pick('finishes', 'finishes', 'stops', 'times out', 'is left', 'fails',
+            'loses its pool'),
         is_imap = math.random(3) == 1, is_ordered = math.random(3) > 1, fails_at = math.random(2),
         calls = fiber.shared_channel(2 * count), stop = fiber.channel(),
     }
@@ -98,7 +99,8 @@ local function count_calls(plan)
     end
     for position, number in ipairs(plan.results) do
         assert(not has_come[number], 'a result is doubled')
-        assert(number == position or not (plan.is_ordered or plan.is_imap), 'a result is out of order')
+        assert(number == position or not (plan.is_ordered or plan.is_imap),
+            'a result is out of order')
         assert(was_called[1e6 + number] and was_called[2e6 + number], 'an item has skipped a stage')
         has_come[number] = true
     end
