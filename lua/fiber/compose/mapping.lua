@@ -9,7 +9,9 @@ local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local vm = require('fiber.base.vm')
 
-local LEAD_TIME, LONGEST_LEAD = 0.002, 256
+-- On a busy machine a thread waits milliseconds for a core. If that passed for slow work, the lead
+-- would shrink until each item paid for such a wait.
+local LEAD_TIME, LONGEST_LEAD = 0.025, 256
 -- So many items go singly before the pace is trusted.
 local TRIAL_ITEMS = 16
 
@@ -177,6 +179,14 @@ local function pull(self)
     end
 end
 
+---Another stage's channel holds no more than this one can take at once. A queue of slow items
+---would have to be worked off after `stop`, and would outlast the grace.
+function Mapping:fit_input()
+    if self.is_after_stage then
+        lowlevel.resize_if_idle(self.channel, math.min(self.most_running + self.lead, LONGEST_LEAD))
+    end
+end
+
 ---@param self fiber.Mapping
 local function take_from_channel(self, room)
     local channel, window, items = self.channel, self.window, not self.crew.send and self.items
@@ -185,7 +195,7 @@ local function take_from_channel(self, room)
         local has_item, item = recv(channel, 0)
         if not has_item then
             self.has_more = item == 'timeout'
-            return
+            return self:fit_input()
         elseif items then
             items[position % window], self.taken = item, position
         else
@@ -217,11 +227,12 @@ local function take_with(self, take, ...)
     end
 end
 
+---Slow items that end together would seem quick, so a short time counts only with a full round.
 ---@param self fiber.Mapping
 local function set_pace(self)
     local done = self.finished - self.paced_count
-    if done > 0 then
-        local now = fiber.now()
+    local now = done > 0 and fiber.now()
+    if now and (done >= self.most_running or now - self.paced_at > LEAD_TIME) then
         local fitting = done * LEAD_TIME / math.max(now - self.paced_at, 1e-9)
         self.lead = math.floor(math.max(0,
             math.min(fitting, 2 * self.lead + 1, self.finished - TRIAL_ITEMS, LONGEST_LEAD)))
@@ -239,9 +250,14 @@ local function needs_worker(self)
     return self.crew.send or self.started < self.taken and not (self.is_starting and self.lead > 0)
 end
 
+---A start may wait for room, and workers that end meanwhile leave results that are not counted yet.
+---So those are not replaced until the next round.
 ---@param self fiber.Mapping
 local function start_workers(self)
-    while needs_worker(self) do
+    for _ = self.running + 1, self.most_running do
+        if not needs_worker(self) then
+            return
+        end
         self.running, self.is_starting = self.running + 1, true
         self.crew:start(self, self.lead + 1)
     end
@@ -412,8 +428,11 @@ function mapping.new(call, input, crew, workers, window, is_ordered)
     elseif type(input) == 'function' then
         self.iterator = mapping.of_values(input)
     elseif type(input) == 'table' then
-        check.list(call, 'input', input)
-        self.list, self.length = input, #input
+        -- A stage reads its list later, when the caller may have changed it.
+        self.list, self.length = {}, check.list(call, 'input', input)
+        for position = 1, self.length do
+            self.list[position] = input[position]
+        end
     else
         check.fail(call, 'input', 'a channel, a list or an iterator function', input)
     end

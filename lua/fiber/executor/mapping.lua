@@ -47,6 +47,7 @@ function Crew:start(owner, quota)
     ---@type fiber.Job|table
     local job = jobs.new(self.executor, nil, deliver)
     job.owner, job.on_retired, job.on_late_failure = owner, on_retired, deliver
+    job.is_of_map = self.is_of_map
     quota = self.executor._counts_tasks and 1 or quota
     job.request, self.has_groups = self.prepare(owner, job, quota), self.has_groups or quota > 1
     self.jobs[job] = job
@@ -88,7 +89,7 @@ end
 ---@param args fiber.Packed?
 ---@param workers integer
 ---@param has_results boolean
----@return fiber.Crew
+---@return fiber.ExecutorCrew
 function mapping.new_crew(executor, call, fn, args, workers, has_results)
     local kind = executor._kind
     local task = kind.read_task(call, 'fn', fn)
@@ -98,7 +99,10 @@ function mapping.new_crew(executor, call, fn, args, workers, has_results)
     local crew = setmetatable({call = call, executor = executor, jobs = {}}, Crew)
     if kind.run_in_caller then
         crew.most_running = 1
-    elseif workers >= executor._size and not executor._tickets then
+    elseif executor._tickets then
+        -- No result goes out while the driver waits for room.
+        crew.most_running = math.min(workers, executor._tickets:size())
+    elseif workers >= executor._size then
         -- The pool itself bounds them, and queued workers keep it going while the driver is busy.
         crew.most_running = 2 * workers
     end
@@ -137,6 +141,7 @@ function mapping.map(call, executor, list, fn)
     check.list(call, 'list', list)
     local workers, results = count_workers(executor, #list), {}
     local crew = mapping.new_crew(executor, call, fn, nil, workers, true)
+    crew.is_of_map = true
     local self = engine.new(call, list, crew, workers, #list + 1, true)
     self:run(gather_results, self, results)
     return results
