@@ -30,7 +30,7 @@ end
 ---@field scope fun(fn: (fun(scope: fiber.Scope, ...: any): ...), ...: any): ...
 ---@field gather fun(tasks: table<any, function>, options?: fiber.GatherOptions): table, table
 ---@field race fun(tasks: table<any, function>, options?: table): ...
----@field main fun(fn: fun(scope: fiber.Scope, stop: fiber.Channel): ..., options?: table): integer
+---@field main fun(fn: (fun(scope: fiber.Scope, stop: fiber.Channel): ...), opts?: table): integer
 ---@field topic fun(): fiber.Topic
 ---@field limiter fun(options: table): fiber.Limiter
 ---@field pool fun(options: fiber.PoolOptions): fiber.Pool

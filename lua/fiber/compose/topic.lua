@@ -32,7 +32,7 @@ end
 function Topic:subscribe(capacity, when_full)
     local call = 'topic:subscribe'
     check.self(call, self, metatable, 'topic')
-    local choice = when_full == nil and 'wait' or type(when_full) == 'string' and when_full:lower()
+    local choice = when_full == nil and 'wait' or tostring(when_full):lower()
     if choice ~= 'wait' and choice ~= 'drop' and choice ~= 'close' then
         check.fail(call, 'when_full', "'wait', 'drop' or 'close'", when_full)
     end

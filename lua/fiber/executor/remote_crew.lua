@@ -93,7 +93,7 @@ local function collect(self, mapping)
 end
 
 ---Makes `crew` one whose workers are on threads.
----@param crew fiber.RemoteCrew
+---@param crew table
 ---@param dump string
 ---@param args fiber.Packed?
 ---@param has_results boolean
@@ -103,7 +103,7 @@ function remote_crew.equip(crew, dump, args, has_results)
     local bell, copy = thread.new_shared_channel(1), args and thread.new_shared_channel(1)
     crew.items, crew.results, crew.bell, crew.args = items, results, bell, copy
     crew.send, crew.collect = send, collect
-    if args then
+    if args and copy then
         local was_empty, excess, culprit = put_at(copy, args, 0)
         if was_empty == nil then
             message.refuse(crew.call, 'argument', 1, excess, culprit, vm.unpack(args, 1, args.n))

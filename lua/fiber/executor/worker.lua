@@ -27,7 +27,7 @@ local function call_task(task)
     return message.encode_results(call(pool_end:read_request(task.handle, task.scope)))
 end
 
----@param task fiber.RunningTask
+---@param task fiber.RunningTask|{handle: any}
 local function answer(task, ok, outcome, traceback)
     if not ok then
         local is_encoded, encoded = pcall(message.encode_failure, outcome, traceback)

@@ -434,6 +434,12 @@ function CancelScope:has_cancelled_part() end
 ---@return fiber.Fiber
 function CancelScope:spawn(fn, ...) end
 
+---Likewise. It is cancelled once `join` has only such fibers to wait for.
+---@param fn function
+---@param ... any
+---@return fiber.Fiber
+function CancelScope:background(fn, ...) end
+
 ---Waits until no fiber is under the scope.
 ---@return boolean have_none_failed
 function CancelScope:join() end
