@@ -96,8 +96,7 @@ describe('a C host #native', function()
             host.close(state)
             local pid = io.open(path):read('*n')
             os.remove(path)
-            -- Lua 5.4 finalizes nothing that a closing state makes, so its input stays open.
-            os.execute('kill ' .. pid .. ' 2>/dev/null')
+            -- It ends when its input is closed.
             repeat collectgarbage() until not io.open('/proc/' .. pid)
             print(pid > 0)
         ]]))

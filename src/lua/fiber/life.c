@@ -226,6 +226,10 @@ static void drop_fibers(struct runtime *runtime)
     struct call_stack *running = scheduler->current->stack;
     scheduler_stop(scheduler);
     loop_destroy(&runtime->loop);
+    while (!list_is_empty(&runtime->unfinalized)) {
+        struct finalizer *late = container_of(runtime->unfinalized.next, struct finalizer, link);
+        late->release(late);
+    }
     region_delete_all(runtime);
     for (struct list *link = scheduler->main->in_scheduler.next; link != &scheduler->fibers;) {
         struct lua_fiber *fiber = lua_fiber_of(fiber_in_scheduler(link));

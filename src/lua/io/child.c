@@ -19,8 +19,7 @@ struct lua_child {
      * that writes to a pipe which was collected dies of SIGPIPE. Then LUA_NOREF. */
     int anchor;
     const struct stream *input;
-    /* One that a finalizer starts during lua_close is collected after the loop, or never. */
-    ev_cleanup loop_end;
+    struct finalizer finalizer;
 };
 
 static const struct class_tag child_tag = {sizeof(struct lua_child)};
@@ -80,25 +79,20 @@ static int method_signal(lua_State *L)
     return failure == 0 ? 1 : call_return_failure(L, runtime_of(L), "process:kill", failure);
 }
 
-static void release(struct lua_child *self)
+static void release(struct finalizer *finalizer)
 {
+    struct lua_child *self = container_of(finalizer, struct lua_child, finalizer);
     self->child->has_had_input = self->input != NULL && self->input->has_written;
-    ev_cleanup_stop(self->loop_end.data, &self->loop_end);
+    list_remove(&finalizer->link);
     completion_release(&self->child->completion);
     self->child = NULL;
-}
-
-static void on_loop_end(struct ev_loop *ev, ev_cleanup *loop_end, int events)
-{
-    (void)ev, (void)events;
-    release(container_of(loop_end, struct lua_child, loop_end));
 }
 
 static int collect(lua_State *L)
 {
     struct lua_child *self = object_test(L, 1, &child_tag);
     if (self != NULL && self->child != NULL)
-        release(self);
+        release(&self->finalizer);
     return 0;
 }
 
@@ -239,9 +233,8 @@ static int spawn(lua_State *L)
     self->input = plan.descriptors[STDIN_FILENO] == PIPE ? &streams[STDIN_FILENO]->core : NULL;
     self->child->owner = self;
     self->child->completion.on_done = on_end;
-    ev_cleanup_init(&self->loop_end, on_loop_end);
-    self->loop_end.data = loop->ev;
-    ev_cleanup_start(loop->ev, &self->loop_end);
+    self->finalizer.release = release;
+    list_append(&runtime->unfinalized, &self->finalizer.link);
     lua_pushinteger(L, self->child->pid);
     lua_insert(L, -1 - STANDARD_STREAMS);
     return 2 + STANDARD_STREAMS;

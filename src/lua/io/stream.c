@@ -24,6 +24,29 @@ void stream_tell_collector(lua_State *L, struct buffer_account *account)
         vm_charge_collector(L, growth);
 }
 
+static void close_stream(struct lua_stream *stream, bool may_wait)
+{
+    if (stream->core.descriptor.fd >= 0)
+        stream->core.descriptor.sender->transport.is_impatient = !may_wait;
+    stream_close(&stream->core);
+    if (!stream->is_copying)
+        buffer_take(&stream->core.input, buffer_size(&stream->core.input));
+    stream_recount(stream);
+}
+
+static void release(struct finalizer *finalizer)
+{
+    struct lua_stream *stream = container_of(finalizer, struct lua_stream, finalizer);
+    list_remove(&finalizer->link);
+    list_create(&finalizer->link);
+    if (stream->core.descriptor.sender == NULL)
+        return;
+    stream->is_copying = false;
+    close_stream(stream, false);
+    delivery_release(stream->core.descriptor.sender);
+    stream->core.descriptor.sender = NULL;
+}
+
 struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int directions)
 {
     if (runtime->is_closed)
@@ -40,6 +63,8 @@ struct lua_stream *stream_push(lua_State *L, struct runtime *runtime, int direct
     stream->limit = DEFAULT_LIMIT;
     stream_create(&stream->core);
     object_set_class(L, &stream_tag);
+    stream->finalizer.release = release;
+    list_append(&runtime->unfinalized, &stream->finalizer.link);
     return stream;
 }
 
@@ -168,16 +193,6 @@ int stream_push_input(lua_State *L, struct lua_stream *stream, size_t size, size
 
 static const struct io_method closing = IO_METHOD("stream:close", "()", 0);
 
-static void close_stream(struct lua_stream *stream, bool may_wait)
-{
-    if (stream->core.descriptor.fd >= 0)
-        stream->core.descriptor.sender->transport.is_impatient = !may_wait;
-    stream_close(&stream->core);
-    if (!stream->is_copying)
-        buffer_take(&stream->core.input, buffer_size(&stream->core.input));
-    stream_recount(stream);
-}
-
 /* close_stream(stream) -> true; nil, err; or false if the caller is to get the result from
  * await_close. A socket's is not waited for, since its peer may be the caller's next line. */
 static int method_close(lua_State *L)
@@ -197,12 +212,8 @@ static int method_close(lua_State *L)
 static int collect(lua_State *L)
 {
     struct lua_stream *stream = object_test(L, 1, &stream_tag);
-    if (stream == NULL || stream->core.descriptor.sender == NULL)
-        return 0;
-    stream->is_copying = false;
-    close_stream(stream, false);
-    delivery_release(stream->core.descriptor.sender);
-    stream->core.descriptor.sender = NULL;
+    if (stream != NULL)
+        release(&stream->finalizer);
     return 0;
 }
 

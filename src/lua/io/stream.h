@@ -30,6 +30,7 @@ struct lua_stream {
     struct buffer_account *account;
     /* This stream's part of `account->held`. */
     size_t counted;
+    struct finalizer finalizer;
     struct stream core;
 };
 

@@ -37,6 +37,7 @@ struct runtime *runtime_new(lua_State *L, const struct scheduler_host *host, lua
                      stack_default_size());
     spares_create(&runtime->spare_fibers);
     list_create(&runtime->regions);
+    list_create(&runtime->unfinalized);
     runtime->main.thread = runtime->main.base = vm_find_main_thread(L);
     runtime->main.context = runtime->main.traceback = LUA_NOREF;
     runtime->max_fibers = SIZE_MAX;

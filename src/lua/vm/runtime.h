@@ -114,6 +114,14 @@ struct followed_hook {
     unsigned version;
 };
 
+/* Lua 5.4 finalizes nothing that a finalizer makes during lua_close. An object that the system or
+ * another thread refers to has one of these, which is called after the loop's end if it is still
+ * in the runtime's `unfinalized`. The call takes it out. */
+struct finalizer {
+    struct list link;
+    void (*release)(struct finalizer *);
+};
+
 struct runtime {
     struct scheduler scheduler;
     struct lua_fiber main;
@@ -141,6 +149,7 @@ struct runtime {
     int largest_heap;
     /* The deadlines, shields and cancel scopes that have been entered. */
     struct list regions;
+    struct list unfinalized;
     struct select_memory *select;
     /* How the `source` of this project's Lua functions begins, or NULL. */
     const char *library;
