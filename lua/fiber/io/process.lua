@@ -212,9 +212,9 @@ local function start(call, argv, options)
         return nil, err
     end
     self._child, self._input, self.pid = child, stdin, pid
-    for position, pipe in ipairs({stdin, stdout, stderr}) do
-        self[STREAMS[position]] = targets[position] == 'pipe' and pipe or nil
-    end
+    self.stdin = targets[1] == 'pipe' and stdin or nil
+    self.stdout = targets[2] == 'pipe' and stdout or nil
+    self.stderr = targets[3] == 'pipe' and stderr or nil
     return self
 end
 
