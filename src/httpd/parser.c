@@ -18,12 +18,14 @@
 #define HEADERS lua_upvalueindex(4)
 #define PATH lua_upvalueindex(5)
 
-enum { USUAL_FIELDS = 8, MOST_FIELDS = 1000 };
+enum { MOST_FIELDS = 1000 };
 
 struct parser {
     llhttp_t llhttp;
     lua_Number max_head;
     lua_Number max_body;
+    /* A client sends much the same headers each time. */
+    int last_field_count;
     struct message {
         enum { AT_START_LINE, IN_FIELDS, IN_BODY, AT_END } stage;
         bool keeps_alive;
@@ -219,11 +221,12 @@ static int parse_head(lua_State *L)
     lua_settop(L, 4);
     if (message->stage == AT_END && message->problem == NULL) {
         llhttp_reset(&parser->llhttp);
+        parser->last_field_count = message->field_count;
         *message = (struct message){0};
     }
     if (message->stage == AT_START_LINE) {
         lua_pushvalue(L, HEADERS);
-        lua_createtable(L, 0, USUAL_FIELDS);
+        lua_createtable(L, 0, parser->last_field_count);
         lua_rawset(L, 4);
     }
     lua_pushvalue(L, HEADERS);

@@ -212,9 +212,9 @@ local function start(call, argv, options)
         return nil, err
     end
     self._child, self._input, self.pid = child, stdin, pid
-    self.stdin = targets[1] == 'pipe' and stdin or nil
-    self.stdout = targets[2] == 'pipe' and stdout or nil
-    self.stderr = targets[3] == 'pipe' and stderr or nil
+    for position, name in ipairs(STREAMS) do
+        self[name] = targets[position] == 'pipe' and select(position, stdin, stdout, stderr) or nil
+    end
     return self
 end
 

@@ -9,36 +9,15 @@ local library = require('fiber.json.library')
 local vm = require('fiber.base.vm')
 
 local concat, getmetatable, next, rawget, type = table.concat, getmetatable, next, rawget, type
-local number_to_text = vm.number_to_text
+local is_plain, number_to_text = core.is_plain_json, vm.number_to_text
 
 local NULL, INFINITY = core.null, math.huge
 local SHAPES = {seq = 'seq', sequence = 'seq', array = 'seq', map = 'map', mapping = 'map'}
-
--- A deeper document, or one that contains itself, takes the general way.
-local DEEPEST_PLAIN = 16
 
 local by_library
 function by_library(value)
     by_library = library().encode
     return by_library(value)
-end
-
----Whether lua-cjson writes the table exactly.
-local function is_plain(value, depth)
-    if depth > DEEPEST_PLAIN or getmetatable(value) then
-        return false
-    end
-    local count = 0
-    for key, item in next, value do
-        count = count + 1
-        local kind = type(item)
-        if key ~= count and type(key) ~= 'string' or not (kind == 'string' or kind == 'boolean'
-            or kind == 'number' and item % 1 == 0 and item > -1e14 and item < 1e14
-            or kind == 'table' and is_plain(item, depth + 1)) then
-            return false
-        end
-    end
-    return true
 end
 
 ---Where a dialect, such as Tarantool's, departs from exact JSON. The names are lua-cjson's.
@@ -188,7 +167,7 @@ local EXACT = {
 ---@param refuse? fun(problem: string) For exact JSON, in place of raising a JsonError.
 ---@return string
 return function(value, options, refuse)
-    return not options and type(value) == 'table' and is_plain(value, 1) and by_library(value)
+    return not options and type(value) == 'table' and is_plain(value) and by_library(value)
         or encode(options or refuse and setmetatable({refuse = refuse}, {__index = EXACT}) or EXACT,
             value, 0)
 end

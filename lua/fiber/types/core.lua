@@ -320,6 +320,10 @@ function core.append(list, value) end
 ---@return T last
 function core.pop(list) end
 
+---Whether lua-cjson writes the value exactly.
+---@return boolean
+function core.is_plain_json(value) end
+
 ---Removes a field, and returns its value.
 ---@param map table
 ---@param key any

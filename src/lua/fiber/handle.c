@@ -54,7 +54,7 @@ void handle_push_record(lua_State *L, struct handle *handle, int index)
 
 void handle_drop_storage(lua_State *L, const struct handle *handle)
 {
-    if (!handle->has_record)
+    if (!handle->has_storage)
         return;
     vm_push_attached(L, -1);
     lua_getfield(L, -1, "storage");
@@ -67,7 +67,7 @@ void handle_drop_storage(lua_State *L, const struct handle *handle)
 
 void handle_call_on_end(lua_State *L, const struct lua_fiber *self, bool has_failed)
 {
-    if (!self->handle->has_record)
+    if (!self->handle->has_storage)
         return;
     vm_push_attached(L, -1);
     lua_getfield(L, -1, "on_end");
@@ -290,6 +290,7 @@ static int push_storage(lua_State *L, struct runtime *runtime)
     if (handle->state != HANDLE_LIVE)
         handle_raise_dead(L, runtime);
     handle_push_record(L, handle, 1);
+    handle->has_storage = true;
     lua_getfield(L, -1, "storage");
     if (lua_isnil(L, -1)) {
         lua_newtable(L);
@@ -319,6 +320,7 @@ static int end_callbacks(lua_State *L)
     const struct lua_fiber *self = runtime_current(runtime_of(L));
     handle_push(L, self);
     handle_push_record(L, self->handle, lua_gettop(L));
+    self->handle->has_storage = true;
     lua_getfield(L, -1, "on_end");
     if (lua_isnil(L, -1)) {
         lua_newtable(L);

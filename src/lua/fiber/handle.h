@@ -21,6 +21,8 @@ struct handle {
     int outcome_count;
     uint8_t state;
     bool has_record : 1;
+    /* Whether the record may have `storage` or `on_end`. */
+    bool has_storage : 1;
     bool is_joinable : 1;
     bool has_failed : 1;
     /* A failure that is reported after the fiber's end still has to be named. */

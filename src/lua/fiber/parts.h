@@ -5,6 +5,7 @@
 #include "lua/wait/waitable.h"
 
 void primitives_open(lua_State *L, struct runtime *runtime);
+void json_shape_open(lua_State *L, struct runtime *runtime);
 void stray_yield_open(lua_State *L, struct runtime *runtime);
 void hook_following_open(lua_State *L, struct runtime *runtime);
 void reentry_open(lua_State *L, struct runtime *runtime);
@@ -40,6 +41,7 @@ void settings_prefer_stacks_on_demand(lua_State *L, struct runtime *runtime);
 static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
 {
     primitives_open(L, runtime);
+    json_shape_open(L, runtime);
     stray_yield_open(L, runtime);
     driver_open(L, runtime);
     hook_following_open(L, runtime);
