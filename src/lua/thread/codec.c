@@ -30,12 +30,36 @@ struct block {
 enum { TYPE_CDATA = 10 };
 
 enum {
-    WORKING_SLOTS = 8,
+    /* So many tables of a message are kept on the stack, and only the rest in a list. */
+    FEW_TABLES = 8,
+    WORKING_SLOTS = FEW_TABLES + 8,
     SMALL_MESSAGE = 1024,
     /* A message that outgrows this is measured first, and then written in a second pass. So one
      * that is too large is refused before it has cost that much memory. */
     LARGE_MESSAGE = 16 << 20,
 };
+
+/* `tables` is the stack slot of the list, and the slots of the few lie above it. */
+static void push_numbered(lua_State *L, int tables, uint32_t number)
+{
+    if (number <= FEW_TABLES)
+        lua_pushvalue(L, tables + (int)number);
+    else
+        lua_rawgeti(L, tables, (int)number);
+}
+
+/* Pops a value. The numbers come in order. */
+static void keep_numbered(lua_State *L, int tables, uint32_t number)
+{
+    if (number == FEW_TABLES + 1) {
+        lua_newtable(L);
+        lua_replace(L, tables);
+    }
+    if (number <= FEW_TABLES)
+        lua_replace(L, tables + (int)number);
+    else
+        lua_rawseti(L, tables, (int)number);
+}
 
 struct encoder {
     lua_State *L;
@@ -45,12 +69,13 @@ struct encoder {
     size_t size;
     size_t capacity;
     bool is_measuring;
-    /* Stack slots: for the userdata that owns `bytes`, so that an error leaks nothing; and for a
-     * table that maps each table met to its number, and back. */
+    /* Stack slots: for the userdata that owns `bytes`, so that an error leaks nothing; and for
+     * the tables that are met. Their list also maps them to their numbers. */
     int buffer;
     int tables;
     const struct codec_context *context;
     uint32_t table_count;
+    const void *few[FEW_TABLES];
 };
 
 static void reserve(struct encoder *encoder, size_t capacity)
@@ -93,22 +118,30 @@ static ALWAYS_INLINE void put_tag(struct encoder *encoder, enum tag tag)
 static uint32_t number_table(struct encoder *encoder, int index)
 {
     lua_State *L = encoder->L;
-    if (encoder->table_count == 0) {
-        lua_newtable(L);
-        lua_replace(L, encoder->tables);
+    const void *address = lua_topointer(L, index);
+    uint32_t number = 0;
+    while (number < encoder->table_count && number < FEW_TABLES) {
+        if (encoder->few[number++] == address)
+            return number;
     }
-    lua_pushvalue(L, index);
-    lua_rawget(L, encoder->tables);
-    uint32_t number = (uint32_t)lua_tointeger(L, -1);
-    lua_pop(L, 1);
-    if (number != 0)
-        return number;
+    if (encoder->table_count > FEW_TABLES) {
+        lua_pushvalue(L, index);
+        lua_rawget(L, encoder->tables);
+        number = (uint32_t)lua_tointeger(L, -1);
+        lua_pop(L, 1);
+        if (number != 0)
+            return number;
+    }
     number = ++encoder->table_count;
     lua_pushvalue(L, index);
-    lua_pushinteger(L, number);
-    lua_rawset(L, encoder->tables);
-    lua_pushvalue(L, index);
-    lua_rawseti(L, encoder->tables, (int)number);
+    keep_numbered(L, encoder->tables, number);
+    if (number <= FEW_TABLES) {
+        encoder->few[number - 1] = address;
+    } else {
+        lua_pushvalue(L, index);
+        lua_pushinteger(L, number);
+        lua_rawset(L, encoder->tables);
+    }
     return number;
 }
 
@@ -207,7 +240,7 @@ static void put_table(struct encoder *encoder, uint32_t number, int level)
     lua_State *L = encoder->L;
     struct block block = {0};
     size_t start = begin_block(encoder);
-    lua_rawgeti(L, encoder->tables, (int)number);
+    push_numbered(L, encoder->tables, number);
     int table = lua_gettop(L);
     int key = table + 1;
     bool is_name = lua_type(L, table) == LUA_TSTRING;
@@ -273,7 +306,7 @@ enum codec_status codec_encode(lua_State *L, int first, int count,
         .tables = top + 2,
         .context = context,
     };
-    lua_settop(L, encoder.tables);
+    lua_settop(L, encoder.tables + FEW_TABLES);
     put_message(&encoder, first, count);
     /* More than once only if a finalizer adds to the tables meanwhile. */
     while (encoder.is_measuring && encoder.status == CODEC_OK) {
@@ -295,7 +328,7 @@ struct reader {
 
 struct decoder {
     lua_State *L;
-    /* The stack slot of the list of all tables. */
+    /* See push_numbered. */
     int tables;
     uint32_t table_count;
     const struct codec_context *context;
@@ -346,7 +379,7 @@ static bool push_value(const struct decoder *decoder, struct reader *reader)
         lua_pushlstring(L, take(reader, word), word);
     else if (tag == TAG_TABLE && get(reader, &word, sizeof(word)) &&
              word - 1 < decoder->table_count)
-        lua_rawgeti(L, decoder->tables, (int)word);
+        push_numbered(L, decoder->tables, word);
     else if (tag == TAG_FALSE || tag == TAG_TRUE)
         lua_pushboolean(L, tag == TAG_TRUE);
     else if (tag == TAG_NULL)
@@ -366,10 +399,8 @@ static bool create_tables(struct decoder *decoder, struct reader blocks)
     lua_State *L = decoder->L;
     struct block block;
     struct reader contents;
-    if (blocks.left > 0) {
-        lua_newtable(L);
-        lua_replace(L, decoder->tables);
-    }
+    if (blocks.left > 0)
+        lua_settop(L, decoder->tables + FEW_TABLES);
     while (blocks.left > 0) {
         if (!get_block(&blocks, &block, &contents))
             return false;
@@ -381,7 +412,7 @@ static bool create_tables(struct decoder *decoder, struct reader blocks)
         }
         if (lua_isnil(L, -1))
             return false;
-        lua_rawseti(L, decoder->tables, (int)++decoder->table_count);
+        keep_numbered(L, decoder->tables, ++decoder->table_count);
     }
     return true;
 }
@@ -407,8 +438,10 @@ static bool fill_table(const struct decoder *decoder, struct block block, struct
             return false;
         lua_rawset(L, -3);
     }
+    if (block.metatable > decoder->table_count)
+        return false;
     if (block.metatable != 0) {
-        lua_rawgeti(L, decoder->tables, (int)block.metatable);
+        push_numbered(L, decoder->tables, block.metatable);
         if (!lua_istable(L, -1))
             return false;
         lua_setmetatable(L, -2);
@@ -420,8 +453,8 @@ static bool fill_tables(const struct decoder *decoder, struct reader blocks)
 {
     struct block block;
     struct reader contents;
-    for (int number = 1; get_block(&blocks, &block, &contents); number++) {
-        lua_rawgeti(decoder->L, decoder->tables, number);
+    for (uint32_t number = 1; get_block(&blocks, &block, &contents); number++) {
+        push_numbered(decoder->L, decoder->tables, number);
         if (block.metatable != IS_NAME && !fill_table(decoder, block, contents))
             return false;
         lua_pop(decoder->L, 1);
@@ -439,8 +472,7 @@ int codec_decode(lua_State *L, const char *bytes, size_t size, const struct code
         return -1;
     int count = (int)block.list_count;
     luaL_checkstack(L, count + WORKING_SLOTS, "too many values");
-    lua_pushnil(L);
-    struct decoder decoder = {.L = L, .tables = lua_gettop(L), .context = context};
+    struct decoder decoder = {.L = L, .tables = lua_gettop(L) + 1, .context = context};
     bool is_sound = create_tables(&decoder, blocks) && fill_tables(&decoder, blocks);
     for (int i = 0; i < count && is_sound; i++)
         is_sound = push_value(&decoder, &values);
@@ -448,7 +480,11 @@ int codec_decode(lua_State *L, const char *bytes, size_t size, const struct code
         lua_settop(L, decoder.tables - 1);
         return -1;
     }
-    lua_remove(L, decoder.tables);
+    if (decoder.table_count > 0) {
+        for (int i = 0; i < count; i++)
+            lua_copy(L, i - count, decoder.tables + i);
+        lua_settop(L, decoder.tables + count - 1);
+    }
     return count;
 }
 
