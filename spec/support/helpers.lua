@@ -114,6 +114,8 @@ function helpers.keep_finalizing(fn)
         fn()
     end
     collectgarbage()
+    -- After that, Lua 5.4.4 would not collect until the heap was as large as it had been.
+    collectgarbage('restart')
     return function()
         finalize = nil
         helpers.set_collector_pause(pause)
