@@ -21,7 +21,7 @@ describe('a C host #native', function()
         }, '\n')}, process.shell(process.quote(host) .. ' examples/embed/actors.lua'))
     end)
 
-    it('gets no false report if it alone is built with AddressSanitizer #unsanitized #debian',
+    it('gets no false report if it alone is built with ASan #unsanitized #debian #own_switch',
         function()
         local host = native.compile('spec/support/lookalike_host.c', 'sanitized_host',
             '-fsanitize=address ' .. native.link_vm)

@@ -39,7 +39,7 @@ local function check(result)
     assert.matches('no such fiber.*Usage: fiber%-bt', result.stderr)
 end
 
-describe('the gdb script #native #debian #unsanitized', function()
+describe('the gdb script #native #debian #unsanitized #on_demand', function()
     it('lists fibers and shows their C stacks, live and in a core file', function()
         local script = process.temporary_file(native.require('host') .. SCRIPT)
         local core = os.tmpname()

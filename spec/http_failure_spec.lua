@@ -193,7 +193,7 @@ describe('fiber.http', function()
         assert.same({'stalled', 'hung up'}, {peer.events:get(), peer.events:get(30)})
     end)
 
-    it('holds no C stack while it waits for a response #linux', function()
+    it('holds no C stack while it waits for a response #linux #on_demand', function()
         assert.equal('true\n', process.output([[
             local function virtual_kib()
                 return tonumber(io.open('/proc/self/status'):read('*a'):match('VmSize:%s*(%d+)'))
@@ -204,7 +204,6 @@ describe('fiber.http', function()
             for _ = 1, 1000 do
                 fiber.create(client.get, client, '127.0.0.1:' .. server:name().port)
             end
-            -- On Lua 5.4 the first 256 fibers keep theirs.
             print((virtual_kib() - before) * 1024 < 500 * fiber.configure().stack_size)
             client:close()
             server:close()

@@ -1,18 +1,15 @@
 local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
 
--- Fibers keep their stacks while few do, so these crowd them out first.
 local function output(source, before)
     return process.output([[
         fiber.configure({stacks = os.getenv('STACKS')})
-        local crowd = fiber.cond()
-        for _ = 1, 300 do fiber.create(crowd.wait, crowd):set_daemon(true) end
         local function holds_stack(f) return f:info().memory.used > 0 end
     ]] .. source, {prefix = 'STACKS=' .. (before and before.stacks or 'on_demand'),
         flags = before and before.flags})
 end
 
-describe('a waiting fiber #jumps', function()
+describe('a waiting fiber #on_demand', function()
     it('holds no stack in any wait, under any of our wrappers', function()
         assert.equal('', output([[
             local ch, full, mutex = fiber.channel(), fiber.channel(1), fiber.semaphore(1)

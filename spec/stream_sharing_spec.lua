@@ -152,12 +152,9 @@ describe('a stream in select', function()
 end)
 
 describe('a fiber that waits for I/O #native', function()
-    it('holds no C stack, in any call #glibc', function()
+    it('holds no C stack, in any call #glibc #on_demand', function()
         assert.equal('', process.output([[
             local socket, sockets = fiber.socket, require('spec.support.sockets')
-            -- The first few fibers keep theirs, as a switch is cheaper than a yield.
-            local idle = fiber.io.spawn({'cat'}).stdout
-            for _ = 1, 300 do fiber.create(idle.read, idle, 1) end
             local first_id = fiber.create(function() end):id()
             local near, far = sockets.pair()
             local cat, udp = fiber.io.spawn({'cat'}, {stderr = 'null'}), socket.udp()

@@ -72,10 +72,12 @@ end
 
 function scenarios.children()
     local child
+    local before = peers.count_descriptors()
     return function()
         child = assert(spawn({'true'}))
         assert(child:wait() == 0)
     end, function()
+        assert(child or peers.count_descriptors() == before, 'a spawn that failed has left a child')
         return child and child:close()
     end
 end

@@ -198,9 +198,11 @@ local function start(call, argv, options)
     end
     check.optional(call, 'group', options.group, 'boolean')
     -- Whoever keeps one pipe keeps all: collecting stderr would kill a child that writes to it.
-    -- The nils reserve room, so that nothing can fail once the child runs.
-    local self = setmetatable(
-        {_child = nil, _input = nil, pid = nil, stdin = nil, stdout = nil, stderr = nil}, metatable)
+    -- The table has its keys already, so that nothing can fail once the child runs.
+    ---@type table
+    local self = setmetatable({
+        _child = false, _input = false, pid = false, stdin = false, stdout = false, stderr = false,
+    }, metatable)
     local child, pid, stdin, stdout, stderr = native.spawn(self, argv,
         read_environment(call, options),
         options.cwd ~= nil and arguments.text(call, 'cwd', options.cwd) or nil,
