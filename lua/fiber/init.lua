@@ -82,14 +82,14 @@ local fiber = {
     clock = core.clock,
     now = core.now,
 
-    stats = core.stats,
+    stats = core.inspection.stats,
     trace = core.diagnose.trace,
 
-    run = core.run,
-    step = core.step,
-    advance = core.advance,
-    pollfd = core.pollfd,
-    next_timeout = core.next_timeout,
+    run = core.shutdown.run,
+    step = core.host.step,
+    advance = core.host.advance,
+    pollfd = core.host.pollfd,
+    next_timeout = core.host.next_timeout,
     shutdown = shutdown.cancel_all,
     configure = settings.configure,
 
@@ -185,7 +185,7 @@ setmetatable(fiber, {
 package.loaded.fiber = modules.publish('fiber', fiber)
 -- A host may take the searchers or the files away from now on. Stacks are on demand where there is
 -- no host.
-if not select(2, core.default_settings()) then
+if not select(2, core.settings.defaults()) then
     modules.load_all()
 end
 

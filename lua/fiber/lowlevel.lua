@@ -37,7 +37,7 @@ local lowlevel = {
     was_read = core.was_read,
     resize_if_idle = core.resize_if_idle,
 
-    is_main = core.is_in_main,
+    is_main = core.shutdown.is_in_main,
     is_daemon = core.is_daemon,
     clear_storage = core.clear_storage,
     next_task = core.next_task,

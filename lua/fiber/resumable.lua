@@ -64,7 +64,7 @@ end
 local function terminate(self)
     self._status, self._fn, self._stack = 'terminated', nil, nil
     state.started[self], state.end_count = nil, state.end_count + 1
-    core.count_shutdown_duties(-1)
+    core.shutdown.count_duties(-1)
 end
 
 ---@param self fiber.Resumable
@@ -93,7 +93,7 @@ local function drive(self, ...)
     local outer = state.running_in[driver]
     state.running_in[driver] = self
     self._status, self._depth = 'running', outer and outer._depth + 1 or 1
-    return come_back(self, driver, outer, core.enter_side_stack(self._stack, ...))
+    return come_back(self, driver, outer, core.side_stack.enter(self._stack, ...))
 end
 
 local function close_reporting(self)
@@ -173,7 +173,7 @@ function Resumable:start(...)
         check_status('resumable:start', self, 'new')
     end
     self._stack = stack
-    core.count_shutdown_duties(1)
+    core.shutdown.count_duties(1)
     state.start_count = state.start_count + 1
     state.started[self] = state.start_count
     return drive(self, run, self, core.context(), ...)
@@ -184,7 +184,7 @@ end
 ---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
 function Resumable:resume(...)
     check_status('resumable:resume', self, 'suspended')
-    core.check_can_enter(self._stack)
+    core.side_stack.check_can_enter(self._stack)
     return drive(self, true, ...)
 end
 
@@ -193,7 +193,7 @@ end
 ---@return any ... What it passes to the next `suspend`, or nothing if it has ended.
 function Resumable:throw(err)
     check_status('resumable:throw', self, 'suspended')
-    core.check_can_enter(self._stack)
+    core.side_stack.check_can_enter(self._stack)
     return drive(self, false, err)
 end
 
@@ -227,7 +227,7 @@ function Resumable:close()
         return
     end
     check_status('resumable:close', self, 'suspended')
-    core.check_can_enter(self._stack)
+    core.side_stack.check_can_enter(self._stack)
     self._closing = closing
     local ok, err, traceback = core.try(drive, self, false, closing)
     if self._status == 'suspended' then
@@ -267,7 +267,7 @@ function resumable.suspend(...)
         self._refusals = self._refusals + 1
         core.raise(self._closing)
     end
-    return deliver(core.suspend_side_stack(self._stack, ...))
+    return deliver(core.side_stack.suspend(self._stack, ...))
 end
 
 ---An iterator: each call starts or resumes `fn`, and gives what it passes to `suspend`. On Lua

@@ -57,7 +57,7 @@ function helpers.waiting(fn, ...)
     repeat
         fiber.yield()
         assert(not call:is_done(), 'the call did not wait')
-    until (require('fiber.core').inspect(f).waits_for or 'fiber.yield') ~= 'fiber.yield'
+    until (require('fiber.core').inspection.facts(f).waits_for or 'fiber.yield') ~= 'fiber.yield'
     return call
 end
 

@@ -26,12 +26,17 @@ static void open_module(lua_State *L, struct runtime *runtime)
     vm_parts_open(L, runtime);
     fiber_parts_open(L, runtime);
     wait_fd_open(L, runtime);
+    open_table(L, runtime, "side_stack", side_stack_open);
+    open_table(L, runtime, "host", step_open);
+    open_table(L, runtime, "shutdown", run_open);
+    open_table(L, runtime, "inspection", inspect_open);
+    open_table(L, runtime, "settings", settings_open);
     open_table(L, runtime, "io", io_parts_open);
     open_table(L, runtime, "thread", thread_parts_open);
     open_table(L, runtime, "diagnose", diagnose_parts_open);
     open_table(L, runtime, "simulation", simulation_open);
     capi_open(L, runtime);
-    standalone_open(L, runtime);
+    open_table(L, runtime, "script", standalone_open);
 }
 
 __attribute__((visibility("default"))) int luaopen_fiber_core(lua_State *L)

@@ -62,7 +62,7 @@ end
 
 local errors = {}
 
-local this_source = core.frames(core.self())[1].source
+local this_source = core.inspection.frames(core.self())[1].source
 
 ---How the `source` of this project's Lua functions begins. Reports pass over their frames.
 ---@type string?

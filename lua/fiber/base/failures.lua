@@ -23,7 +23,7 @@ local state = {unseen = {}, count = 0}
 
 local function cancel_everything()
     -- A host has no script, and its main fiber must stay usable.
-    (core.fail_script or core.dismiss_all)()
+    (core.script.fail or core.shutdown.dismiss_all)()
 end
 
 ---Calls `on_error`, which may wait. If that fails, both errors are printed.
@@ -64,7 +64,7 @@ function failures.mark_seen(failure)
     if not core.take(state.unseen, failure) then
         return false
     end
-    core.count_shutdown_duties(-1)
+    core.shutdown.count_duties(-1)
     return true
 end
 
@@ -90,7 +90,7 @@ end
 ---@param f? fiber.Fiber For an `unjoined` one.
 ---@return any sentinel
 function failures.hold(failure, f)
-    core.count_shutdown_duties(1)
+    core.shutdown.count_duties(1)
     state.count = state.count + 1
     failure.number = state.count
     state.unseen[failure] = true

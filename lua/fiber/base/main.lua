@@ -32,16 +32,16 @@ return function(fn, options)
         errors.misuse('fiber.main can be called only from the main fiber')
     end
     local stop = fiber.channel()
-    if not core.end_script then
+    if not core.script.finish then
         return fiber.run(run, fn, stop) or 0
     end
-    core.stop_at_signal(stop, grace or DEFAULT_GRACE)
+    core.script.stop_at_signal(stop, grace or DEFAULT_GRACE)
     local ok, status, traceback = lowlevel.try(run, fn, stop)
     if not ok then
         local is_stopped = lowlevel.is_cancellation(status) and lowlevel.is_cancelled()
-        core.set_status(not is_stopped and 1 or nil)
+        core.script.set_status(not is_stopped and 1 or nil)
         lowlevel.rethrow(status, traceback)
     end
-    core.set_status(status)
-    return core.end_script()
+    core.script.set_status(status)
+    return core.script.finish()
 end

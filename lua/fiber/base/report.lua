@@ -35,12 +35,12 @@ end
 ---@param is_polling? boolean
 ---@return fiber.core.Frame[]
 function report.list_frames(f, is_polling)
-    local frames = core.frames(f, is_polling)
+    local frames = core.inspection.frames(f, is_polling)
     for position, frame in ipairs(frames) do
         local caller = frames[position + 1]
         -- The VM names a function after its caller's variable, and ours say nothing.
         if report.is_users(frame) and not (frame.name and caller and not caller.is_ours) then
-            frame.name = core.global_name(frame.func)
+            frame.name = core.inspection.global_name(frame.func)
         end
     end
     while f == core.self() and not is_polling and frames[1] and frames[1].is_ours do
@@ -53,7 +53,7 @@ end
 ---@param f fiber.Fiber
 ---@return string?
 function report.locate(f)
-    for _, frame in ipairs(core.frames(f)) do
+    for _, frame in ipairs(core.inspection.frames(f)) do
         if report.is_users(frame) then
             return ('%s:%d'):format(report.on_one_line(frame.file), frame.line)
         end
@@ -78,8 +78,8 @@ report.label = label
 ---A line for each live fiber of which `describe(facts, f)` has something to say.
 local function list_fibers(describe)
     local lines, left_out = {}, 0
-    for _, f in ipairs(core.fibers()) do
-        local facts = core.inspect(f)
+    for _, f in ipairs(core.inspection.fibers()) do
+        local facts = core.inspection.facts(f)
         local trouble = facts and describe(facts, f)
         if trouble and #lines < MOST_LISTED then
             lines[#lines + 1] = label(f) .. trouble .. locate(f)

@@ -31,7 +31,8 @@ local settings = {}
 local function describe_failure(err, f, traceback)
     local text = errors.explain(err)
     -- A script whose reader has left ends quietly, though its writers will have failed.
-    if core.is_output_closed and core.is_output_closed() and text:find('Broken pipe') then
+    local is_output_closed = core.script.is_output_closed
+    if is_output_closed and is_output_closed() and text:find('Broken pipe') then
         return ''
     end
     return ('%s failed: %s\n%s'):format(report.label(f), text,
@@ -50,7 +51,7 @@ function settings.print_error(err, f, traceback)
     core.write_error(describe_failure(err, f, traceback))
 end
 
-local default_stack_size, is_on_demand = core.default_settings()
+local default_stack_size, is_on_demand = core.settings.defaults()
 
 ---@type fiber.Settings
 settings.current = {
@@ -93,7 +94,7 @@ function readers.clock(value)
         or check.fail(CALL, 'clock', "'real' or 'manual'", value)
     -- Raises in a test, before any setting has changed.
     if mode ~= settings.current.clock then
-        core.set_manual_clock(mode ~= 'manual')
+        core.host.set_manual_clock(mode ~= 'manual')
     end
     return mode
 end
@@ -153,14 +154,14 @@ function settings.configure(changes)
         new[key] = readers[key](value)
     end
     apply_watchdog(new)
-    local ok, result = pcall(core.apply_settings, new.stack_size, new.max_fibers,
+    local ok, result = pcall(core.settings.apply, new.stack_size, new.max_fibers,
         new.channel_close_mode == 'old', new.stacks == 'on_demand')
     if not ok then
         apply_watchdog(settings.current)
         core.raise(result)
     end
     if new.clock ~= settings.current.clock then
-        core.set_manual_clock(new.clock == 'manual')
+        core.host.set_manual_clock(new.clock == 'manual')
     end
     new.stack_size = result
     signal.dump_signal = new.dump_signal

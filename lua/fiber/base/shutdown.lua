@@ -6,6 +6,8 @@ local failures = require('fiber.base.failures')
 local report = require('fiber.base.report')
 local settings = require('fiber.base.settings')
 
+local native = core.shutdown
+
 local shutdown = {}
 
 -- A handler is the key of its set, with the number of its registration for its value. So a
@@ -56,7 +58,7 @@ end
 local function withdraw(handler)
     local was_due = core.take(state.on_shutdown, handler) ~= nil
     if was_due then
-        core.count_shutdown_duties(-1)
+        native.count_duties(-1)
     end
     return was_due
 end
@@ -66,7 +68,7 @@ end
 ---@return fun(): boolean withdraw
 function shutdown.on_shutdown(fn)
     check.type('lowlevel.on_shutdown', 'fn', fn, 'function')
-    core.count_shutdown_duties(1)
+    native.count_duties(1)
     local handler = add(state.on_shutdown, fn)
     return function() return withdraw(handler) end
 end
@@ -92,36 +94,37 @@ end
 local function await_fibers(is_final)
     -- The children of a dropped resumable's scope would be waited for, and end only with it.
     local find_dropped = shutdown.resumables.find_dropped
-    if find_dropped and core.count_fibers() > 0 and (is_final or core.has_detached_fibers()) then
+    if find_dropped and native.count_fibers() > 0
+        and (is_final or native.has_detached_fibers()) then
         find_dropped()
     end
-    state.is_deadlocked = core.await_fibers(is_final)
+    state.is_deadlocked = native.await_fibers(is_final)
     return false
 end
 
 local function call_idle_handlers()
-    local count, awaited_count = core.count_fibers()
+    local count, awaited_count = native.count_fibers()
     for _, handler in ipairs(count > 0 and list_newest_first(state.on_idle) or {}) do
         call(handler)
     end
-    return select(2, core.count_fibers()) > awaited_count
+    return select(2, native.count_fibers()) > awaited_count
 end
 
 ---Clean-up may sleep or have a timeout, and nobody would advance a manual clock for it.
 local function set_clock_going(is_going)
     if settings.current.clock == 'manual' then
-        core.set_manual_clock(not is_going)
+        core.host.set_manual_clock(not is_going)
     end
 end
 
 local function cancel_the_rest()
-    if core.count_fibers() == 0 then
+    if native.count_fibers() == 0 then
         return false
     end
     set_clock_going(true)
     report.print_stuck(state.is_deadlocked)
-    if not core.dismiss_all() then
-        core.abandon_parked()
+    if not native.dismiss_all() then
+        native.abandon_parked()
     end
     return true
 end
@@ -130,7 +133,7 @@ local function close_resumables(is_final)
     if is_final and shutdown.resumables.close_all then
         shutdown.resumables.close_all()
     end
-    return core.count_fibers() > 0
+    return native.count_fibers() > 0
 end
 
 local function call_shutdown_handlers()
@@ -140,7 +143,7 @@ local function call_shutdown_handlers()
             set_clock_going(true)
             call(handler)
         end
-        if core.count_fibers() > 0 or state.last_number ~= last_number then
+        if native.count_fibers() > 0 or state.last_number ~= last_number then
             return true
         end
     end
@@ -149,7 +152,7 @@ end
 
 local function report_unseen_failures(is_final)
     failures.report_unseen(not is_final)
-    return core.count_fibers() > 0
+    return native.count_fibers() > 0
 end
 
 ---Each returns whether it has made new work. If so, the list begins again.
@@ -169,7 +172,7 @@ local function run_steps(is_final, cancels_first)
         for _, handler in ipairs(list_newest_first(state.on_cancel_all)) do
             call(handler, is_final)
         end
-        core.dismiss_all()
+        native.dismiss_all()
     end
     local position = 1
     while STEPS[position] do
@@ -200,7 +203,7 @@ end
 ---@return boolean have_all_ended False if the timeout passed first, or a fiber was abandoned.
 function shutdown.cancel_all(timeout)
     timeout = check.timeout('fiber.shutdown', 'timeout', timeout)
-    if not core.is_in_main() then
+    if not native.is_in_main() then
         errors.misuse('fiber.shutdown can be called only from the main fiber')
     end
     core.check_can_wait()

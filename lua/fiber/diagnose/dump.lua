@@ -63,7 +63,8 @@ local function describe_holders(holders)
     local labels = {}
     for position = 1, math.min(#holders, MOST_IDS_SHOWN) do
         local f = core.find(holders[position])
-        labels[position] = label(holders[position]) .. (f and core.inspect(f) and '' or ' (ended)')
+        labels[position] = label(holders[position])
+            .. (f and core.inspection.facts(f) and '' or ' (ended)')
     end
     return 'held by ' .. table.concat(labels, ' and ')
         .. (#holders > #labels and (' and %d more'):format(#holders - #labels) or '')
@@ -75,7 +76,7 @@ end
 ---@param is_polling boolean
 ---@return fiber.DumpEntry
 local function read_entry(f, awaited, find_holders, is_polling)
-    local facts = core.inspect(f)
+    local facts = core.inspection.facts(f)
     if not facts then
         return {f = f, role = '', state = 'finished, not joined', details = '', traceback = ''}
     end
@@ -154,7 +155,7 @@ end
 local function describe_all(is_grouped, is_polling)
     local awaited, find_holders = core.diagnose.awaited(), waits.holder_finder()
     local groups, by_key, lines, ids, blockers = {}, {}, {}, {}, {}
-    for _, f in ipairs(core.fibers()) do
+    for _, f in ipairs(core.inspection.fibers()) do
         local entry = read_entry(f, awaited[f:id()] or {}, find_holders, is_polling)
         ids[#ids + 1], blockers[f:id()] = f:id(), entry.blockers
         local key = is_grouped and entry.state .. entry.traceback or entry
@@ -193,7 +194,7 @@ end
 ---For `dump_signal`.
 ---@param is_polling boolean If so, no fiber is running.
 function dump.print(is_polling)
-    core.write_error(describe_all(core.count_fibers() > MANY_FIBERS, is_polling) .. '\n')
+    core.write_error(describe_all(core.shutdown.count_fibers() > MANY_FIBERS, is_polling) .. '\n')
 end
 
 return dump

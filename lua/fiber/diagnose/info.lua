@@ -50,7 +50,7 @@ end
 ---@param options? fiber.InfoOptions
 ---@return fiber.Info
 function info.of_fiber(f, options)
-    local facts = core.inspect(f)
+    local facts = core.inspection.facts(f)
     local known = facts or FINISHED
     return {
         name = f:name(),
@@ -70,7 +70,7 @@ end
 ---@return table<integer, fiber.Info>
 function info.of_all(options)
     local entries = {}
-    for _, f in ipairs(core.fibers()) do
+    for _, f in ipairs(core.inspection.fibers()) do
         entries[f:id()] = info.of_fiber(f, options)
     end
     return setmetatable(entries, {__serialize = 'mapping'})
@@ -79,7 +79,7 @@ end
 ---@param f fiber.Fiber
 ---@return integer
 function info.count_switches(f)
-    return (core.inspect(f) or FINISHED).switches
+    return (core.inspection.facts(f) or FINISHED).switches
 end
 
 ---@param f fiber.Fiber
@@ -103,8 +103,8 @@ function info.top()
         errors.misuse('fiber.top() is disabled. Enable it with fiber.top_enable() first')
     end
     local cpu = {[POLLING_ID .. '/sched'] = cpu_usage(POLLING_ID)}
-    for _, f in ipairs(core.fibers()) do
-        cpu[('%d/%s'):format(f:id(), f:name())] = core.inspect(f) and cpu_usage(f:id())
+    for _, f in ipairs(core.inspection.fibers()) do
+        cpu[('%d/%s'):format(f:id(), f:name())] = core.inspection.facts(f) and cpu_usage(f:id())
     end
     return {cpu_misses = 0, cpu = cpu}
 end

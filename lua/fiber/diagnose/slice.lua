@@ -31,7 +31,7 @@ end
 ---@return {limits: fiber.Slice, has_warned: boolean} turn
 ---@return number age
 local function current_turn()
-    local f, number, age = core.turn()
+    local f, number, age = core.inspection.turn()
     local turn, id = state.turn, f:id()
     if turn.id ~= id or turn.number ~= number then
         turn.id, turn.number, turn.limits, turn.has_warned = id, number, maximum_of(f), false
@@ -95,7 +95,7 @@ function slice.set_maximum(...)
     local is_own
     if select('#', ...) == 2 then
         local f = type((...)) == 'number' and core.handle_of((...)) or ...
-        core.inspect(f)
+        core.inspection.facts(f)
         state.maximum_of[f] = read_slice((select(2, ...)))
         is_own = f == self
     else

@@ -16,13 +16,13 @@ local function call(fn, ...)
         return false
     end
     fn(...)
-    return core.reset_thread()
+    return core.side_stack.reset_thread()
 end
 
 ---No closure over the side stack: a trace of LuaJIT would keep that, and so its resumable, alive.
 ---@param stack fiber.core.SideStack
 local function serve(stack)
-    repeat until not call(core.suspend_side_stack(stack))
+    repeat until not call(core.side_stack.suspend(stack))
 end
 
 ---@param stack fiber.core.SideStack?
@@ -39,10 +39,10 @@ function side_stacks.take()
         if not is_outdated(idle) then
             return idle
         end
-        core.enter_side_stack(idle)
+        core.side_stack.enter(idle)
     end
-    local stack = core.new_side_stack(serve)
-    local is_idle, err = core.enter_side_stack(stack)
+    local stack = core.side_stack.new(serve)
+    local is_idle, err = core.side_stack.enter(stack)
     if not is_idle then
         core.raise(err)
     end
@@ -55,7 +55,7 @@ function side_stacks.give_back(stack)
     if #kept.idle < MOST_IDLE then
         table.insert(kept.idle, stack)
     else
-        core.enter_side_stack(stack)
+        core.side_stack.enter(stack)
     end
 end
 

@@ -73,7 +73,7 @@ end
 ---@param run fiber.test.Run
 ---@param f fiber.Fiber
 local function cancel_at_wait(run, f)
-    local facts = core.inspect(f)
+    local facts = core.inspection.facts(f)
     run.cancelled_in = facts and facts.waits_for or 'a wait'
     run.cancelled_at = report.locate(f) or report.locate(run.body)
     core.abort(run.body)

@@ -210,7 +210,7 @@ void inspect_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
         {"fibers", list_fibers},
-        {"inspect", inspect},
+        {"facts", inspect},
         {"frames", list_frames},
         {"global_name", find_global_name},
         {"turn", describe_turn},

@@ -61,9 +61,4 @@ static inline void fiber_parts_open(lua_State *L, struct runtime *runtime)
     region_open(L, runtime);
     cancel_scope_open(L, runtime);
     context_open(L, runtime);
-    side_stack_open(L, runtime);
-    step_open(L, runtime);
-    run_open(L, runtime);
-    inspect_open(L, runtime);
-    settings_open(L, runtime);
 }

@@ -91,7 +91,7 @@ static int has_detached_fibers(lua_State *L)
     return 1;
 }
 
-/* count_shutdown_duties(change) */
+/* count_duties(change) */
 static int count_shutdown_duties(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
@@ -155,7 +155,7 @@ void run_open(lua_State *L, struct runtime *runtime)
         {"dismiss_all", dismiss_all},
         {"abandon_parked", abandon_parked},
         {"has_detached_fibers", has_detached_fibers},
-        {"count_shutdown_duties", count_shutdown_duties},
+        {"count_duties", count_shutdown_duties},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);

@@ -2,7 +2,7 @@
 #include "lua/fiber/parts.h"
 #include "lua/vm/errors.h"
 
-/* apply_settings(stack_size, max_fibers, close_discards_buffer, stacks_on_demand)
+/* apply(stack_size, max_fibers, close_discards_buffer, stacks_on_demand)
  *     -> the stack size in use */
 static int apply_settings(lua_State *L)
 {
@@ -23,7 +23,7 @@ static int apply_settings(lua_State *L)
     return 1;
 }
 
-/* default_settings() -> stack_size, stacks_on_demand */
+/* defaults() -> stack_size, stacks_on_demand */
 static int default_settings(lua_State *L)
 {
     const struct runtime *runtime = runtime_of(L);
@@ -41,8 +41,8 @@ void settings_prefer_stacks_on_demand(lua_State *L, struct runtime *runtime)
 void settings_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"apply_settings", apply_settings},
-        {"default_settings", default_settings},
+        {"apply", apply_settings},
+        {"defaults", default_settings},
         {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);

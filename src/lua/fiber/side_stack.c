@@ -34,7 +34,7 @@ static void run(struct side_stack *side)
     lua_pcall(container_of(side, struct lua_side_stack, core)->thread, 1, 0, 0);
 }
 
-/* new_side_stack(fn) -> side stack. Its first entry calls fn(side stack). */
+/* new(fn) -> side stack. Its first entry calls fn(side stack). */
 static int new_side_stack(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
@@ -124,7 +124,7 @@ static bool drive(lua_State *L, struct runtime *runtime, struct lua_fiber *self,
     return has_suspended;
 }
 
-/* enter_side_stack(side stack, ...) -> true and the values of suspend_side_stack; or, once it has
+/* enter(side stack, ...) -> true and the values of suspend; or, once it has
  * ended, false and the error if it raised */
 static int enter_side_stack(lua_State *L)
 {
@@ -148,7 +148,7 @@ static int enter_side_stack(lua_State *L)
     return 1 + error_count;
 }
 
-/* suspend_side_stack(side stack, ...) -> the values of the next enter_side_stack */
+/* suspend(side stack, ...) -> the values of the next enter */
 static int suspend_side_stack(lua_State *L)
 {
     struct runtime *runtime = runtime_of(L);
@@ -184,9 +184,12 @@ static int check_can_enter(lua_State *L)
 void side_stack_open(lua_State *L, struct runtime *runtime)
 {
     static const luaL_Reg functions[] = {
-        {"new_side_stack", new_side_stack},         {"enter_side_stack", enter_side_stack},
-        {"suspend_side_stack", suspend_side_stack}, {"reset_thread", reset_thread},
-        {"check_can_enter", check_can_enter},       {NULL, NULL},
+        {"new", new_side_stack},
+        {"enter", enter_side_stack},
+        {"suspend", suspend_side_stack},
+        {"reset_thread", reset_thread},
+        {"check_can_enter", check_can_enter},
+        {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
 }

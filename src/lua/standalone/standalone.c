@@ -90,7 +90,7 @@ static int finish_script(lua_State *L)
     return 0;
 }
 
-/* fail_script(), for the setting fail_fast. */
+/* fail(), for the setting fail_fast. */
 static int fail_script(lua_State *L)
 {
     if (!ending_has_begun() && !runtime_of(L)->is_closed) {
@@ -136,7 +136,7 @@ static int set_status(lua_State *L)
     return 0;
 }
 
-/* end_script(): does what the interpreter would at the end of the chunk. */
+/* finish(): does what the interpreter would at the end of the chunk. */
 static int end_script(lua_State *L)
 {
     struct standalone *standalone = standalone_of(runtime_of(L));
@@ -244,12 +244,8 @@ void standalone_open(lua_State *L, struct runtime *runtime)
     runtime_push_function(L, runtime, finish_script);
     standalone->finish_function = luaL_ref(L, LUA_REGISTRYINDEX);
     static const luaL_Reg functions[] = {
-        {"fail_script", fail_script},
-        {"stop_at_signal", stop_at_signal},
-        {"set_status", set_status},
-        {"end_script", end_script},
-        {"is_output_closed", is_output_closed},
-        {NULL, NULL},
+        {"fail", fail_script},  {"stop_at_signal", stop_at_signal},     {"set_status", set_status},
+        {"finish", end_script}, {"is_output_closed", is_output_closed}, {NULL, NULL},
     };
     runtime_set_functions(L, runtime, functions);
     script_end_prepare(L, standalone);
