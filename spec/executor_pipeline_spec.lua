@@ -129,6 +129,15 @@ for _, kind in ipairs({'inline', 'fibers', 'threads'}) do
     end)
 end
 
+describe('imap on inline', function()
+    it('gives each result before it begins the next item', function()
+        local begun = 0
+        for i in fiber.executor.inline():imap((count_to(1000)), function(n) begun = n end) do
+            assert.equal(i, begun)
+        end
+    end)
+end)
+
 for _, kind in ipairs({'fibers', 'threads'}) do
     describe('on a pool of ' .. kind .. ',', function()
         local pool, gate

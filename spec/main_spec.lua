@@ -59,8 +59,29 @@ describe('fiber.main', function()
             ]] .. rest)
             assert.same({name == 'a second signal' and 130 or 143, 'cleaned\n'}, result)
             assert.not_matches('cancelled', stderr)
+            assert.equal(name ~= 'a second signal', stderr:find('the grace is over') ~= nil)
         end)
     end
+
+    it('dies quietly of SIGPIPE if a stage fails because its reader has left', function()
+        for _, write in ipairs({'io.write', 'function(s) assert(fiber.io.stdout:write(s)) end'}) do
+            local script = process.temporary_file(([[
+                local fiber = require('fiber')
+                fiber.main(function(scope) scope:each(function() return 'line\n' end, %s) end)
+            ]]):format(write))
+            local result = process.shell(('{ env --default-signal %s %s; echo $? >&2; } | head -1')
+                :format(process.interpreter, script))
+            os.remove(script)
+            assert.same({'line\n', '141\n'}, {result.stdout, result.stderr})
+        end
+    end)
+
+    it('fails if what io.write has buffered cannot be written #linux', function()
+        local result, stderr = run("fiber.main(function() io.write('text') end)",
+            [[sh -c 'exec "$@" >/dev/full' sh]])
+        assert.same({1, ''}, result)
+        assert.matches('written to stdout', stderr)
+    end)
 
     it('leaves an ignored signal alone', function()
         assert.same({0, 'false\n'}, (run([[

@@ -238,6 +238,10 @@ describe('stages', function()
                 scope:map(scope:source((count_to(3))), same)
                 return pause > 0 and fiber.sleep(pause)
             end)
+            assert_raises('scope:each', fiber.scope, function(scope)
+                scope:map(range(3), function() end)
+                return pause > 0 and fiber.sleep(pause)
+            end)
         end
         fiber.scope(function(scope)
             scope:map(range(3), same)
@@ -251,6 +255,10 @@ describe('stages', function()
                 ['input must be a channel, a list'] = {scope.map, 1, same},
                 ['has a nil at position 2'] = {scope.each, {1, nil, 3}, error},
                 ['with keys, and no list'] = {scope.each, {name = 1}, error},
+                ['args is a table with keys'] = {scope.each, {1}, error, {args = {name = 1}}},
+                ['ipairs and each'] = {scope.each, (ipairs({1})), error},
+                ['are for loops'] = {scope.map, (fiber.channel(1):each()), error},
+                ['the channel itself'] = {scope.source, pairs({1})},
                 ['fn must be a function'] = {scope.each, {1}, 'math.abs'},
                 ['workers must be'] = {scope.each, {1}, error, {workers = 0}},
                 ["unknown option 'size'"] = {scope.each, {1}, error, {size = 2}},
@@ -344,6 +352,15 @@ describe('scope:source', function()
                 assert.same(range(math.min(count_taken(), last)), drain(items))
             end)
         end
+    end))
+
+    it('stops at a message on `stop`, as a signal gives', virtual(function()
+        local stop = fiber.channel(1)
+        fiber.scope(function(scope)
+            local items = scope:source(helpers.block, {stop = stop})
+            stop:put('SIGTERM')
+            assert.same({}, drain(items))
+        end)
     end))
 
     it('fails its scope if the iterator does', virtual(function()

@@ -2,7 +2,7 @@
 local calls = require('fiber.fio.calls')
 local constants = require('fiber.core').io.constants
 local names = require('fiber.fio.names')
-local no_more = require('fiber.io.arguments').no_more
+local no_more = require('fiber.base.check').no_more
 local trees = require('fiber.fio.trees')
 
 ---`fn`, raising if it is given more than `count` arguments.

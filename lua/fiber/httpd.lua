@@ -68,7 +68,7 @@ metatable.__close = Server.close
 ---@return fiber.Error? err
 function Server:drain(timeout, ...)
     check.self('server:drain', self, metatable, 'server')
-    arguments.no_more('server:drain', ...)
+    check.no_more('server:drain', ...)
     local time_left = arguments.countdown('server:drain', timeout)
     lowlevel.check_can_wait()
     self._is_draining = true
@@ -109,7 +109,7 @@ local httpd = {router = require('fiber.httpd.router')}
 ---@return fiber.httpd.Server? server
 ---@return fiber.Address|fiber.Error|nil address_or_error
 function httpd.serve(host, port, handler, options, ...)
-    arguments.no_more(CALL, ...)
+    check.no_more(CALL, ...)
     local settings = read_settings(handler, check.options(CALL, options, DEFAULTS))
     -- It loads lua-cjson, which could not be opened once clients have all descriptors.
     pcall(fiber.json.decode, '0')

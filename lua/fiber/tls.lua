@@ -71,7 +71,7 @@ end
 ---@return fiber.Error? err
 function tls.connect(host, port, options, ...)
     local call = 'tls.connect'
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     check.type(call, 'host', host, 'string')
     options = check.options(call, options, CONNECT_OPTIONS)
     local chosen = settings.read(call, options, false, host ~= 'unix/' and host or nil)
@@ -95,7 +95,7 @@ end
 ---@return fiber.Error? err
 function tls.wrap(stream, options, ...)
     local call = 'tls.wrap'
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     if not rawequal(getmetatable(stream), native.stream_metatable) then
         check.fail(call, 'stream', 'a stream', stream)
     elseif not pcall(stream.fd, stream) then
@@ -123,7 +123,7 @@ end
 ---@return fiber.Address|fiber.Error|nil address_or_error
 function tls.server(host, port, handler, options, ...)
     local call = 'tls.server'
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     local fields = {}
     for name, value in pairs(type(handler) == 'table' and handler or {handler = handler}) do
         fields[name] = value

@@ -5,7 +5,6 @@ if not is_installed then
         .. tostring(llhttp), 0)
 end
 
-local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
@@ -124,7 +123,7 @@ local websocket = {}
 ---@return fiber.WebSocket? ws
 ---@return fiber.Error? err
 function websocket.connect(url, options, ...)
-    arguments.no_more(CALL, ...)
+    check.no_more(CALL, ...)
     options = check.options(CALL, options, OPTIONS)
     local place, settings, key = parse_url(url), links.read_settings(CALL, options),
         llhttp.new_key()

@@ -83,6 +83,18 @@ function check.items(call, name, value)
     return list
 end
 
+---Raises if there are any further arguments but nil, which the call would drop.
+---@param call string
+---@param ... any
+function check.no_more(call, ...)
+    for position = 1, select('#', ...) do
+        local extra = select(position, ...)
+        if extra ~= nil then
+            errors.misuse('%s: too many arguments: %s is left over', call, check.describe(extra))
+        end
+    end
+end
+
 ---A number or a numeric string, but not NaN; else nil.
 ---@param value any
 ---@return number?

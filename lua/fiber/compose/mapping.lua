@@ -5,6 +5,7 @@
 -- switch. To keep them supplied, the driver takes about LEAD_TIME of work in advance. Slow items
 -- are thus not taken before a worker is free.
 local check = require('fiber.base.check')
+local errors = require('fiber.base.errors')
 local fiber = require('fiber')
 local lowlevel = require('fiber.lowlevel')
 local vm = require('fiber.base.vm')
@@ -389,9 +390,20 @@ function mapping.counting(iterator)
     return iterator
 end
 
+-- These go with a state, which only a `for` loop passes on.
+local NEEDS_STATE = {
+    [next] = true, [ipairs({})] = true, [fiber.channel():each()] = true,
+    [fiber.channel(1):each()] = true,
+}
+
+---@param call string
 ---@param iterator function
 ---@return function
-function mapping.of_values(iterator)
+function mapping.of_values(call, iterator)
+    if NEEDS_STATE[iterator] then
+        errors.misuse('%s: pairs, ipairs and each() are for loops; give the list or the channel '
+            .. 'itself to a map or an each', call)
+    end
     return is_counting[iterator] and function()
         local position, result
         repeat
@@ -426,7 +438,7 @@ function mapping.new(call, input, crew, workers, window, is_ordered)
     if check.is_channel(input) then
         self.channel, self.cases = input, {{get = self.bell}, {get = input}}
     elseif type(input) == 'function' then
-        self.iterator = mapping.of_values(input)
+        self.iterator = mapping.of_values(call, input)
     elseif type(input) == 'table' then
         -- A stage reads its list later, when the caller may have changed it.
         self.list, self.length = {}, check.list(call, 'input', input)

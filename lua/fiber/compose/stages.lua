@@ -36,10 +36,10 @@ local function produce(call, region, output, fill, ...)
     local ok, err, traceback = lowlevel.try(fill, output, ...)
     if ok then
         output:close()
-        if output:is_empty() or not is_unread(output) then
+        if not is_unread(output) then
             return
         end
-        -- Whether anything reads the rest shows when the scope ends.
+        -- Whether anything reads it shows when the scope ends.
         ok, err, traceback = lowlevel.try(output.get, fiber.channel())
     end
     if not ok and lowlevel.is_cancellation(err) and is_unread(output)
@@ -73,8 +73,8 @@ end
 
 ---@param stop fiber.Channel
 ---@param taking fiber.CancelScope
-local function cancel_at_close(stop, taking)
-    repeat until not stop:recv()
+local function cancel_at_stop(stop, taking)
+    stop:recv()
     taking:cancel()
 end
 
@@ -84,7 +84,7 @@ end
 local function fill_from_iterator(output, iterator, stop)
     local taking, in_hand = lowlevel.cancel_scope(), {}
     if stop then
-        lowlevel.background(cancel_at_close, stop, taking)
+        lowlevel.background(cancel_at_stop, stop, taking)
     end
     if not taking:run(pass_items, output, iterator, stop, in_hand) and in_hand[1] ~= nil then
         output:put(in_hand[1])
@@ -99,13 +99,13 @@ end
 function stages.source(scope, region, iterator, options)
     local call = 'scope:source'
     check.type(call, 'iterator', iterator, 'function')
+    iterator = mapping.of_values(call, iterator)
     local stop = check.options(call, options, {stop = true}).stop
     if stop ~= nil and not check.is_channel(stop) then
         check.fail(call, 'stop', 'a channel', stop)
     end
     local output = new_output()
-    scope:background(produce, call, region, output, fill_from_iterator,
-        mapping.of_values(iterator), stop)
+    scope:background(produce, call, region, output, fill_from_iterator, iterator, stop)
     return output
 end
 
@@ -134,6 +134,12 @@ local function fill_from_mapping(output, self)
     self:run(pass_results, self, output)
 end
 
+local function refuse_keys(call, name, list)
+    if type(list) == 'table' and list[1] == nil and list.n ~= 0 and next(list) ~= nil then
+        errors.misuse('%s: %s is a table with keys, and no list', call, name)
+    end
+end
+
 local OPTIONS = {workers = true, ordered = true, executor = true, args = true}
 
 ---@class fiber.StageOptions
@@ -150,14 +156,13 @@ local function new_mapping(call, input, fn, options, has_results)
     options = check.options(call, options, OPTIONS)
     local executor, args, workers = options.executor, options.args, options.workers
     check.optional(call, 'ordered', options.ordered, 'boolean')
-    if type(input) == 'table' and input[1] == nil and input.n ~= 0 and next(input) ~= nil then
-        errors.misuse('%s: input is a table with keys, and no list', call)
-    elseif executor ~= nil then
+    refuse_keys(call, 'input', input)
+    if executor ~= nil then
         check.executor(call, executor)
     end
     if args ~= nil then
-        check.list(call, 'args', args)
-        args = vm.pack(vm.unpack(args))
+        refuse_keys(call, 'args', args)
+        args = vm.pack(vm.unpack(args, 1, check.list(call, 'args', args)))
     end
     local size = executor and executor:stats().size or 1
     workers = workers ~= nil and check.count(call, 'workers', workers, 1, MOST_WORKERS)

@@ -82,20 +82,26 @@ local function publish(self, value)
     end
     local full = put_to_all(self, value)
     while full and #full > 0 do
-        if #full > MOST_CASES then
-            table.remove(full).put:put(value)
+        local position, is_sent = #full, nil
+        if position > MOST_CASES then
+            is_sent = full[position].put:put(value)
         else
-            table.remove(full, (fiber.select(full)))
+            position, is_sent = fiber.select(full)
         end
+        if not is_sent and self._is_closed then
+            return false
+        end
+        table.remove(full, position)
     end
     return true
 end
 
----Puts `value` to every subscriber. Returns false if the topic is closed.
+---Puts `value` to every subscriber. Returns false if the topic is closed before all have it.
 ---@param value any
 ---@return boolean
-function Topic:publish(value)
+function Topic:publish(value, ...)
     check.self('topic:publish', self, metatable, 'topic')
+    check.no_more('topic:publish', ...)
     return self._turn:with(publish, self, value)
 end
 

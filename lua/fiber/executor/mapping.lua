@@ -48,7 +48,8 @@ function Crew:start(owner, quota)
     local job = jobs.new(self.executor, nil, deliver)
     job.owner, job.on_retired, job.on_late_failure = owner, on_retired, deliver
     job.is_of_map = self.is_of_map
-    quota = self.executor._counts_tasks and 1 or quota
+    -- An inline worker runs in the driver, which gives no result out meanwhile.
+    quota = (self.executor._counts_tasks or self.executor._kind.run_in_caller) and 1 or quota
     job.request, self.has_groups = self.prepare(owner, job, quota), self.has_groups or quota > 1
     self.jobs[job] = job
     local ok, err, traceback = lowlevel.try(jobs.submit, self.call, job)

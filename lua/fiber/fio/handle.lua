@@ -2,7 +2,7 @@
 local arguments = require('fiber.fio.arguments')
 local native = require('fiber.core').io
 local fiber = require('fiber')
-local no_more = require('fiber.io.arguments').no_more
+local no_more = require('fiber.base.check').no_more
 local system = require('fiber.io.system')
 local to_status = require('fiber.fio.status')
 

@@ -1,5 +1,4 @@
 -- What a handler is given, and the reading of its body.
-local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
 local errors = require('fiber.base.errors')
 local headers = require('fiber.httpd.headers')
@@ -101,13 +100,13 @@ end
 ---@return string
 function Request:read(...)
     check.self('request:read', self, metatable, 'request')
-    arguments.no_more('request:read', ...)
+    check.no_more('request:read', ...)
     return next_piece('request:read', self)
 end
 
 local function whole_body(call, request, ...)
     check.self(call, request, metatable, 'request')
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     -- They are kept in the request, so that a call that is cancelled loses none.
     request._pieces = request._pieces or {}
     while not request._body do
@@ -144,7 +143,7 @@ end
 ---@return fiber.httpd.Response
 function Request:websocket(fn, options, ...)
     check.self('request:websocket', self, metatable, 'request')
-    arguments.no_more('request:websocket', ...)
+    check.no_more('request:websocket', ...)
     return upgrade.offer(self, fn, options)
 end
 

@@ -1,5 +1,4 @@
 -- From a handler's result to bytes.
-local arguments = require('fiber.io.arguments')
 local check = require('fiber.base.check')
 local errors = require('fiber.base.errors')
 local fiber = require('fiber')
@@ -138,7 +137,7 @@ local function stream_body(wire, body, left, is_chunked, patience)
     local failure
     local function write(piece, ...)
         check.type('httpd: write', 'piece', piece, 'string')
-        arguments.no_more('httpd: write', ...)
+        check.no_more('httpd: write', ...)
         -- A loop that ignores the results would otherwise never learn that its client has left.
         if failure then
             lowlevel.rethrow(failure)

@@ -1,7 +1,6 @@
 -- Checks of the arguments that end up in a system call.
 local check = require('fiber.base.check')
 local core = require('fiber.core')
-local errors = require('fiber.base.errors')
 
 local arguments = {}
 
@@ -16,18 +15,6 @@ function arguments.text(call, name, value)
         check.fail(call, name, 'free of NUL bytes', (value:gsub('%z', '\\0')))
     end
     return value
-end
-
----Raises if there are any further arguments but nil, which the call would drop.
----@param call string
----@param ... any
-function arguments.no_more(call, ...)
-    for position = 1, select('#', ...) do
-        local extra = select(position, ...)
-        if extra ~= nil then
-            errors.misuse('%s: too many arguments: %s is left over', call, check.describe(extra))
-        end
-    end
 end
 
 -- The two VMs have no bitwise operator in common.

@@ -156,7 +156,7 @@ end
 ---@return fiber.Stream? connection
 ---@return fiber.Error? err
 function connect.tcp_connect(host, port, timeout, options, ...)
-    arguments.no_more(CALL, ...)
+    check.no_more(CALL, ...)
     check.type(CALL, 'host', host, 'string')
     if type(timeout) == 'table' and options == nil then
         timeout, options = nil, timeout

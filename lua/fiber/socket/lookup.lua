@@ -132,7 +132,7 @@ end
 ---@return fiber.Error? err
 function lookup.getaddrinfo(host, port, timeout, options, ...)
     local call = 'socket.getaddrinfo'
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     if type(timeout) == 'table' and options == nil then
         timeout, options = nil, timeout
     end

@@ -115,7 +115,7 @@ end
 function Server:await_input(connection, timeout, ...)
     local call = 'server:await_input'
     check.self(call, self, metatable, 'server')
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     if not rawequal(getmetatable(connection), native.stream_metatable) then
         check.fail(call, 'connection', 'a stream', connection)
     end
@@ -278,7 +278,7 @@ end
 function Server:drain(timeout, ...)
     local call = 'server:drain'
     check.self(call, self, metatable, 'server')
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     local time_left = arguments.countdown(call, timeout)
     lowlevel.check_can_wait()
     self._draining:close()
@@ -361,7 +361,7 @@ local server = {}
 ---@return fiber.Server? server
 ---@return fiber.Address|fiber.Error|nil address_or_error
 function server.tcp_server(host, port, handler, timeout, ...)
-    arguments.no_more(CALL, ...)
+    check.no_more(CALL, ...)
     local self, prepare = new_server(handler, lowlevel.cancel_scope())
     local addresses, err = listen.resolve(CALL, host, port, timeout)
     if not addresses then

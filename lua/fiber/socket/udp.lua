@@ -29,7 +29,7 @@ local metatable = {__index = Udp, __name = 'fiber.udp'}
 ---@param ... any The arguments past those that the method takes.
 local function check_open(call, self, ...)
     check.self(call, self, metatable, 'UDP socket')
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     if self._is_closed then
         errors.misuse('%s: attempt to use closed socket', call)
     end
@@ -203,7 +203,7 @@ end
 ---@param family? 'AF_INET'|'AF_INET6' By default, that of the first address that it is given.
 ---@return fiber.Udp
 return function(family, ...)
-    arguments.no_more('socket.udp', ...)
+    check.no_more('socket.udp', ...)
     if family ~= nil then
         family = arguments.choice('socket.udp', 'family', family, FAMILIES)
     end

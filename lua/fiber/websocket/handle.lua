@@ -18,7 +18,7 @@ local metatable = {__index = WebSocket, __name = 'fiber.websocket'}
 
 local function link_of(call, ws, ...)
     check.self(call, ws, metatable, 'WebSocket')
-    arguments.no_more(call, ...)
+    check.no_more(call, ...)
     return ws._link
 end
 

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 
 #define TIME_LIMIT (10 * SECOND)
 #define TIME_LIMIT_MESSAGE "fiber: the script did not finish its clean-up within 10 s\n"
+#define GRACE_MESSAGE "fiber.main: the grace is over, and the work that is left is not done\n"
 
 /* timeout(1) signals its child and then the whole group, and a terminal that closes sends SIGHUP
  * twice. So the same signal again within this time is no second one. */
@@ -137,6 +139,7 @@ static void on_end_of_grace(int number)
     if (!pthread_equal(pthread_self(), ending.thread)) {
         pthread_kill(ending.thread, SIGALRM);
     } else if (!ending.has_begun) {
+        (void)!write(STDERR_FILENO, GRACE_MESSAGE, sizeof(GRACE_MESSAGE) - 1);
         ending_begin(ending.stop_signal);
         if (ending.interrupt != NULL)
             ending.interrupt();
@@ -255,16 +258,36 @@ static void on_closed_output(void)
     pthread_kill(ending.thread, SIGPIPE);
 }
 
+/* The C library would do it at the exit, and tell nobody of a failure. */
+static void flush_stdout(void)
+{
+    if (fflush(stdout) == 0 || errno == EPIPE)
+        return;
+    char text[256];
+    (void)snprintf(text, sizeof(text),
+                   "fiber: not all that was written to stdout has arrived: %s\n", strerror(errno));
+    loss_report(text);
+}
+
+static bool is_in_trouble(void)
+{
+    return ending.has_begun || ending.stop_signal != 0 || loss_has_occurred();
+}
+
 /* Registered when the module loads, and so called after the handlers that deliver output. */
 static void take_last_step(void)
 {
-    if (ending.interrupt != NULL || ending.is_status_scripts || getpid() != ending.pid ||
-        !(ending.has_begun || ending.stop_signal != 0 || loss_has_occurred()))
+    if (ending.interrupt != NULL || ending.is_status_scripts || getpid() != ending.pid)
+        return;
+    if (!is_in_trouble())
+        flush_stdout();
+    if (!is_in_trouble())
         return;
     ending_begin(ending.stop_signal);
-    (void)fflush(stdout);
+    flush_stdout();
     child_end_all();
-    if (ending.ask_to_stop != NULL && (ending.has_status || loss_has_occurred()))
+    if (ending.ask_to_stop != NULL && ending.signal != SIGPIPE &&
+        (ending.has_status || loss_has_occurred()))
         _exit(loss_has_occurred() ? EXIT_FAILURE : ending.status);
     die(ending.signal);
 }
