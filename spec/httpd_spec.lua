@@ -270,6 +270,20 @@ describe('a response', function()
         end
     end))
 
+    it('takes pieces from several fibers for a slow client', virtual(function()
+        local slow = send(serve(function()
+            return {headers = {['Content-Length'] = 2 * #sockets.FLOOD}, body = function(write)
+                local function flood() assert(write(sockets.FLOOD)) end
+                assert.same({}, (select(2, fiber.gather({flood, flood}))))
+            end}
+        end), request('GET /'))
+        read_head(slow)
+        for _ = 1, 16 do
+            fiber.sleep(20)
+            assert(slow:read_exactly(#sockets.FLOOD / 8))
+        end
+    end))
+
     it('that fails midway cannot be taken for whole', test(function()
         local port = serve(function(r)
             return {headers = {['Content-Length'] = r.query.length}, body = function(write)
@@ -324,6 +338,8 @@ describe('the server refuses', function()
             'GET / HTTP/1.1\r\nHost: a\r\n\rX', 'GET / HTTP/1.1\r\n Host: a\r\n\r\n',
             'GET / HTTP/1.1\r\nHost: a b\r\n\r\n', 'GET / HTTP/1.1\r\nHost: a/b\r\n\r\n',
             'GET / HTTP/1.1\r\nHost: a:b\r\n\r\n', 'GET / HTTP/1.1\r\nHost: u@a\r\n\r\n',
+            'GET / HTTP/1.1\r\nHost: a%zz\r\n\r\n', 'GET / HTTP/1.1\r\nHost: [zz]\r\n\r\n',
+            request('GET http://:80/'),
             'POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n',
             request('get /'), request('GET  /'), request('GET / '), request('GET\t/'),
             request('GET /a b'), request('GET /\1'), request('GET a'), request('GET *'),
@@ -537,6 +553,21 @@ describe('drain', function()
 end)
 
 describe('a script', function()
+    it('that is shut down answers what is in flight, and abandons no fiber', function()
+        assert.equal('true\t503\t503\t1001\n', process.output([[
+            local support = require('spec.support.httpd')
+            local port = support.serve(function(r)
+                return r.path == '/ws' and r:websocket(support.echo) or fiber.sleep(60)
+            end)
+            local plain = support.send(port, support.request('GET /'))
+            local sending = support.send(port, support.request('PUT /', {'Content-Length: 9'}))
+            local ws = support.send(port, support.request('GET /ws', support.HANDSHAKE))
+            support.read_head(ws)
+            print(fiber.shutdown(), support.read_head(plain).status,
+                support.read_head(sending).status, (support.read_close(ws)))
+        ]]))
+    end)
+
     it('ends well after a failed handler, though a connection is kept alive', function()
         local result = process.run([[
             local server = assert(fiber.httpd.serve('127.0.0.1', 0, function() error('oops') end,

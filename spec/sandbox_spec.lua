@@ -229,6 +229,13 @@ describe('f:abandon', function()
             print(count, outcome)]]))
     end)
 
+    it("has a pool's resource closed", function()
+        assert.equal('closed\n', process.output([[
+            local function close() print('closed') end
+            local pool = fiber.pool({size = 1, open = os.time, close = close})
+            fiber.create(pool.with, pool, fiber.sleep):abandon()]]))
+    end)
+
     it('refuses the main fiber', function()
         local main = require('fiber').self()
         helpers.assert_raises('main fiber cannot be abandoned', main.abandon, main)

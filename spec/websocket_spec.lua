@@ -232,6 +232,16 @@ describe('a close', function()
         assert.same({1000, ''}, {read_close(peer), peer:read(1)})
     end))
 
+    it("at the handler's end goes on listening to a slow reader", virtual(function()
+        local peer = upgrade((serve(function(ws) ws:send('last') end)))
+        for _ = 1, 5 do
+            fiber.sleep(2)
+            assert(peer:write(frame(TEXT, 'alive')))
+        end
+        assert.equal('last', (select(2, read_frame(peer))))
+        assert.same({1000, ''}, {read_close(peer), peer:read(1)})
+    end))
+
     it("follows the handler's end, and only its own failures are reported", function()
         local reports = helpers.reported_by(function()
             assert_ends(1000, connect((serve(function() end))))

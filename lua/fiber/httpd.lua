@@ -122,8 +122,12 @@ function httpd.serve(host, port, handler, options, ...)
             return session:run()
         end,
     }
-    local listen = settings.tls and fiber.tls.server or fiber.socket.tcp_server
-    local listener, address_or_error = listen(host, port, fields, settings.tls)
+    local tls = settings.tls and {timeout = settings.head_timeout}
+    for name, value in pairs(settings.tls or {}) do
+        tls[name] = value
+    end
+    local listen = tls and fiber.tls.server or fiber.socket.tcp_server
+    local listener, address_or_error = listen(host, port, fields, tls)
     server._listener = listener --[[@as fiber.Server]]
     return listener and server, address_or_error
 end

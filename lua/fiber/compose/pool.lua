@@ -90,6 +90,9 @@ local function close_entry(self, entry)
     local ok, err, traceback = lowlevel.try(fiber.shield, self._options.close, entry.resource)
     if not ok and lowlevel.is_interruption(err) then
         lowlevel.rethrow(err, traceback)
+    elseif not ok and lowlevel.is_cancellation(err) then
+        -- Under a shield, so the caller is abandoned, and none of the user's code runs in it.
+        pcall(fiber.new, fiber.shield, self._options.close, entry.resource)
     elseif not ok then
         lowlevel.report(err, nil, traceback, true)
     end

@@ -82,9 +82,9 @@ local function publish(self, value)
     end
     local full = put_to_all(self, value)
     while full and #full > 0 do
-        local position, is_sent = #full, nil
-        if position > MOST_CASES then
-            is_sent = full[position].put:put(value)
+        local position, is_sent
+        if #full > MOST_CASES then
+            position, is_sent = #full, full[#full].put:put(value)
         else
             position, is_sent = fiber.select(full)
         end

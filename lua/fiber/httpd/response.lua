@@ -135,9 +135,7 @@ end
 ---@return any is_whole
 local function stream_body(wire, body, left, is_chunked, patience)
     local failure
-    local function write(piece, ...)
-        check.type('httpd: write', 'piece', piece, 'string')
-        check.no_more('httpd: write', ...)
+    local function send(piece)
         -- A loop that ignores the results would otherwise never learn that its client has left.
         if failure then
             lowlevel.rethrow(failure)
@@ -154,6 +152,13 @@ local function stream_body(wire, body, left, is_chunked, patience)
             lowlevel.rethrow(result, err)
         end
         return result, err
+    end
+    -- A piece goes out in several writes if the client is slow, so fibers must take turns.
+    local turn = fiber.semaphore(1)
+    local function write(piece, ...)
+        check.type('httpd: write', 'piece', piece, 'string')
+        check.no_more('httpd: write', ...)
+        return turn:with(send, piece)
     end
     local has_failed, err, traceback = lowlevel.has_failed(lowlevel.try(body, write))
     local is_whole = not (has_failed or failure)

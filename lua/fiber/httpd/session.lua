@@ -137,7 +137,7 @@ local function answer(self, request, ok, status, lines, body, length, given)
     elseif request._has_more then
         requests.parse_body(request)
     end
-    local is_last = request._is_last or request._has_more
+    local is_last = request._is_last or request._has_more or lowlevel.is_cancelled()
         or self.server._is_draining and is_drained(self)
     local may_go_on = response.send(request, is_last, status, lines, body, length, given)
     request._session = nil
@@ -178,7 +178,8 @@ function Session:run()
     end
     if offer then
         return upgrade.serve(self, offer)
-    elseif self.is_peer_sending and self.wire.stream:shutdown('W') then
+    elseif self.is_peer_sending and not lowlevel.is_cancelled()
+        and self.wire.stream:shutdown('W') then
         self.wire:linger()
     end
 end

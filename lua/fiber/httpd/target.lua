@@ -31,9 +31,10 @@ end
 ---@return string? host
 ---@return string port May be empty.
 function target.split_host(authority)
-    local host, rest = match(authority, '^%[([%w:.%%]+)%](.*)$')
+    local host, rest = match(authority, '^%[(%x*:[%w:.%%]+)%](.*)$')
     if not host then
         host, rest = match(authority, "^([%w._~%%!$&'()*+;=-]*)(.*)$")
+        host = not find(host:gsub('%%%x%x', ''), '%', 1, true) and host or nil
     end
     return (rest == '' or find(rest, '^:%d*$')) and host or nil, rest:sub(2)
 end
@@ -45,7 +46,7 @@ function target.parse(request)
     local path = request.target
     if path:sub(1, 1) ~= '/' and not (path == '*' and request.method == 'OPTIONS') then
         local host, rest = match(path, '^[hH][tT][tT][pP][sS]?://([^/?]+)/?(.*)$')
-        if not host or not target.split_host(host) then
+        if not host or (target.split_host(host) or '') == '' then
             return 'the target must be a path or an HTTP URL'
         end
         request.headers.host, path = host, '/' .. rest

@@ -82,7 +82,7 @@ function upgrade.serve(session, offer)
     local status = has_failed and not session.link:has_given(err)
         and response.report(err, traceback)
     local is_leaving = status == 503 or session.server._is_draining
-    session.link:close(is_leaving and 1001 or status and 1011 or 1000, '')
+    session.link:close(is_leaving and 1001 or status and 1011 or 1000, '', not is_leaving)
 end
 
 return upgrade

@@ -264,17 +264,27 @@ function Link:receive(timeout)
     return data, kind
 end
 
-local function shake_hands(self, code, reason)
+local function shake_hands(self, code, reason, is_patient)
+    -- A cancelled fiber that waited again would be abandoned.
+    if lowlevel.is_cancelled() then
+        return send_close(self, code, reason, 0)
+    end
     send_close(self, code, reason, self.settings.ping_interval)
     await(self, is_cut, CLOSE_SECONDS)
+    -- A slow reader may not have come to our close yet. If it sent something to a closed socket,
+    -- the reset would take the messages that it has not read.
+    if is_patient and not self.is_cut and self.wire.stream:shutdown('W') then
+        await(self, is_cut, self.settings.ping_interval)
+    end
 end
 
 ---A cancellation only ends the wait for the peer's answer.
+---@param is_patient? boolean For a close whose failure nobody would be told of.
 ---@return true? ok
 ---@return fiber.Error? err
-function Link:close(code, reason)
+function Link:close(code, reason, is_patient)
     local was_open = not self.send_error
-    local ok, err, traceback = lowlevel.try(shake_hands, self, code, reason)
+    local ok, err, traceback = lowlevel.try(shake_hands, self, code, reason, is_patient)
     cut(self, 'the peer did not answer the close')
     if not ok and not lowlevel.is_cancellation(err) then
         lowlevel.rethrow(err, traceback)
