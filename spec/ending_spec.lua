@@ -269,3 +269,12 @@ if not process.is_luajit then
         assert.matches('^<inner><FiberIsCancelled>%a*%s*$', result.stderr)
     end)
 end
+
+it('a path cannot begin a line of a report', function()
+    local result = process.run([[
+        fiber.create(function() assert(fiber.fio.rmtree('no\nforged')) end)
+        fiber.run()
+        assert(fiber.io.open('no\nforged'))
+    ]])
+    assert.equal(2, select(2, result.stderr:gsub('no\n\tforged', '')), result.stderr)
+end)

@@ -67,6 +67,13 @@ describe('with executors,', function()
             ]], 0))
         end)
 
+        it('runs a task that is queued behind one that nothing can wake', function()
+            assert.equal('queued\n', assert_ends([[
+                pool:submit(function(never) never:get() end, fiber.shared_channel())
+                pool:submit('_G.print', 'queued')
+            ]], 0))
+        end)
+
         it('reports a failure that nobody saw', function()
             assert_ends("pool:submit(function() error('lost') end)", 1, 'lost\nstack traceback')
         end)
@@ -219,6 +226,38 @@ describe('with executors,', function()
             os.exit(3, true)
         ]]))
         assert.same({3, '', 6}, {result.status, result.stderr, gate:arrivals()})
+    end)
+
+    for name, start in pairs({task = 'pcall', ['fiber that a task has left'] = 'own.create'}) do
+        it('an error waits for the long clean-up of a ' .. name, function()
+            assert.equal('cleaned\n', assert_ends(([[
+                local started = fiber.shared_channel(1)
+                pool:submit(function(signal)
+                    local own = require('fiber')
+                    %s(own.scope, function(scope)
+                        scope:defer(function() own.sleep(1.1) print('cleaned') end)
+                        signal:put(true)
+                        own.sleep(1000)
+                    end)
+                end, started)
+                started:get()
+                error('failed')
+            ]]):format(start), 1, 'failed'))
+        end)
+    end
+
+    it("an error ends a task's child", function()
+        for _, run in ipairs({'', 'fiber.main'}) do
+            local pid = assert_ends(([[
+                ;%s(function()
+                    assert(pool:submit(function()
+                        print(require('fiber').io.spawn({'sleep', '60'}, {stderr = 'null'}).pid)
+                    end):await())
+                    error('failed')
+                end)()
+            ]]):format(run), 1, 'failed')
+            assert.equal(1, process.shell('kill ' .. assert(tonumber(pid))).status)
+        end
     end)
 
     it('os.exit ends the process at once, from either side', function()

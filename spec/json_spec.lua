@@ -76,6 +76,7 @@ describe('fiber.json #debian', function()
             ['has only 2 items'] = {{1, nil, 3}}, ['has only 1 items'] = {[1000] = 1},
             ['contains itself'] = cycle, NaN = {0 / 0}, Inf = {a = math.huge},
             ['function'] = {print}, ['table key'] = {[true] = 1},
+            ['as a number and as a string'] = {'a', ['1'] = 'b'},
         }) do
             assert.equal('JsonError', assert_raises(part, json.encode, value).type)
         end

@@ -45,6 +45,15 @@ describe('fiber.luasocket', function()
         peers.stop_all()
     end)
 
+    it('closes without a reset, though input is unread', function()
+        local near, far = pair()
+        assert(far:send('greeting') and near:send('request'))
+        socket.select({near})
+        near:close()
+        assert.same({'request'}, {far:receive('*a')})
+        assert.equal(1, far:send('x'))
+    end)
+
     it('leaves what the calls return as it was', function()
         local path = 'spec/scripts/luasocket/transcript.lua'
         local plain = process.run_file(path)

@@ -290,6 +290,27 @@ describe('a pool of streams', function()
         assert.same({'a default', 'bob\n'}, {pool:with(ask, 'alice', 0), pool:with(ask, 'bob')})
     end))
 
+    for name, give_up in pairs({
+        ['a select'] = function(connection) fiber.select({{wait = connection}}, 1) end,
+        ['another fiber'] = function(connection)
+            fiber.async(connection.read, connection, '\n', 1):await()
+        end,
+        ['a cancelled future'] = function(connection)
+            local reading = fiber.async(connection.read, connection, '\n')
+            fiber.yield()
+            reading:cancel()
+        end,
+    }) do
+        it('keeps none whose reply is given up by ' .. name, sockets.virtual(function()
+            local pool = echo_pool()
+            pool:with(function(connection)
+                connection:write('no whole line')
+                give_up(connection)
+            end)
+            assert.equal(0, pool:stats().open)
+        end))
+    end
+
     it('lends none that its peer has closed', sockets.test(function()
         local pool = echo_pool()
         pool:with(function(connection) return ask(connection, 'bye'), connection:readable() end)

@@ -150,4 +150,27 @@ describe('fiber.retry, around a request', function()
         assert.same({3, 3, 3, 3}, {count_arrivals('PUT'), count_arrivals('POST', 503),
             count_arrivals('POST', 429), count_arrivals('POST', nil, {['idempotency-key'] = '1'})})
     end))
+
+    it('knows of one on another fiber or thread, by its future', sockets.test(function()
+        local count = 0
+        local url = ('http://%s:%d/'):format(sockets.HOST, sockets.serve(function(connection)
+            connection:read('\r\n\r\n')
+            count = count + 1
+        end))
+        local function post(to)
+            local client = require('fiber').http.new({proxy = ''})
+            client:post(to, '')
+            client:close()
+        end
+        local ways = {function() fiber.async(post, url):await() end}
+        for _, kind in ipairs({'fibers', 'threads'}) do
+            local pool = sockets.keep(fiber.executor[kind]({size = 1}))
+            ways[#ways + 1] = function() pool:submit(post, url):await() end
+            ways[#ways + 1] = function() pool:map({url}, post) end
+        end
+        for position, way in ipairs(ways) do
+            fiber.retry(function() return way() or false end, {backoff = 0})
+            assert.equal(position, count)
+        end
+    end))
 end)

@@ -410,6 +410,7 @@ describe('a stream', function()
             {'got 1.5', 'read_exactly', 1.5}, {'not empty', 'read', ''},
             {"unknown option 'chunks'", 'read', {chunks = 1}}, {'at least 1', 'set_limit', 0},
             {'delimiter must be', 'read', {delimiter = {}}}, {'data must be', 'write', {}},
+            {'delimiter must be', 'read', {delimiter = {'a', nil, 'b'}}},
             {'at most 16', 'read', {delimiter = many}}, {'timeout must', 'read', 1, 0 / 0},
             {'timeout must', 'write', 'x', {}}, {'timeout must', 'lines', 'L'},
             {'at least 1', 'read_some', 0}, {'size must be', 'set_buffer', -1},

@@ -23,6 +23,8 @@ local lowlevel = {
     is_cancelled = core.is_cancelled,
     mark = core.mark,
     has_mark = core.has_mark,
+    take_marks = core.take_marks,
+    pass_marks = future.pass_marks,
 
     future = future.new,
     resolve = future.resolve,

@@ -15,7 +15,8 @@ for name in ([[fiber.self fiber.yield fiber.now fiber.clock fiber.clock64 fiber.
     lowlevel.is_cancelled lowlevel.is_interruption lowlevel.is_main lowlevel.can_wait
     lowlevel.check_can_wait lowlevel.share_thread lowlevel.clear_storage lowlevel.current_scope
     fiber.stats fiber.top lowlevel.random lowlevel.current_label lowlevel.capture_context fiber.dump
-    lowlevel.has_failed lowlevel.next_task fiber.topic fiber:__index]]):gmatch('%S+') do
+    lowlevel.has_failed lowlevel.next_task lowlevel.take_marks
+    fiber.topic fiber:__index]]):gmatch('%S+') do
     ACCEPTS_ANYTHING[name] = true
 end
 

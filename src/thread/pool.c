@@ -54,7 +54,7 @@ static void hurry(struct thread_pool *pool)
 {
     pool->is_hurried = true;
     each_worker (worker, pool)
-        worker->has_cancellation = true;
+        worker->has_cancellation = worker->is_deaf = true;
     notify_workers(pool);
 }
 
@@ -178,7 +178,8 @@ static void staff(struct thread_pool *pool)
     while (is_short_of_workers(pool) && !list_is_empty(&pool->helpers))
         notifier_notify(call_up(&pool->helpers));
     if (failure != 0 && pool->counts.threads == 0)
-        fail_all(pool, &pool->owner.queued, (struct answer){ANSWER_UNSTAFFED, failure, NULL});
+        fail_all(pool, &pool->owner.queued,
+                 (struct answer){ANSWER_UNSTAFFED, .error_number = failure});
 }
 
 /* The oldest subtask of the next worker that has any queued. There must be one. */
@@ -328,7 +329,17 @@ void pool_close(struct thread_pool *pool)
     pthread_mutex_unlock(&pool->lock);
 }
 
-void pool_delete(struct thread_pool *pool, nanos patience)
+bool pool_is_deaf(struct thread_pool *pool)
+{
+    bool is_deaf = false;
+    pthread_mutex_lock(&pool->lock);
+    each_worker (worker, pool)
+        is_deaf |= worker->has_thread && worker->is_deaf;
+    pthread_mutex_unlock(&pool->lock);
+    return is_deaf;
+}
+
+void pool_delete(struct thread_pool *pool, nanos patience, bool awaits_clean_up)
 {
     pthread_mutex_lock(&pool->lock);
     bool has_work = !is_drained(pool);
@@ -344,6 +355,8 @@ void pool_delete(struct thread_pool *pool, nanos patience)
     while ((threads = pool_count(pool).threads) > 0 && clock_now() < deadline) {
         notifier_sleep(&pool->owner.notifier, deadline - clock_now());
         pool->owner.notifier.has_news = false;
+        if (awaits_clean_up && clock_now() >= deadline && !pool_is_deaf(pool))
+            deadline += patience;
     }
     pthread_mutex_lock(&pool->lock);
     unlock_and_join(pool, false);
@@ -417,10 +430,18 @@ void pool_cancel(struct task *task)
         list_remove(&task->link);
         list_prepend(&task->worker->running, &task->link);
         task->is_newly_cancelled = true;
-        task->worker->has_cancellation = true;
+        task->worker->has_cancellation = task->worker->is_deaf = true;
         notifier_notify(&task->worker->notifier);
     }
     pthread_mutex_unlock(&pool->lock);
+}
+
+bool pool_is_queued(struct task *task)
+{
+    pthread_mutex_lock(&task->sender->pool->lock);
+    bool is_queued = task->state == TASK_QUEUED;
+    pthread_mutex_unlock(&task->sender->pool->lock);
+    return is_queued;
 }
 
 void pool_hasten(struct task *task)
@@ -520,6 +541,7 @@ struct task *pool_take_cancelled(struct pool_end *worker)
     } else {
         task = NULL;
         worker->has_cancellation = worker->pool->is_hurried;
+        worker->is_deaf = false;
     }
     pthread_mutex_unlock(&worker->pool->lock);
     return task;

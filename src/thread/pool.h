@@ -29,6 +29,8 @@ struct answer {
     int error_number;
     /* In the first three kinds, NULL only if there was no memory. */
     struct message *message;
+    /* What the task's exchanges have met, for the region of whoever awaits it. */
+    unsigned marks;
 };
 
 struct task {
@@ -71,6 +73,8 @@ struct pool_end {
     /* Tasks have left fibers running, which are no daemons. */
     bool has_fibers;
     atomic_bool has_cancellation;
+    /* It has come to no cancellation point since the last one. */
+    bool is_deaf;
 };
 
 struct pool_counts {
@@ -135,9 +139,12 @@ struct thread_pool *pool_new(struct pool_options options);
 void pool_close(struct thread_pool *pool);
 
 /* Stops the workers, joins their threads and frees the pool. If a task or a set-up is unfinished
- * and the threads take longer than `patience`, it leaves them to themselves, and the pool to them.
- */
-void pool_delete(struct thread_pool *pool, nanos patience);
+ * and the threads take longer than `patience`, it leaves them to themselves, and the pool to them;
+ * but if it `awaits_clean_up`, only while one is deaf. */
+void pool_delete(struct thread_pool *pool, nanos patience, bool awaits_clean_up);
+
+/* Whether a worker has yet to hear of a cancellation. */
+bool pool_is_deaf(struct thread_pool *pool);
 
 struct pool_counts pool_count(struct thread_pool *pool);
 
@@ -155,6 +162,8 @@ struct task *pool_submit(struct pool_end *sender, struct message *request);
 
 /* For the task's sender: drops it from the queue, or tells its worker. */
 void pool_cancel(struct task *task);
+
+bool pool_is_queued(struct task *task);
 
 /* For the sender of a subtask: if that is still queued, makes it the newest. */
 void pool_hasten(struct task *task);

@@ -50,10 +50,15 @@ function metatable.__tostring(self)
     return tostring(self.message)
 end
 
+---A message may have a path or a peer's text in it, which must not begin a line of a report.
+local function indent(text)
+    return (text:gsub('\n\t?', '\n\t'))
+end
+
 ---The text for an error that nobody caught.
 function metatable.explain(self)
     local text = self.hint and ('%s (%s)'):format(tostring(self), self.hint) or tostring(self)
-    return self.prev and ('%s, after: %s'):format(text, tostring(self.prev)) or text
+    return indent(self.prev and ('%s, after: %s'):format(text, tostring(self.prev)) or text)
 end
 
 function metatable.__concat(left, right)
@@ -150,7 +155,7 @@ end
 ---@param value any
 ---@return string
 function errors.explain(value)
-    return errors.is_error(value) and metatable.explain(value) or errors.to_text(value)
+    return errors.is_error(value) and metatable.explain(value) or indent(errors.to_text(value))
 end
 
 ---Text for any error value, even one whose __tostring raises.

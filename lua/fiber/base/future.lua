@@ -14,6 +14,7 @@ local vm = require('fiber.base.vm')
 ---@field package _on_cancel? fun(subject: any)
 ---@field package _on_wait? fun(subject: any)
 ---@field package _subject? any
+---@field package _marks? integer Of the work's exchanges, for the region of whoever awaits it.
 local Future = {}
 
 ---A future that its holder settles.
@@ -58,6 +59,9 @@ end
 ---@return any ...
 local function outcome_of(self)
     local outcome = self._outcome
+    if self._marks then
+        core.mark(self._marks)
+    end
     if not outcome then
         return false, errors.lost_outcome()
     elseif outcome.n then
@@ -87,6 +91,10 @@ end
 function Future:cancel()
     check_self('future:cancel', self)
     local on_cancel, subject = self._on_cancel, self._subject
+    -- The work may be in the middle of an exchange, and cannot tell the caller's region itself.
+    if not self._outcome and (self._fiber or self._on_wait) then
+        core.mark('cancelled_part')
+    end
     if self._fiber and not self._outcome then
         core.abort(self._fiber)
     elseif on_cancel then
@@ -190,6 +198,16 @@ function future.attach(self, f)
     self._fiber = f
 end
 
+---@param self fiber.Future
+---@param marks integer? From take_marks.
+function future.pass_marks(self, marks)
+    if marks ~= nil or getmetatable(self) ~= future_metatable then
+        check_self('lowlevel.pass_marks', self)
+        check.optional('lowlevel.pass_marks', 'marks', marks, 'number')
+        self._marks = marks
+    end
+end
+
 for name, method in pairs(Future) do
     Promise[name] = method
 end
@@ -224,6 +242,7 @@ function future.promise()
 end
 
 local function conclude(self, ok, ...)
+    future.pass_marks(self, core.take_marks())
     if ok then
         settle(self, {n = select('#', ...), ...})
     else

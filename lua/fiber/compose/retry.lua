@@ -60,7 +60,8 @@ end
 ---@param fn fun(attempt: integer): ...
 ---@param options? fiber.RetryOptions
 ---@return any ...
-return function(fn, options)
+return function(fn, options, ...)
+    check.no_more(CALL, ...)
     check.type(CALL, 'fn', fn, 'function')
     options = check.options(CALL, options, OPTIONS)
     local attempts, retry_if, on_retry = options.attempts, options.retry_if, options.on_retry

@@ -55,6 +55,7 @@ local metatable = {__index = Executor, __name = 'fiber.executor'}
 ---@param job fiber.Job
 ---@param ok boolean
 local function deliver_to_future(job, ok, ...)
+    lowlevel.pass_marks(job.future, job.marks)
     if ok then
         return lowlevel.resolve(job.future, ...)
     end

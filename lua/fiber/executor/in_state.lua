@@ -74,7 +74,7 @@ local function conclude(job, ok, ...)
     local must_unwind = not ok and (lowlevel.is_interruption((...))
         or lowlevel.is_cancellation((...)) and lowlevel.is_cancelled())
     local ending = (job.is_settled or must_unwind) and 'cancelled' or ok and 'completed' or 'failed'
-    job.is_accounted_for = must_unwind
+    job.is_accounted_for, job.marks = must_unwind, job.worker and lowlevel.take_marks()
     jobs.settle(job, ok, ...)
     exclusively(job.executor, finish, job, ending)
     return must_unwind, ...

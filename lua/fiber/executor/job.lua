@@ -12,6 +12,7 @@ local tasks = require('fiber.executor.task')
 ---@field is_daemon boolean Whether it must not keep the process alive.
 ---@field is_settled boolean
 ---@field is_accounted_for? boolean Whether its error needs no report.
+---@field marks? integer Of its exchanges.
 ---@field future? fiber.Future
 ---@field on_retired? fun(job: fiber.Job)
 ---@field on_late_failure? fun(job: fiber.Job, ok: false, ...: any) For one that follows a cancel.

@@ -29,6 +29,9 @@ local function deliver(job, ok, err, traceback)
     if not ok and type(err) == 'table' and rawget(err, 'is_from_worker') then
         position, err = err.position, err.error
     end
+    if job.marks then
+        job.owner.crew.marks[job.marks] = true
+    end
     job.owner:end_worker(position, ok, err, traceback)
 end
 
@@ -75,6 +78,9 @@ function Crew:stop(is_complete)
     if next(self.jobs) then
         self.is_idle:await()
     end
+    for marks in next, self.marks do
+        lowlevel.mark(marks)
+    end
     if self.args then
         self.args:close()
     end
@@ -97,7 +103,7 @@ function mapping.new_crew(executor, call, fn, args, workers, has_results)
     if executor._is_closed and not (executor._is_own or tasks.find(executor)) then
         errors.misuse('%s: the executor is closed', call)
     end
-    local crew = setmetatable({call = call, executor = executor, jobs = {}}, Crew)
+    local crew = setmetatable({call = call, executor = executor, jobs = {}, marks = {}}, Crew)
     if kind.run_in_caller then
         crew.most_running = 1
     elseif executor._tickets then

@@ -10,6 +10,8 @@ local message = require('fiber.executor.message')
 local thread = require('fiber.executor.native')
 
 local NOTHING, ANSWER, END, REPORT = thread.NOTHING, thread.ANSWER, thread.END, thread.REPORT
+-- How long an exit waits for a task that comes to no cancellation point.
+local SECONDS_TO_HEAR = 1
 
 ---@class fiber.ThreadExecutor: fiber.Executor
 ---@field _end fiber.core.PoolEnd
@@ -50,11 +52,11 @@ end
 ---@return integer news
 ---@return lightuserdata handle
 function threads.poll(self, flag)
-    local news, handle = self._end:poll(flag)
+    local news, handle, marks = self._end:poll(flag)
     -- A worker also gets the answers for the one that broke down before it.
     local job = news == ANSWER and self._sent[handle]
     if job then
-        self._sent[handle] = nil
+        self._sent[handle], job.marks = nil, marks
         count_sent(self, job, -1)
         jobs.retire(job)
         settle(job, pcall(self._end.read_answer, self._end))
@@ -71,22 +73,39 @@ function threads.poll(self, flag)
 end
 
 ---@param self fiber.ThreadExecutor
----@param patience number? Seconds after which the tasks that are left are given up.
 ---@param is_hurried boolean?
-local function take_answers(self, patience, is_hurried)
-    local deadline = patience and fiber.now() + patience
+local function take_answers(self, is_hurried)
     repeat
         local news = exclusively(self, threads.poll, is_hurried)
-        local time_left = deadline and deadline - fiber.now()
-        if news == NOTHING then
-            self._end:wait(time_left)
-        end
-    until news == END or time_left and time_left <= 0
+        local is_late = news == NOTHING
+            and not self._end:wait(is_hurried and self._is_exiting and SECONDS_TO_HEAR or nil)
+    until news == END or is_late and self._end:give_up()
 end
 
 ---@param self fiber.ThreadExecutor
 local function cancel_sent(self)
     jobs.cancel_all(self._sent)
+end
+
+local start_collector
+
+---When nothing can wake the running tasks, they are cancelled, and those behind get a turn.
+---@param self fiber.ThreadExecutor
+---@return boolean? has_new_collector
+local function make_way(self)
+    local stuck, has_queued = {}, false
+    for handle, job in next, self._sent do
+        local is_wanted = not job.is_daemon and self._end:is_queued(handle)
+        stuck[job] = not (is_wanted or job.is_settled) and job or nil
+        has_queued = has_queued or is_wanted
+    end
+    if not (has_queued and next(stuck)) then
+        return cancel_sent(self)
+    end
+    jobs.cancel_all(stuck)
+    self._collector = nil
+    start_collector(self)
+    return true
 end
 
 ---Only a shutdown can cancel its wait.
@@ -95,9 +114,10 @@ local function collect(self)
     fiber.self():name('executor')
     local ok, err = pcall(take_answers, self)
     if not ok and lowlevel.is_cancellation(err) then
-        exclusively(self, cancel_sent)
-        ok, err = pcall(fiber.shield, take_answers, self,
-            self._is_exiting and self._end:take_patience() or nil, true)
+        if exclusively(self, make_way) then
+            return
+        end
+        ok, err = pcall(fiber.shield, take_answers, self, true)
     end
     if self._collector == fiber.self() then
         self._collector, activity.busy[self] = nil, nil
@@ -108,7 +128,7 @@ local function collect(self)
 end
 
 ---@param self fiber.ThreadExecutor
-local function start_collector(self)
+function start_collector(self)
     if not self._collector and not self._is_own then
         self._collector = fiber.new(collect, self)
         activity.busy[self] = true

@@ -95,8 +95,11 @@ local function encode_table(options, value, shape, depth)
         return '[' .. concat(parts, ',') .. ']'
     end
     for key, item in next, value do
-        parts[#parts + 1] = by_library(type(key) == 'string' and key or name_key(options, key))
-            .. ':' .. encode(options, item, depth + 1)
+        local name = type(key) == 'string' and key or name_key(options, key)
+        if name ~= key and rawget(value, name) ~= nil and not options.prefers_arrays then
+            options.refuse(('the key %s is there both as a number and as a string'):format(name))
+        end
+        parts[#parts + 1] = by_library(name) .. ':' .. encode(options, item, depth + 1)
     end
     if options.enclosing then
         table.sort(parts)

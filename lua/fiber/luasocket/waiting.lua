@@ -162,8 +162,14 @@ function waiting.gettimeout(_, raw)
 end
 
 ---@type fiber.luasocket.Wrapper
-function waiting.close(method)
+function waiting.close(method, raw)
     return function(sock)
+        -- Input that is unread would reset the connection, and lose what is not sent yet.
+        for _ = 1, states[sock] and states[sock].has_sent and raw.getfd(sock) >= 0 and 32 or 0 do
+            if not raw.receive(sock, 16384) then
+                break
+            end
+        end
         for scope in pairs(calls[sock] or {}) do
             scope:cancel()
         end

@@ -269,11 +269,14 @@ function core.write_error(text) end
 ---@param text string
 function core.report_loss(text) end
 
----@alias fiber.Mark 'took_message'|'cut_short'|'broken'|'unrepeatable'
+---@alias fiber.Mark 'cancelled_part'|'took_message'|'cut_short'|'broken'|'unrepeatable'
 
 ---Notes on the caller's region, and in time on those around it, what has happened there.
----@param name fiber.Mark
+---@param name fiber.Mark|integer
 function core.mark(name) end
+
+---@return integer? marks
+function core.take_marks() end
 
 ---@param name fiber.Mark
 ---@return boolean

@@ -6,7 +6,7 @@
 ---@class fiber.core.PoolEnd
 ---@field wait fun(self: fiber.core.PoolEnd, timeout?: number): boolean
 ---@field nudge fun(self: fiber.core.PoolEnd)
----@field poll fun(self: fiber.core.PoolEnd, flag?: boolean): integer, lightuserdata
+---@field poll fun(self: fiber.core.PoolEnd, flag?: boolean): integer, lightuserdata, integer?
 ---@field submit fun(self: fiber.core.PoolEnd, request: fiber.core.Encoded): lightuserdata
 ---@field cancel fun(self: fiber.core.PoolEnd, task: lightuserdata)
 ---@field hasten fun(self: fiber.core.PoolEnd, task: lightuserdata)
@@ -14,7 +14,8 @@
 ---@field read_request fun(self: fiber.core.PoolEnd, task: lightuserdata, scope: any): string, ...
 ---@field answer fun(self: fiber.core.PoolEnd, task: lightuserdata, ok: boolean, p: any): boolean
 ---@field report fun(self: fiber.core.PoolEnd, failure: fiber.core.Encoded): boolean
----@field take_patience fun(self: fiber.core.PoolEnd): number?
+---@field give_up fun(self: fiber.core.PoolEnd): boolean
+---@field is_queued fun(self: fiber.core.PoolEnd, task: lightuserdata): boolean
 ---@field list_running fun(self: fiber.core.PoolEnd): [string, integer, number][]
 ---@field close fun(self: fiber.core.PoolEnd)
 ---@field count fun(self: fiber.core.PoolEnd): integer, ...

@@ -23,17 +23,20 @@ static bool is_plain(lua_State *L, int depth)
     if (depth > DEEPEST || lua_getmetatable(L, -1))
         return false;
     lua_pushnil(L);
+    bool is_list = false;
     for (lua_Number position = 1; lua_next(L, -2); position++) {
         int key_type = lua_type(L, -2);
-        bool is_in_order = key_type == LUA_TNUMBER && lua_tonumber(L, -2) == position;
-        if (!(is_in_order || key_type == LUA_TSTRING) || !is_plain(L, depth + 1))
+        is_list |= position == 1 && key_type == LUA_TNUMBER;
+        bool fits = is_list ? key_type == LUA_TNUMBER && lua_tonumber(L, -2) == position
+                            : key_type == LUA_TSTRING;
+        if (!fits || !is_plain(L, depth + 1))
             return false;
         lua_pop(L, 1);
     }
     return true;
 }
 
-/* is_plain_json(value) -> whether it has no metatable, hole, fraction or long number */
+/* is_plain_json(value) -> whether it has no metatable, hole, mixed keys, fraction or long number */
 static int is_plain_json(lua_State *L)
 {
     lua_settop(L, 1);

@@ -135,21 +135,31 @@ static int time_left(lua_State *L)
 
 static unsigned check_mark(lua_State *L)
 {
-    static const char *const names[] = {"took_message", "cut_short", "broken", "unrepeatable"};
+    static const char *const names[] = {"cancelled_part", "took_message", "cut_short", "broken",
+                                        "unrepeatable"};
     const char *name = lua_tostring(L, 1);
     for (size_t i = 0; name != NULL && i < length_of(names); i++) {
         if (strcmp(name, names[i]) == 0)
-            return MARK_TOOK_MESSAGE << i;
+            return MARK_CANCELLED_PART << i;
     }
     error_raise_misuse(L, runtime_of(L), "lowlevel.mark: there is no mark %s",
                        argument_describe(L, 1));
 }
 
-/* mark(name) */
+/* mark(name, or what take_marks gave) */
 static int mark(lua_State *L)
 {
-    region_mark(runtime_of(L), check_mark(L));
+    bool is_taken = lua_type(L, 1) == LUA_TNUMBER;
+    region_mark(runtime_of(L), is_taken ? lua_tointeger(L, 1) & EXCHANGE_MARKS : check_mark(L));
     return 0;
+}
+
+/* take_marks() -> those of exchanges, out of the caller's innermost region; nil if it has none */
+static int take_marks(lua_State *L)
+{
+    unsigned marks = region_take_marks(runtime_of(L));
+    lua_pushinteger(L, marks);
+    return marks != 0;
 }
 
 /* has_mark(name) -> whether the caller's innermost region has it */
@@ -167,7 +177,10 @@ void region_open(lua_State *L, struct runtime *runtime)
     lua_setfield(L, -2, "with_timeout");
     protect_push_bracketed(L, runtime, &shield);
     lua_setfield(L, -2, "shield");
-    static const luaL_Reg functions[] = {
-        {"time_left", time_left}, {"mark", mark}, {"has_mark", has_mark}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"time_left", time_left},
+                                         {"mark", mark},
+                                         {"has_mark", has_mark},
+                                         {"take_marks", take_marks},
+                                         {NULL, NULL}};
     runtime_set_functions(L, runtime, functions);
 }

@@ -12,6 +12,17 @@ static inline void region_mark(const struct runtime *runtime, unsigned marks)
     runtime->scheduler.current->innermost->marks |= marks;
 }
 
+/* Those that follow a result to whoever awaits it, on another fiber or thread. */
+enum { EXCHANGE_MARKS = MARK_CUT_SHORT | MARK_BROKEN | MARK_UNREPEATABLE };
+
+static inline unsigned region_take_marks(const struct runtime *runtime)
+{
+    struct cancel_node *node = runtime->scheduler.current->innermost;
+    unsigned marks = node->marks & EXCHANGE_MARKS;
+    node->marks ^= marks;
+    return marks;
+}
+
 struct region {
     /* The timer is for a deadline only. */
     struct cancel_deadline core;

@@ -49,7 +49,13 @@ static void add_delimiters(lua_State *L, struct lua_call *call)
 {
     int list = lua_gettop(L);
     bool is_list = lua_istable(L, list);
-    size_t count = is_list && lua_rawlen(L, list) > 1 ? lua_rawlen(L, list) : 1;
+    /* By its keys, as `#` may stop at a nil and hide those after it. */
+    size_t count = 0;
+    if (is_list) {
+        for (lua_pushnil(L); lua_next(L, list); lua_pop(L, 1))
+            count += lua_type(L, -2) == LUA_TNUMBER;
+    }
+    count += count == 0;
     if (unlikely(count > MOST_DELIMITERS)) {
         argument_fail(L, runtime_of(L), &call->method->usage, "there can be at most %d delimiters",
                       MOST_DELIMITERS);

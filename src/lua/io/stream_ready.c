@@ -70,6 +70,11 @@ static void enqueue(void *object, struct fiber *self, struct waiter *waiter)
     wait_expect_outside(self);
 }
 
+static void pass_over(void *object)
+{
+    stream_mark_region(object, ETIMEDOUT);
+}
+
 static const struct waitable input_arriving = {
     .key = "wait",
     .noun = "readable stream",
@@ -78,6 +83,7 @@ static const struct waitable input_arriving = {
     .try_now = try_now,
     .enqueue = enqueue,
     .finish = waitable_finish_plainly,
+    .pass_over = pass_over,
 };
 
 void stream_ready_open(lua_State *L, struct runtime *runtime)

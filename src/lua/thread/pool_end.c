@@ -1,5 +1,6 @@
 #include "lua/thread/pool_end.h"
 
+#include "io/child.h"
 #include "io/loss.h"
 #include "lua/fiber/region.h"
 #include "lua/thread/parts.h"
@@ -131,7 +132,7 @@ static int method_nudge(lua_State *L)
     return 0;
 }
 
-/* end:poll(flag) -> the news, and the task that it is about
+/* end:poll(flag) -> the news, the task that it is about, and an answer's marks
  * The flag says that a worker has room for a task, or that the owner is hurried. */
 static int method_poll(lua_State *L)
 {
@@ -144,12 +145,21 @@ static int method_poll(lua_State *L)
     enum pool_news news =
         is_owner(end) ? pool_poll_as_owner(end->pool, flag, &task)
                       : pool_poll(end, flag, self->runtime->scheduler.awaited_count > 0, &task);
+    /* The script's end is watched while a task's child runs, as a failure there must end that. */
+    if (news == POOL_END && is_owner(end) && self->runtime->watch != NULL) {
+        bool has_child = child_is_any_running();
+        self->runtime->shutdown_duties += has_child - self->has_child;
+        self->has_child = has_child;
+    }
     task_delete(self->in_hand);
     self->in_hand = news == POOL_ANSWER ? task : NULL;
     lua_pushinteger(L,
                     news == POOL_ANSWER && task->answer.kind == ANSWER_REPORT ? NEWS_REPORT : news);
     lua_pushlightuserdata(L, task);
-    return 2;
+    if (likely(self->in_hand == NULL || task->answer.marks == 0))
+        return 2;
+    lua_pushinteger(L, task->answer.marks);
+    return 3;
 }
 
 /* end:submit(packed) -> task */
@@ -220,7 +230,8 @@ static int method_answer(lua_State *L)
     bool was_cancelled = true;
     if (!self_of(L)->has_stopped) {
         struct answer answer = {.kind = lua_toboolean(L, 3) ? ANSWER_RETURNED : ANSWER_RAISED,
-                                .message = lua_isnil(L, 4) ? NULL : values_to_message(L, 4, NULL)};
+                                .message = lua_isnil(L, 4) ? NULL : values_to_message(L, 4, NULL),
+                                .marks = region_take_marks(runtime_of(L))};
         was_cancelled =
             pool_answer(lua_touserdata(L, 2), answer, runtime_of(L)->scheduler.awaited_count > 1);
         /* A listener that is not waiting will poll anyway. */
@@ -238,15 +249,22 @@ static int method_report(lua_State *L)
     return 1;
 }
 
-/* end:take_patience() -> the seconds that an exit may wait for tasks, or nil for no limit. The
- * caller spends them, so the collection of the pool does not. */
-static int method_take_patience(lua_State *L)
+/* end:give_up() -> whether an exit is to wait no longer for the tasks. A host's always waits, and a
+ * script's for those that clean up, within its own time limit. */
+static int method_give_up(lua_State *L)
 {
     struct lua_pool_end *self = self_of(L);
-    if (self->patience == FOREVER)
-        return 0;
-    lua_pushnumber(L, nanos_to_seconds(self->patience));
-    self->patience = 0;
+    if (self->patience != FOREVER && pool_is_deaf(check_end(L)->pool))
+        self->patience = 0;
+    lua_pushboolean(L, self->patience == 0);
+    return 1;
+}
+
+/* end:is_queued(task) */
+static int method_is_queued(lua_State *L)
+{
+    check_end(L);
+    lua_pushboolean(L, pool_is_queued(lua_touserdata(L, 2)));
     return 1;
 }
 
@@ -308,7 +326,7 @@ static int collect(lua_State *L)
         task_delete(task);
     }
     if (is_owner(self->end))
-        pool_delete(self->end->pool, self->patience);
+        pool_delete(self->end->pool, self->patience, self->runtime->is_stopping);
     self->end = NULL;
     return 0;
 }
@@ -337,7 +355,8 @@ void pool_end_open(lua_State *L, struct runtime *runtime)
         {"read_request", method_read_request},
         {"answer", method_answer},
         {"report", method_report},
-        {"take_patience", method_take_patience},
+        {"give_up", method_give_up},
+        {"is_queued", method_is_queued},
         {"close", method_close},
         {"count", method_count},
         {"list_running", method_list_running},

@@ -25,6 +25,7 @@ struct lua_pool_end {
      * interpreter's process is about to end, whereas a host's might unload the code they run. */
     nanos patience;
     /* The worker has stopped serving, and the pool answers for the tasks that it leaves. */
+    bool has_child;
     bool has_stopped;
 };
 

@@ -219,6 +219,11 @@ static int step(lua_State *L, struct runtime *runtime, void *state, enum wait_st
         attempt = chosen->waitable->try_now(L, chosen->object, chosen->index, chosen->index + 1);
     if (chosen == NULL && status == WAIT_NOT_BEGUN && selection->may_wait)
         return enqueue_all(L, runtime, selection);
+    for (int i = 0; status != WAIT_NOT_BEGUN && i < selection->count; i++) {
+        const struct select_case *option = &selection->cases[i];
+        if (unlikely(option->waitable->pass_over != NULL) && option != chosen)
+            option->waitable->pass_over(option->object);
+    }
     waitable_note_attempt(&self->fiber, status, attempt);
     if (attempt >= ATTEMPT_CLOSED)
         driver_check(L, runtime, &selecting.kind, status);

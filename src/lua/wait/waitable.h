@@ -37,6 +37,8 @@ struct waitable {
     /* Its waiter has decided the wait, with WAIT_DONE or WAIT_CLOSED. */
     enum attempt (*finish)(lua_State *L, struct runtime *runtime, void *object, int index,
                            enum wait_status status);
+    /* If set: a select has waited for it, and ends without it. */
+    void (*pass_over)(void *object);
 };
 
 void select_open(lua_State *L, struct runtime *runtime);
