@@ -29,24 +29,21 @@ end
 ---@return fiber.Tasks
 local function read_tasks(call, by_key)
     check.type(call, 'tasks', by_key, 'table')
-    local keys, functions, named = {}, {}, {}
-    for position, fn in ipairs(by_key) do
-        keys[position], functions[position] = position, fn
+    local keys, functions, named, count = {}, {}, {}, 0
+    while by_key[count + 1] do
+        count = count + 1
+        keys[count], functions[count] = count, by_key[count]
     end
-    for key in pairs(by_key) do
-        if not keys[key] then
+    for key, fn in pairs(by_key) do
+        if type(fn) ~= 'function' then
+            check.fail(call, 'task ' .. check.describe(key), 'a function', fn)
+        elseif not keys[key] then
             named[#named + 1] = key
         end
     end
     table.sort(named, comes_first)
     for _, key in ipairs(named) do
         keys[#keys + 1], functions[#keys + 1] = key, by_key[key]
-    end
-    for position = 1, #keys do
-        if type(functions[position]) ~= 'function' then
-            check.fail(call, 'task ' .. check.describe(keys[position]), 'a function',
-                functions[position])
-        end
     end
     return {call = call, keys = keys, functions = functions, failures = {}}
 end
@@ -109,6 +106,9 @@ end
 ---@param on_success fun(position: integer, ...: any)
 ---@param ok boolean
 local function end_task(tasks, position, on_success, ok, ...)
+    if ok and ... then
+        return on_success(position, ...)
+    end
     local is_failure, err, traceback = has_failed(ok, ...)
     if not is_failure then
         on_success(position, ...)
