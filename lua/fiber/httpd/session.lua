@@ -149,9 +149,10 @@ local function answer(self, request, ok, status, lines, body, length, given)
 end
 
 local function serve_request(self, patience)
-    -- The nils make room, so that the table does not have to grow.
+    -- It has all its keys, so that it does not have to grow.
+    ---@type table
     local request = setmetatable({
-        method = nil, target = nil, path = nil, headers = nil, query = {}, params = {},
+        method = false, target = false, path = false, headers = false, query = {}, params = {},
         peer = self.peer, _session = self,
     }, requests.metatable)
     local refusal = read_head(self, request, patience)
