@@ -197,9 +197,38 @@ static void give_memory_back(struct runtime *runtime)
         runtime->largest_heap = size;
 }
 
+static void push_trimmer(lua_State *L, struct runtime *runtime);
+
+static int trim_after_collection(lua_State *L)
+{
+    struct runtime *runtime = runtime_of(L);
+    /* One that is still kept is finalized by lua_close. */
+    runtime_push(L, runtime, KEPT_TRIMMER);
+    if (lua_toboolean(L, -1))
+        return 0;
+    int freed = runtime->largest_heap - lua_gc(L, LUA_GCCOUNT, 0);
+    vm_trim_heap(L, freed > 0 ? (size_t)freed * 1024 : 0);
+    push_trimmer(L, runtime);
+    lua_rawseti(L, LUA_REGISTRYINDEX, runtime->kept[KEPT_TRIMMER]);
+    return 0;
+}
+
+/* A program that is idle after a burst comes to no further sweep. So this is let go together with
+ * the burst's threads, and the collection that frees them trims the heap. */
+static void push_trimmer(lua_State *L, struct runtime *runtime)
+{
+    vm_new_userdata(L, 0);
+    lua_createtable(L, 0, 1);
+    runtime_push_function(L, runtime, trim_after_collection);
+    lua_setfield(L, -2, "__gc");
+    lua_setmetatable(L, -2);
+}
+
 static bool sweep(struct scheduler *scheduler)
 {
+    enum { FIBERS_WORTH_A_TRIM = 2000 };
     struct runtime *runtime = container_of(scheduler, struct runtime, scheduler);
+    size_t spare_count = runtime->spare_fibers.count;
     for (struct list *link; (link = spares_take_unneeded(&runtime->spare_fibers)) != NULL;) {
         struct lua_fiber *spare = container_of(link, struct lua_fiber, fiber.in_line);
         int anchors[] = {spare->thread_anchor, spare->handle_anchor, spare->message_anchor,
@@ -207,6 +236,10 @@ static bool sweep(struct scheduler *scheduler)
         for (size_t i = 0; i < length_of(anchors); i++)
             luaL_unref(runtime->scratch, LUA_REGISTRYINDEX, anchors[i]);
         delete_fiber(spare);
+    }
+    if (spare_count - runtime->spare_fibers.count >= FIBERS_WORTH_A_TRIM) {
+        lua_pushboolean(runtime->scratch, false);
+        lua_rawseti(runtime->scratch, LUA_REGISTRYINDEX, runtime->kept[KEPT_TRIMMER]);
     }
     give_memory_back(runtime);
     return runtime->spare_fibers.count > LASTING_SPARES;
@@ -274,4 +307,6 @@ void life_open(lua_State *L, struct runtime *runtime)
     runtime_keep(L, runtime, KEPT_BODY);
     runtime_push_function(L, runtime, conclude);
     runtime_keep(L, runtime, KEPT_CONCLUDE);
+    push_trimmer(L, runtime);
+    runtime_keep(L, runtime, KEPT_TRIMMER);
 }

@@ -80,6 +80,7 @@ enum kept {
     /* Name -> Lua function: the parts of the runtime that are written in Lua. */
     KEPT_CALLBACKS,
     KEPT_EMPTY_FUNCTION,
+    KEPT_TRIMMER,
     KEPT_GLOBALS,
     KEPT_ERROR_METATABLE,
     KEPT_TRACEBACK_HANDLER,
