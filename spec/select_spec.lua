@@ -280,6 +280,23 @@ describe('fiber.select', function()
         assert_raises('case 1 needs one of', fiber.select, cases, 0)
     end))
 
+    it('waits for each get of a list, however short or long', tidy(function()
+        for count = 1, 6 do
+            local cases = {}
+            for i = 1, count do
+                cases[i] = {get = fiber.channel(i % 2)}
+            end
+            for i = 1, count do
+                local f = parked(cases)
+                assert.is_true(cases[i].get:put(i * 10, 0))
+                assert.same({true, i, true, i * 10}, {f:join()})
+            end
+            local f = parked(cases)
+            cases[count].get:close()
+            assert.same({true, count, false}, {f:join()})
+        end
+    end))
+
     it('takes 1024 cases, and no more', tidy(function()
         local cases = {}
         for i = 1, 1024 do

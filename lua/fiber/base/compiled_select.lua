@@ -4,7 +4,7 @@
 local core = require('fiber.core')
 local ffi = require('ffi')
 
-local c_select = core.select
+local c_select, select_gets = core.select, core.ring_access.select_gets
 local consider = ffi.cast('int (*)(void *, int)', core.ring_access.consider)
 local is_turn_long = ffi.cast('int (*)(void *)', core.ring_access.is_turn_long)
 local RENDEZVOUS, BUFFERED = getmetatable(core.channel()), getmetatable(core.channel(1))
@@ -53,5 +53,10 @@ return function(cases, timeout)
             return index, false, nil
         end
     end
-    return c_select(cases, timeout)
+    -- A call that waits has a fixed number of parameters, so C must read a longer list again.
+    if count == 0 or count > 4 then
+        return c_select(cases, timeout)
+    end
+    return select_gets(has_priority, timeout, source_of(rawget(cases, 1)),
+        source_of(rawget(cases, 2)), source_of(rawget(cases, 3)), source_of(rawget(cases, 4)))
 end

@@ -92,6 +92,11 @@ static int consider(struct lua_channel *channel, int ready_count)
                 scheduler_random_below(&channel->runtime->scheduler, ready_count + 1) == 0);
 }
 
+static int select_gets(lua_State *L)
+{
+    return select_among(L, &channel_getting);
+}
+
 static void set_address(lua_State *L, const char *name, void *function)
 {
     lua_pushlightuserdata(L, function);
@@ -118,5 +123,8 @@ void ring_access_open(lua_State *L, struct runtime *runtime)
     lua_pushvalue(L, LUA_REGISTRYINDEX);
     lua_setfield(L, -2, "registry");
     set_address(L, "consider", (void *)consider);
+    static const struct waiting_function waits[] = {
+        {"select_gets", select_gets, .parameters = 6, .results = 3}, {0}};
+    driver_set_functions(L, runtime, waits);
     lua_setfield(L, -2, "ring_access");
 }

@@ -272,6 +272,11 @@ static int count_cases(lua_State *L, struct runtime *runtime, nanos timeout, boo
     return count;
 }
 
+union few_cases {
+    struct selection selection;
+    char room[sizeof(struct selection) + FEW_CASES * sizeof(struct select_case)];
+};
+
 static FLATTENED int select_cases(lua_State *L)
 {
     const struct usage *usage = &select_usage;
@@ -284,10 +289,7 @@ static FLATTENED int select_cases(lua_State *L)
     bool has_priority = false;
     int count = count_cases(L, runtime, timeout, &has_priority);
 
-    union {
-        struct selection selection;
-        char room[sizeof(struct selection) + FEW_CASES * sizeof(struct select_case)];
-    } few;
+    union few_cases few;
     struct selection *selection = &few.selection;
     if (count > 3)
         luaL_checkstack(L, count * SLOTS_PER_CASE + LUA_MINSTACK, "too many cases");
@@ -306,6 +308,23 @@ static FLATTENED int select_cases(lua_State *L)
         selection->offers_index = ++top;
     }
     driver_reserve_values(L, runtime, top);
+    return driver_run(L, runtime, &selecting, selection, timeout);
+}
+
+FLATTENED int select_among(lua_State *L, const struct waitable *waitable)
+{
+    struct runtime *runtime = runtime_of(L);
+    nanos timeout = lua_isnil(L, 2) ? FOREVER : argument_timeout(L, runtime, 2, &select_usage);
+    driver_share_thread(L, runtime, timeout);
+    union few_cases few;
+    struct selection *selection = &few.selection;
+    *selection = (struct selection){.has_priority = lua_toboolean(L, 1), .may_wait = timeout > 0};
+    void *object;
+    for (int index = 3; (object = waitable->test(L, index)) != NULL; index++) {
+        selection->cases[selection->count++] =
+            (struct select_case){.waitable = waitable, .object = object, .index = index};
+    }
+    lua_settop(L, 2 + selection->count);
     return driver_run(L, runtime, &selecting, selection, timeout);
 }
 

@@ -46,6 +46,10 @@ void select_open(lua_State *L, struct runtime *runtime);
 /* Makes fiber.select know the waitable, which must outlive the state. */
 void select_add_waitable(lua_State *L, struct runtime *runtime, const struct waitable *waitable);
 
+/* A select whose cases the caller has read. Its arguments are the priority, the timeout, and up to
+ * five objects of a waitable that neither sends nor prepares. */
+int select_among(lua_State *L, const struct waitable *waitable);
+
 /* A fiber's message lies in the registry, so that it is in reach whatever becomes of the thread. */
 
 /* Pops the message. Never raises. */
