@@ -42,9 +42,10 @@ static void on_renewal(struct ev_loop *ev, ev_fork *renewal, int events)
 }
 
 /* Returns whether there were any. */
-static bool fail_outside_waits(const struct loop *loop)
+static bool fail_outside_waits(struct loop *loop)
 {
-    bool has_any = false;
+    bool has_any = !waitq_is_empty(&loop->pool_owners);
+    waitq_wake_all(&loop->pool_owners, WAIT_CUT_OFF);
     list_each (link, &loop->scheduler->fibers) {
         struct fiber *fiber = fiber_in_scheduler(link);
         if (fiber->wait.is_outside || (fiber->wait.remote != NULL && loop->peers != NULL)) {
@@ -84,6 +85,7 @@ void loop_create(struct loop *loop, struct scheduler *scheduler)
     *loop = (struct loop){
         {poll_loop, can_wake_someone, on_ready}, scheduler, .backend_fd = -1, .outer_fd = -1};
     list_create(&loop->sources);
+    waitq_create(&loop->pool_owners);
     ev_init(&loop->alarm, on_alarm);
     ev_init(&loop->inner_watcher, on_inner_event);
     ev_fork_init(&loop->renewal, on_renewal);

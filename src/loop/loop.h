@@ -54,6 +54,8 @@ struct loop {
     /* NULL if there are none. */
     struct loop_peers *peers;
     size_t waits_for_peers;
+    /* Those that wait for the answers of a thread pool. Only a fork wakes them from here. */
+    struct waitq pool_owners;
     bool is_parked;
 
     /* Alerts do not use ev_async, which writes to its descriptor only while libev itself sleeps,

@@ -108,6 +108,19 @@ local function make_way(self)
     return true
 end
 
+---With no collector left, as after a fork, the jobs that were sent would be awaited for ever.
+---@param self fiber.ThreadExecutor
+local function fail_sent(self, err)
+    local handle, job = next(self._sent)
+    while job do
+        self._sent[handle] = nil
+        count_sent(self, job, -1)
+        jobs.retire(job)
+        jobs.settle(job, false, err)
+        handle, job = next(self._sent)
+    end
+end
+
 ---Only a shutdown can cancel its wait.
 ---@param self fiber.ThreadExecutor
 local function collect(self)
@@ -122,7 +135,9 @@ local function collect(self)
     if self._collector == fiber.self() then
         self._collector, activity.busy[self] = nil, nil
     end
-    if not ok then
+    if not ok and next(self._sent) and not lowlevel.is_cancellation(err) then
+        exclusively(self, fail_sent, err)
+    elseif not ok then
         error(err, 0)
     end
 end

@@ -86,8 +86,8 @@ static int listen_step(lua_State *L, struct runtime *runtime, void *state, enum 
     }
     struct fiber *fiber = driver_prepare(L, runtime);
     waitq_add(&self->listener, fiber, &fiber->wait.own_waiter);
-    if (!is_owner(self->end))
-        waitq_add(&runtime->scheduler.none_awaited, fiber, &self->fibers_waiter);
+    waitq_add(is_owner(self->end) ? &runtime->loop.pool_owners : &runtime->scheduler.none_awaited,
+              fiber, &self->second_waiter);
     runtime->loop.waits_for_peers++;
     return WAIT;
 }

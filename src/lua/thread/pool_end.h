@@ -14,8 +14,8 @@ struct lua_pool_end {
     struct inbox *inbox;
     struct inbox_message notice;
     struct waitq listener;
-    /* A worker also wakes when the last fiber ends that its tasks have left. */
-    struct waiter fibers_waiter;
+    /* A worker also wakes when the last fiber of its tasks ends, and an owner after a fork. */
+    struct waiter second_waiter;
     struct remote_cancellation remote_cancellation;
     struct runtime *runtime;
     struct spin spin;
