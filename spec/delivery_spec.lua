@@ -6,7 +6,6 @@ local native = require('spec.support.native')
 local process = require('spec.support.process')
 local socket = require('fiber.socket')
 local sockets = require('spec.support.sockets')
-local tls = require('fiber.tls')
 
 local HOST, keep, test = sockets.HOST, sockets.keep, sockets.test
 
@@ -117,7 +116,7 @@ describe('delivery #openssl', function()
                 end
                 local file, unix_path = temporary_path(), temporary_path()
                 keep(socket.tcp_server('unix/', unix_path, counter('unix')))
-                local secure = keep(tls.server(HOST, 0, counter('tls'), files.of('server')))
+                local secure = keep(fiber.tls.server(HOST, 0, counter('tls'), files.of('server')))
                 local child = start(WRITER .. ending.source, file,
                     (sockets.serve(counter('dialled'))), unix_path, secure:name().port, buffer)
                 fiber.new(counter('accepted'), sockets.connect(tonumber(child.stderr:read('\n'))))
@@ -156,7 +155,7 @@ describe('delivery #openssl', function()
     }) do
         it('brings every byte of ' .. name, test(function()
             local count = fiber.promise()
-            local server = keep(tls.server(HOST, 0, function(connection)
+            local server = keep(fiber.tls.server(HOST, 0, function(connection)
                 count:resolve(count_slowly(connection, true))
             end, files.of('server')))
             local upload = "local fiber = require('fiber') "
@@ -175,7 +174,7 @@ describe('delivery #openssl', function()
     }) do
         it('tells a client that only writes of its refused certificate ' .. name, test(function()
             local refused = fiber.promise()
-            local server = keep(tls.server(HOST, 0, print, files.of('server',
+            local server = keep(fiber.tls.server(HOST, 0, print, files.of('server',
                 {ca_file = files.ca, on_handshake_error = function() refused:resolve() end})))
             local child = start([[
                 local stream = fiber.tls.connect('127.0.0.1', ..., {verify_peer = false})

@@ -381,7 +381,7 @@ describe('with executors,', function()
         end)
     end)
 
-    it('with no descriptor left, a thread goes on, and a new one names the cause', function()
+    it('with no descriptor left, a thread goes on, and a new one names the cause #glibc', function()
         assert.matches('^true\ntrue\t1\n.*Too many open files', process.output([[
             local pool, files = fiber.executor.threads({size = 1}), {}
             assert(pool:submit('os.time'):await())

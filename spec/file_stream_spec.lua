@@ -201,7 +201,7 @@ describe('stream:set_buffer #native', function()
         end
     end)
 
-    it("comes before the output of a child that inherits the script's", function()
+    it("comes before the output of a child that inherits the script's #glibc", function()
         assert.equal('parent child\n', (on_disk('', [[
             fiber.io.stdout:set_buffer(100)
             fiber.io.stdout:write('parent ')

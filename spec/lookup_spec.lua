@@ -107,7 +107,7 @@ describe('a name lookup #native', function()
         ]]))
     end)
 
-    it('outlives lua_close, which closes every descriptor', function()
+    it('outlives lua_close, which closes every descriptor #glibc', function()
         assert.equal('0\n', output_with_resolver(native.require('host') .. [=[
             local function count(directory)
                 local entries = 0

@@ -144,14 +144,14 @@ describe('fiber.retry, around a request', function()
         return count
     end
 
-    it('repeats no POST or PATCH on which the server may have acted', sockets.test(function()
+    it('repeats no POST or PATCH on which the server may have acted #curl', sockets.test(function()
         assert.same({1, 1, 1, 1}, {count_arrivals('POST'), count_arrivals('PATCH'),
             count_arrivals('POST', 200), count_arrivals('POST', 504)})
         assert.same({3, 3, 3, 3}, {count_arrivals('PUT'), count_arrivals('POST', 503),
             count_arrivals('POST', 429), count_arrivals('POST', nil, {['idempotency-key'] = '1'})})
     end))
 
-    it('knows of one on another fiber or thread, by its future', sockets.test(function()
+    it('knows of one on another fiber or thread, by its future #curl', sockets.test(function()
         local count = 0
         local url = ('http://%s:%d/'):format(sockets.HOST, sockets.serve(function(connection)
             connection:read('\r\n\r\n')

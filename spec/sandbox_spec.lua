@@ -163,8 +163,8 @@ describe('a count hook that stops a script', function()
     it('gives a reader no message that nobody sent', function()
         assert.equal('', process.output([[
             if jit then jit.off() end
-            for steps = 1, 120 do
-                local channel = fiber.channel()
+            for limit = 1, 120 do
+                local steps, channel = limit, fiber.channel()
                 local reader = fiber.async(channel.recv, channel)
                 fiber.async(function()
                     local writer = fiber.self()

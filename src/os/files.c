@@ -29,6 +29,19 @@ ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
     return -1;
 }
 
+#else
+
+ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
+{
+    (void)fd, (void)bytes, (void)size, (void)offset;
+    errno = EAGAIN;
+    return -1;
+}
+
+#endif
+
+#if defined(__linux__) && !defined(FIBER_POSIX)
+
 int os_inotify_open(void)
 {
     return inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
@@ -51,13 +64,6 @@ int os_inotify_watch(int fd, const char *path, int number)
 {
     (void)fd, (void)path, (void)number;
     return os_inotify_open();
-}
-
-ssize_t os_read_cached(int fd, void *bytes, size_t size, off_t offset)
-{
-    (void)fd, (void)bytes, (void)size, (void)offset;
-    errno = EAGAIN;
-    return -1;
 }
 
 #endif

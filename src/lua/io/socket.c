@@ -178,7 +178,8 @@ static int bind_socket(lua_State *L)
 static int listen_on_socket(lua_State *L)
 {
     struct lua_stream *stream = stream_check_open(L, &plain);
-    int backlog = (int)luaL_optinteger(L, 2, SOMAXCONN);
+    /* Not SOMAXCONN, which is 128 in musl. The system lowers it to its own limit. */
+    int backlog = (int)luaL_optinteger(L, 2, 4096);
     int failure = failure_of(listen(fd_of(stream), backlog));
     peer_note_listener(fd_of(stream));
     return stream_return(L, stream, &plain, failure);
