@@ -112,7 +112,7 @@ end
 ---@param self fiber.ThreadExecutor
 local function fail_sent(self, err)
     local handle, job = next(self._sent)
-    while job do
+    while handle and job do
         self._sent[handle] = nil
         count_sent(self, job, -1)
         jobs.retire(job)
