@@ -272,15 +272,14 @@ describe('stats', function()
     end)
 
     it('tells how late a timer has been, and forgets that after a second', function()
-        local timer = fiber.async(fiber.sleep, 0.001)
-        fiber.yield()
-        local start = fiber.now()
-        repeat until fiber.now() > start + 0.021
-        timer:await()
-        assert.is_true(fiber.stats().lag >= 0.02)
-        fiber.test.run(function()
-            fiber.sleep(2)
-            assert.equal(0, fiber.stats().lag)
-        end)
+        assert.equal('0.25 0.25 0.00 ', process.output([[
+            fiber.configure({clock = 'manual'})
+            fiber.create(fiber.sleep, 0.5)
+            for _, seconds in ipairs({0.75, 0.875, 0.25}) do
+                fiber.advance(seconds)
+                fiber.yield()
+                io.write(('%.2f '):format(fiber.stats().lag))
+            end
+        ]]))
     end)
 end)
