@@ -34,6 +34,17 @@ local function count_sent(self, job, change)
     end
 end
 
+---@param self fiber.ThreadExecutor
+---@param handle lightuserdata Of a job for which no answer is expected any more.
+---@return fiber.Job
+local function retire_sent(self, handle)
+    local job = self._sent[handle]
+    self._sent[handle] = nil
+    count_sent(self, job, -1)
+    jobs.retire(job)
+    return job
+end
+
 local function settle(job, was_read, ...)
     if was_read then
         return jobs.settle(job, ...)
@@ -54,11 +65,9 @@ end
 function threads.poll(self, flag)
     local news, handle, marks = self._end:poll(flag)
     -- A worker also gets the answers for the one that broke down before it.
-    local job = news == ANSWER and self._sent[handle]
-    if job then
-        self._sent[handle], job.marks = nil, marks
-        count_sent(self, job, -1)
-        jobs.retire(job)
+    if news == ANSWER and self._sent[handle] then
+        local job = retire_sent(self, handle)
+        job.marks = marks
         settle(job, pcall(self._end.read_answer, self._end))
     elseif news == REPORT then
         -- `on_error` may wait, and must not hold up the answers.
@@ -111,13 +120,10 @@ end
 ---With no collector left, as after a fork, the jobs that were sent would be awaited for ever.
 ---@param self fiber.ThreadExecutor
 local function fail_sent(self, err)
-    local handle, job = next(self._sent)
-    while handle and job do
-        self._sent[handle] = nil
-        count_sent(self, job, -1)
-        jobs.retire(job)
-        jobs.settle(job, false, err)
-        handle, job = next(self._sent)
+    local handle = next(self._sent)
+    while handle do
+        jobs.settle(retire_sent(self, handle), false, err)
+        handle = next(self._sent)
     end
 end
 
