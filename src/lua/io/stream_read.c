@@ -55,7 +55,9 @@ static void add_delimiters(lua_State *L, struct lua_call *call)
         for (lua_pushnil(L); lua_next(L, list); lua_pop(L, 1))
             count += lua_type(L, -2) == LUA_TNUMBER;
     }
-    count += count == 0;
+    /* A string is one, and an empty list is refused for its missing first. */
+    if (count == 0)
+        count = 1;
     if (unlikely(count > MOST_DELIMITERS)) {
         argument_fail(L, runtime_of(L), &call->method->usage, "there can be at most %d delimiters",
                       MOST_DELIMITERS);

@@ -24,8 +24,9 @@ struct lua_pool_end {
     /* How long the owner's end waits for tasks that ignore their cancellation. A stand-alone
      * interpreter's process is about to end, whereas a host's might unload the code they run. */
     nanos patience;
-    /* The worker has stopped serving, and the pool answers for the tasks that it leaves. */
+    /* Whether it counts as a duty of the shutdown that a child is running. */
     bool has_child;
+    /* The worker has stopped serving, and the pool answers for the tasks that it leaves. */
     bool has_stopped;
 };
 
