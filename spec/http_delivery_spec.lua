@@ -510,4 +510,22 @@ describe("fiber.http, when a host's first addresses are silent #native", functio
             print(err.code, err.may_have_arrived)
         ]], {prefix = native.preload('silent_first')}))
     end)
+
+    it('fails once they have all refused, however late', function()
+        assert.equal('7\n', process.output([[
+            local socket = require('socket')
+            local first = assert(socket.bind('127.0.0.1', 0, 0))
+            local _, port = first:getsockname()
+            local held = {first, assert(socket.bind('127.0.0.2', port, 0)),
+                assert(socket.connect('127.0.0.1', port)), (socket.connect('127.0.0.2', port))}
+            local call = fiber.async(fiber.http.get, 'http://second.test:' .. port, {proxy = ''})
+            -- Until the second address is dialled too. The next SYN to each is then refused.
+            local dialled = ('0100007F:%04X 02'):format(port)
+            while not require('spec.support.process').read_file('/proc/net/tcp'):find(dialled) do
+                fiber.sleep(0.01)
+            end
+            for _, each in ipairs(held) do each:close() end
+            print(select(3, call:await()).code)
+        ]], {prefix = native.preload('silent_first')}))
+    end)
 end)

@@ -199,17 +199,34 @@ static bool is_connected(const struct attempt *attempt)
            getpeername(attempt->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) == 0;
 }
 
+/* Before 8.4 libcurl sets no timer for the next address when one has failed, and so may never end
+ * the attempt. The end of a pause has it look again. */
+static void prod(const struct attempt *attempt)
+{
+    if (attempt->job.driver != NULL && attempt->fd >= 0 &&
+        curl_easy_pause(attempt->job.easy, CURLPAUSE_RECV) == CURLE_OK)
+        curl_easy_pause(attempt->job.easy, CURLPAUSE_CONT);
+}
+
 static void on_timer(void *context)
 {
     struct dialer *dialer = context;
+    /* If the newest has opened no socket, it is about to, or no address is left. */
+    bool needs_rival = dialer->attempts->fd >= 0;
     for (struct attempt *attempt = dialer->attempts; attempt != NULL; attempt = attempt->next) {
-        if (dialer->is_chosen && attempt != dialer->current)
+        if (!dialer->is_chosen) {
+            /* No other address would mend a slow TLS handshake. */
+            needs_rival = needs_rival && !is_connected(attempt);
+            prod(attempt);
+        } else if (attempt != dialer->current) {
             driver_stop(&attempt->job);
-        else if (!dialer->is_chosen && is_connected(attempt))
-            return; /* Its TLS handshake is slow, which another address would not mend. */
+        }
     }
     const struct attempt *model = find_running(dialer);
-    if (!dialer->is_chosen && model != NULL)
+    if (dialer->is_chosen || model == NULL)
+        return;
+    dialer->driver->api->timer_set(dialer->timer, STALL_SECONDS);
+    if (needs_rival)
         start_attempt(dialer, curl_easy_duphandle(model->job.easy), true);
 }
 
