@@ -11,7 +11,7 @@ describe('the example', function()
 profile          Ada, a customer since 2019
 orders           2 open, 14 delivered
 recommendations  unavailable (timed out)
-]], output_of('dashboard'))
+]], process.output('fiber.test.run(loadfile("examples/dashboard.lua"))'))
     end)
 
     it('order_saga releases the stock and never ships', function()

@@ -189,7 +189,8 @@ describe('fiber.trace', function()
         end
         assert.same({'X', 'channel:get', 'E', 'X', 'fiber.sleep', 'E', 'X', name .. '\195\191'},
             track)
-        assert.is_true(times[6] - times[5] >= 1000)
+        assert.is_true(times[4] <= times[5] and times[5] <= times[6])
+        assert.is_true(times[6] - times[4] >= 2000)
         assert.equal(0, open)
     end)
 

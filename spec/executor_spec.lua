@@ -272,8 +272,10 @@ for _, kind in ipairs({'fibers', 'threads'}) do
         it('cancels a map whose caller is cancelled, with room or without', function()
             for _, bound in ipairs({0, 100}) do
                 local pool = executors.new(kind, {size = 2, queue = bound})
-                local sleeps = {1000, 1000, 1000, 1000}
-                assert.is_false((fiber.with_timeout(0.01, pool.map, pool, sleeps, 'fiber.sleep')))
+                local mapping = fiber.async(pool.map, pool, {1000, 1000, 1000, 1000}, 'fiber.sleep')
+                tasks.wait_until(function() return pool:stats().running == 2 end)
+                mapping:cancel()
+                assert.equal('FiberIsCancelled', failure_of(mapping).type)
                 pool:close()
                 assert.same({2, 0}, {pool:stats().cancelled, pool:stats().completed})
             end

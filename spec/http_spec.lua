@@ -36,6 +36,26 @@ describe('fiber.http', function()
         return peer.events:get()
     end
 
+    it('queues requests past max_total_connections', function()
+        local connections, both_open = 0, fiber.promise()
+        local peer = peers.serve(function(connection)
+            connections = connections + 1
+            if connections == 2 then
+                both_open:resolve()
+            end
+            both_open:await()
+            while peers.read_request(connection) do
+                connection:send(OK)
+            end
+        end)
+        client = http.new({proxy = '', max_total_connections = 2})
+        local tasks = {}
+        for index = 1, 20 do
+            tasks[index] = function() return assert(client:get(peer.url)).body end
+        end
+        assert.same({('ok'):rep(20), 2}, {table.concat((fiber.gather(tasks))), connections})
+    end)
+
     describe('with nginx', function()
         it('gives the status, lower-case headers and the body', function()
             local response = assert(http.get(nginx.http .. '/hello', {proxy = ''}))
@@ -79,22 +99,6 @@ describe('fiber.http', function()
             assert.equal(first, client:get(url).body)
             assert.not_equal(first, other:get(url).body)
             other:close()
-        end)
-
-        it('queues requests past max_total_connections', function()
-            local limited = http.new({proxy = '', max_total_connections = 2})
-            local tasks, seen, count = {}, {}, 0
-            for index = 1, 20 do
-                tasks[index] = function() return limited:get(nginx.http .. '/connection').body end
-            end
-            local results = fiber.gather(tasks)
-            limited:close()
-            assert.equal(20, #results)
-            for _, number in ipairs(results) do
-                count = count + (seen[number] and 0 or 1)
-                seen[number] = true
-            end
-            assert.equal(2, count)
         end)
 
         it('gives each of many fibers its own response', function()

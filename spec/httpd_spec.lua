@@ -397,7 +397,7 @@ describe('the server refuses', function()
         assert_last(431, send(serve(echo), post({('a:\r\n'):rep(1000) .. 'a:'})))
     end))
 
-    it('a long body so that a client that sends it all first is told', test(function()
+    it('a long body so that a client that sends it all first is told', virtual(function()
         assert_last(413, send(serve(echo, {max_body = 10}), request('PUT /', nil, sockets.FLOOD)))
     end))
 

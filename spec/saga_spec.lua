@@ -2,7 +2,6 @@ local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local process = require('spec.support.process')
 local saga = require('fiber.saga')
-local tidy = require('spec.support.tidy')
 local virtual = require('spec.support.virtual')
 
 local assert_raises, block, spawn = helpers.assert_raises, helpers.block, helpers.spawn
@@ -81,7 +80,7 @@ local INTERRUPTIONS = {
 }
 
 describe('a saga', function()
-    it('gives the results by name, and compensates nothing', tidy(function()
+    it('gives the results by name, and compensates nothing', virtual(function()
         local steps, begun, undone = order({c = succeed}, {})
         assert.same({true, {a = 'A', b = 'B', d = 'D', e = 'E'}}, {saga.run(steps)})
         assert.same({NAMES, {}}, {begun, undone})
@@ -91,7 +90,7 @@ describe('a saga', function()
 
     for how, failure in pairs(FAILURES) do
         for _, name in ipairs(NAMES) do
-            it(('is undone if step %s %s'):format(name, how), tidy(function()
+            it(('is undone if step %s %s'):format(name, how), virtual(function()
                 local steps, begun, undone = order({[name] = failure[1]}, {})
                 local ok, report = saga.run(steps, QUICK)
                 assert.same({false, name, {}}, {ok, report.step, report.compensation_errors})
@@ -103,7 +102,7 @@ describe('a saga', function()
                 assert.same(undone, report.compensated)
             end))
 
-            it(('goes on if the compensation of %s %s'):format(name, how), tidy(function()
+            it(('goes on if the compensation of %s %s'):format(name, how), virtual(function()
                 local steps, _, undone = order({}, {[name] = failure[1]})
                 table.insert(steps, {name = 'last', action = refuse})
                 local _, report = saga.run(steps, QUICK)
@@ -119,7 +118,7 @@ describe('a saga', function()
 
     for what, run_interrupted in pairs(INTERRUPTIONS) do
         for _, name in ipairs(NAMES) do
-            it(('is undone after %s in step %s, that step too'):format(what, name), tidy(function()
+            it(('is undone after %s in step %s, that step too'):format(what, name), virtual(function()
                 local steps, begun, undone
                 run_interrupted(function(interrupt)
                     steps, begun, undone = order({[name] = function()
@@ -148,7 +147,7 @@ describe('a saga', function()
             end)
         end
 
-        it(('starts no step after %s'):format(what), tidy(function()
+        it(('starts no step after %s'):format(what), virtual(function()
             for name, expected in pairs({a = 'a', b = 'ab'}) do
                 local steps, begun, undone
                 run_interrupted(function(interrupt)
@@ -161,14 +160,14 @@ describe('a saga', function()
         end))
     end
 
-    it('is undone at an outer deadline, which then takes effect', tidy(function()
+    it('is undone at an outer deadline, which then takes effect', virtual(function()
         local steps, begun, undone = order({c = function() block() end}, {})
         local ok, err = fiber.with_timeout(0.02, saga.run, steps)
         assert.same({false, 'TimedOut'}, {ok, err.type})
         assert.equal(table.concat(begun):reverse(), table.concat(undone))
     end))
 
-    it('succeeds if its last step did, although a cancel came meanwhile', tidy(function()
+    it('succeeds if its last step did, although a cancel came meanwhile', virtual(function()
         assert.is_true(fiber.scope(function(scope)
             return saga.run((order({e = function() scope:cancel() end}, {})))
         end))
@@ -196,13 +195,13 @@ describe('a saga', function()
         ]]))
     end)
 
-    it('reports where the error was raised', tidy(function()
+    it('reports where the error was raised', virtual(function()
         local function culprit() error(ERROR) end
         local _, report = saga.run((order({c = function() culprit() end}, {})))
         helpers.assert_contains(report.traceback, 'culprit')
     end))
 
-    it('takes false with a reason, and a raised nil, for failures', tidy(function()
+    it('takes false with a reason, and a raised nil, for failures', virtual(function()
         local function error_from(action)
             return select(2, saga.run({{name = 'a', action = action}})).error
         end
@@ -211,7 +210,7 @@ describe('a saga', function()
             helpers.RAISED_NIL or 'raised nil')
     end))
 
-    it('lists only the steps that have a compensation', tidy(function()
+    it('lists only the steps that have a compensation', virtual(function()
         local steps = order({e = refuse}, {})
         steps[1].compensate = nil
         assert.same({'d', 'c', 'b'}, select(2, saga.run(steps)).compensated)
@@ -219,7 +218,7 @@ describe('a saga', function()
 end)
 
 describe("a saga's parallel steps", function()
-    it('run at once, nested groups too', tidy(function()
+    it('run at once, nested groups too', virtual(function()
         local ch = fiber.channel()
         assert.same({true, {send = true, receive = 'met'}}, {saga.run({{name = 'group', parallel = {
             {name = 'send', action = function() return ch:put('met') end},
@@ -248,13 +247,13 @@ describe("a saga's parallel steps", function()
         assert.equal(ERROR, reports[1].error)
     end)
 
-    it('fail the saga if one cancels its own fiber', tidy(function()
+    it('fail the saga if one cancels its own fiber', virtual(function()
         local _, report = saga.run((order({d = function() fiber.self():cancel() end}, {})))
         assert.same({'d', 'FiberIsCancelled'}, {report.step, report.error.type})
         assert.same({'d', 'c', 'b', 'a'}, report.compensated)
     end))
 
-    it('fail the saga if they cannot all get a fiber', tidy(function()
+    it('fail the saga if they cannot all get a fiber', virtual(function()
         fiber.configure({max_fibers = helpers.count_fibers()})
         local _, _, report = pcall(saga.run, (order({}, {})))
         fiber.configure({max_fibers = math.huge})
@@ -272,16 +271,16 @@ describe("a saga's attempts", function()
         }}, QUICK))
     end
 
-    it('go on until one succeeds, each with its own timeout', tidy(function()
+    it('go on until one succeeds, each with its own timeout', virtual(function()
         assert.same({step = 3}, attempts({error, block, function() return 3 end}, 0.001))
     end))
 
-    it('end with the last error', tidy(function()
+    it('end with the last error', virtual(function()
         local report = attempts({refuse, function() return nil, 'last' end})
         assert.same({'last', {}}, {report.error, report.compensated})
     end))
 
-    it('are compensated if any had an unknown outcome', tidy(function()
+    it('are compensated if any had an unknown outcome', virtual(function()
         assert.same({'step'}, attempts({block, refuse}, 0.001).compensated)
         assert.same({'step'}, attempts({function() return pcall(block), 'broke' end}, 0.001)
             .compensated)
@@ -298,7 +297,7 @@ describe("a saga's attempts", function()
         end
     end)
 
-    it("stop at an error that retry_if turns down, unlike the compensation's", tidy(function()
+    it("stop at an error that retry_if turns down, unlike the compensation's", virtual(function()
         local _, report = saga.run({{
             name = 'step', retries = 5, retry_if = function(err) return err.attempt < 2 end,
             action = function(ctx) return nil, {attempt = ctx.attempt, may_have_arrived = true} end,
@@ -350,22 +349,22 @@ describe("a saga's attempts", function()
         return times
     end
 
-    it('of a compensation are spaced by a pause that doubles', tidy(function()
+    it('of a compensation are spaced by a pause that doubles', virtual(function()
         local times = compensation_times({}, {backoff = 0.002})
         assert.equal(4, #times)
         for i = 2, #times do
-            assert.is_true(times[i] - times[i - 1] >= 0.002 * 2 ^ (i - 2))
+            assert.near(0.002 * 2 ^ (i - 2), times[i] - times[i - 1], 1e-6)
         end
     end))
 
-    it("of a compensation follow the step's setting, the saga's, or retries", tidy(function()
+    it("of a compensation follow the step's setting, the saga's, or retries", virtual(function()
         local options = {backoff = 0, compensation_retries = 5}
         assert.equal(1, #compensation_times({retries = 1, compensation_retries = 0}, options))
         assert.equal(6, #compensation_times({retries = 1}, options))
         assert.equal(2, #compensation_times({retries = 1}, QUICK))
     end))
 
-    it("of a compensation have the step's timeout afresh", tidy(function()
+    it("of a compensation have the step's timeout afresh", virtual(function()
         local _, report = saga.run({{name = 'step', timeout = 0.001, action = block,
             compensate = function(ctx) return ctx.attempt > 1 or block() end}}, QUICK)
         assert.same({{'step'}, {}}, {report.compensated, report.compensation_errors})
@@ -378,7 +377,7 @@ describe("a saga's context", function()
         return select(2, saga.run({step}, {id = id}))[name]
     end
 
-    it('has one key for all attempts and the compensation, and the results', tidy(function()
+    it('has one key for all attempts and the compensation, and the results', virtual(function()
         local seen = {}
         local function note(ctx)
             table.insert(seen, {ctx.key, ctx.name, ctx.attempt, ctx.results.first, ctx.results.pay})
@@ -395,7 +394,7 @@ describe("a saga's context", function()
         }, seen)
     end))
 
-    it('has keys that are equal only for the same id and name', tidy(function()
+    it('has keys that are equal only for the same id and name', virtual(function()
         assert.equal(key_of('7', 'a'), key_of(7.0, 'a'))
         assert.equal('9007199254740991:a', key_of(2 ^ 53 - 1, 'a'))
         assert.not_equal(key_of('a:b', 'c'), key_of('a', 'b:c'))
@@ -407,7 +406,7 @@ describe("a saga's context", function()
 end)
 
 describe("a saga's steps", function()
-    it('are all checked before any runs', tidy(function()
+    it('are all checked before any runs', virtual(function()
         local has_run = false
         local first = {name = 'a', action = function() has_run = true end}
         local cycle = {}
@@ -445,7 +444,7 @@ describe("a saga's steps", function()
         assert.is_false(has_run)
     end))
 
-    it('are read once, and left as they were', tidy(function()
+    it('are read once, and left as they were', virtual(function()
         local steps = {{name = 'a'}, {name = 'b', action = function() return 'as read' end}}
         steps[1].action = function() steps[2].action = refuse end
         assert.same({true, {b = 'as read'}}, {saga.run(steps)})
@@ -454,7 +453,7 @@ describe("a saga's steps", function()
 end)
 
 describe('an interruption of a saga', function()
-    it('by the closing of its resumable is not retried, and is compensated', tidy(function()
+    it('by the closing of its resumable is not retried, and is compensated', virtual(function()
         local log = {}
         local r = fiber.resumable.new(function()
             saga.run({{
@@ -473,7 +472,7 @@ describe('an interruption of a saga', function()
         assert.same({'asked', 'undone'}, log)
     end))
 
-    it('is not seen in an error that merely ends as Ctrl-C does', tidy(function()
+    it('is not seen in an error that merely ends as Ctrl-C does', virtual(function()
         local ok, report = saga.run({
             {name = 'fetch', action = function() error('download interrupted!', 0) end},
         })

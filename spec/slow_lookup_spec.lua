@@ -3,6 +3,7 @@ local native = require('spec.support.native')
 local process = require('spec.support.process')
 
 -- A lookup that blocked the thread would hang these scripts, since they open the gate themselves.
+-- A call with a timeout may end before its lookup begins, so it is not for at_gate, and comes last.
 local PRELUDE = [[
     local peers, socket = require('spec.support.peers'), require('socket')
     local gate = os.getenv('GATE')
@@ -29,13 +30,12 @@ end
 
 describe('while a lookup hangs #native', function()
     it('fiber.http is cancelled, times out, closes, and frees what it held #curl', function()
-        assert.equal('FiberIsCancelled\nTimedOut\nok\nthe HTTP client is closed\nok\n6\n', output([[
+        assert.equal('FiberIsCancelled\nok\nthe HTTP client is closed\nTimedOut\nok\n6\n', output([[
             local url, before = 'http://gated.test:' .. port, peers.count_descriptors()
             local client = fiber.http.new({proxy = ''})
             local call = at_gate(client.get, client, url)
             call:cancel()
             print(select(2, call:await()).type)
-            print(select(3, at_gate(client.get, client, url, {timeout = 0.3}):await()).type)
             print(client:get('http://127.0.0.1:' .. port).body)
             call = at_gate(client.get, client, url)
             client:close()
@@ -43,6 +43,7 @@ describe('while a lookup hangs #native', function()
 
             client = fiber.http.new({proxy = ''})
             call = at_gate(client.get, client, url)
+            print(select(2, client:get(url, {timeout = 0.05})).type)
             os.remove(gate)
             print(select(2, call:await()).body)
             print(select(2, client:get('http://absent.test')).code)
@@ -76,11 +77,8 @@ describe('while a lookup hangs #native', function()
     end)
 
     it('each call of LuaSocket that takes a name lets the others run', function()
-        assert.equal('timeout\nclosed\nok\n127.0.0.1\n127.0.0.1\ntrue\n1.0\n1.0\n', output([[
+        assert.equal('closed\ntimeout\nok\n127.0.0.1\n127.0.0.1\ntrue\n1.0\n1.0\n', output([[
             local sock = socket.tcp()
-            sock:settimeout(0.01)
-            print((select(3, at_gate(sock.connect, sock, 'gated.test', port):await())))
-            sock:settimeout(nil)
             local call = at_gate(sock.connect, sock, 'gated.test', port)
             sock:close()
             print((select(3, call:await())))
@@ -94,6 +92,9 @@ describe('while a lookup hangs #native', function()
                 at_gate(udp.setpeername, udp, 'gated.test', port),
                 at_gate(sock.bind, socket.tcp(), 'gated.test', 0),
             }
+            sock = socket.tcp()
+            sock:settimeout(0.01)
+            print((select(2, sock:connect('gated.test', port))))
             os.remove(gate)
             for _, each in ipairs(calls) do
                 local _, result = each:await()

@@ -180,7 +180,7 @@ describe('messages', function()
 end)
 
 describe('a breach of the protocol', function()
-    it('closes with its code', test(function()
+    it('closes with its code', virtual(function()
         local port = serve(echo, {max_message = 10})
         for bytes, code in pairs({
             ['\129\1a'] = 1002, [frame(0xC1, '')] = 1002, [frame(0x83, '')] = 1002,
