@@ -53,7 +53,7 @@ describe('stall_warning', function()
             {"'hog' is stalling", function(child) child.stdin:close() end, '\t/'})
     end)
 
-    it('is silent while fibers wait, and once it is off', function()
+    it('is silent while fibers wait, and once it is off #real_time', function()
         assert.equal('', process.output([[
             fiber.configure({stall_warning = 30})
             fiber.new(fiber.yield)

@@ -63,13 +63,14 @@ describe('example', function()
     it('redis_jobs loses no job when a worker is killed', function()
         local redis = servers.redis()
         finally(redis.stop)
-        -- The first worker would never finish, and is killed once it holds four jobs.
+        -- The first worker would never finish, and is killed once it holds four jobs and renews.
         local result = process.shell(([[
             cd %s && touch first
             lua=%s jobs=%s url=redis://127.0.0.1:%d
             $lua "$jobs/producer.lua" $url 10 & producer=$!
             $lua "$jobs/worker.lua" $url first 600 0.3 >first & first=$!
             until [ "$(wc -l <first)" = 4 ]; do sleep 0.01; done
+            until redis-cli -u $url info commandstats | grep -q _xclaim; do sleep 0.01; done
             kill -KILL $first; wait $first 2>/dev/null
             $lua "$jobs/worker.lua" $url second 0.01 0.3 >/dev/null & second=$!
             wait $producer && kill -TERM $second && wait $second 2>/dev/null
@@ -90,7 +91,7 @@ describe('example', function()
             lua=%s jobs=%s port=%d
             add() { for n; do redis-cli -p $port xadd jobs '*' payload $n >/dev/null; done; }
             add 1 2 3 4 5 6
-            $lua "$jobs/worker.lua" redis://127.0.0.1:$port only 0.6 0.3 >taken & worker=$!
+            $lua "$jobs/worker.lua" redis://127.0.0.1:$port only 0.6 60 >taken & worker=$!
             until [ "$(wc -l <taken)" = 4 ]; do sleep 0.01; done
             kill -TERM $worker; wait $worker 2>/dev/null
             redis-cli -p $port hvals jobs:results | sort -n; wc -l <taken

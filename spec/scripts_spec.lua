@@ -16,7 +16,8 @@ end
 for _, group in ipairs({'conformance', 'cases'}) do
     describe(group, function()
         for _, path in ipairs(scripts_in('spec/scripts/' .. group)) do
-            it(path:match('([^/]+)%.lua$'), function()
+            local tag = path:find('order_sleep_deadlines', 1, true) and ' #real_time' or ''
+            it(path:match('([^/]+)%.lua$') .. tag, function()
                 local out = path:gsub('lua$', 'out')
                 local needs_names = process.read_file(path):find("require('compat')", 1, true)
                     or process.read_file(path):find('\n%-%- under fiber.tarantool')
