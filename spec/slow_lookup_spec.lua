@@ -108,8 +108,18 @@ describe('a name under fiber.luasocket #native', function()
     it('connects to whichever of its addresses listens, as without it', function()
         local source = [[
             local socket = require('socket')
+            -- The same port at the other address must be nobody else's.
+            local function listen(host)
+                local listener, other = socket.bind(host, 0), socket.tcp()
+                local _, err = other:bind(host == '::1' and '127.0.0.1' or '::1',
+                    listener and select(2, listener:getsockname()) or 0)
+                if err == 'address already in use' then
+                    return listen(host)
+                end
+                return listener, other
+            end
             for _, host in ipairs({'127.0.0.1', '::1'}) do
-                local listener = socket.bind(host, 0)
+                local listener, other = listen(host)
                 if listener then
                     local _, port = listener:getsockname()
                     local sock = socket.tcp()
@@ -119,6 +129,7 @@ describe('a name under fiber.luasocket #native', function()
                     listener:close()
                     print(socket.connect('both.test', port))
                 end
+                other:close()
             end
             print(socket.connect('absent.test', 0))
             print(socket.dns.getaddrinfo('absent.test'))
