@@ -173,6 +173,23 @@ describe('fiber.io.follow', function()
         assert_silent(keep(fiber.io.follow(path, {position = stream:position()})))
     end))
 
+    it('names such a file after its directory was replaced too #linux', test(function(_, parent)
+        local directory = parent .. '/logs'
+        local path = directory .. '/app.log'
+        fio.mkdir(directory)
+        local stream = keep(fiber.io.follow(files.write(path, '')))
+        os.rename(directory, directory .. '.old')
+        fio.mkdir(directory)
+        append(path, 'first\n')
+        assert_gives(stream, 'first\n')
+        for _, line in ipairs({'second\n', 'third\n'}) do
+            os.remove(path)
+            append(path, line)
+        end
+        helpers.assert_contains(assert_fails('Gap', stream:read('\n')), '1 of the files')
+        assert_gives(stream, 'third\n')
+    end))
+
     it('reads only a little ahead, and names what a truncation took', test(function(path)
         local next_line = keep(fiber.io.follow(files.write(path, numbered('line', 100000)),
             {from_start = true})):lines()
@@ -308,6 +325,28 @@ describe('a position', function()
             end))
         end
     end
+
+    it('names a successor that was compressed, and no older file', test(function(path)
+        fio.utime(files.write(path .. '.4.gz', 'older'), 1000)
+        local position = position_after(follow_from_start, files.write(path, 'one\ntwo\n'), 1)
+        local written_at = fio.stat(path).mtime
+        os.rename(path, path .. '.3')
+        fio.utime(files.write(path .. '.2', 'three\n'), written_at + 1)
+        fio.utime(files.write(path .. '.1.gz', 'four'), written_at + 2)
+        fio.utime(files.write(path, 'five\n'), written_at + 3)
+        local stream = keep(follow_at(path, position))
+        assert.equal('two\nthree\n', stream:read(10))
+        helpers.assert_contains(assert_fails('Gap', stream:read('\n')), '.1.gz is compressed')
+        assert_gives(stream, 'five\n')
+        assert_silent(keep(follow_at(path, stream:position())))
+    end))
+
+    it('from before the file was there passes over what was compressed by then', test(function(path)
+        os.remove(path)
+        files.write(path .. '.1.gz', 'older')
+        local position = position_after(fiber.io.follow, path, 0)
+        assert_gives(keep(follow_at(files.write(path, 'one\n'), position)), 'one\n')
+    end))
 
     it('covers the files in which a late writer may be', test(function(path)
         local stream = keep(fiber.io.follow(files.write(path, '')))

@@ -9,6 +9,7 @@ local ENOENT = require('fiber.core').io.constants.errno.ENOENT
 local MOST_OPEN, MOST_FINISHED, MOST_SEARCHES = 64, 8, 20
 -- How long a removed file stays open for a late writer, and a new one may refuse to be opened.
 local REMOVED_SECONDS, LOCKED_SECONDS = 5, 1
+local IS_COMPRESSED = {gz = true, bz2 = true, xz = true, zst = true, lz4 = true, zip = true}
 
 ---@class fiber.io.LogFile
 ---@field handle? fiber.fio.Handle Nil once its bytes are gone.
@@ -58,6 +59,15 @@ local function is_rotated_name(self, name)
         and name:sub(#self._stem + 1, -#extension - 1) or ''
     return suffix == '.old' or suffix:find('^[._-]%d[%dT:._-]*$') or infix:find('^%.%d+$')
         or infix:find('^[._-]%d%d%d%d[%dT:._-]*$')
+end
+
+local function is_compressed_name(self, name)
+    local rotated, extension = name:match('^(.*)%.(%w+)$')
+    return IS_COMPRESSED[extension] and is_rotated_name(self, rotated)
+end
+
+local function is_past_name(self, name)
+    return is_rotated_name(self, name) or is_compressed_name(self, name)
 end
 
 local function is_similar_name(self, name)
@@ -312,6 +322,15 @@ local function account_for_arrivals(self, arrivals, named, is_new)
     self._has_new_sibling = is_blind and self._has_new_sibling
 end
 
+---A watch goes with its directory, and a new file may be in another that has taken its place.
+local function renew_watch(self)
+    local watch = inotify.watch(self._directory, true, self)
+    if watch and watch ~= self._watch then
+        inotify.unwatch(self._watch, self)
+        self._watch, self._found = watch, math.min(self._found, self._arrivals)
+    end
+end
+
 ---Brings the list and the sizes up to date.
 function Rotation:look()
     self.is_stale = false
@@ -335,6 +354,9 @@ function Rotation:look()
     end
     if named or not inode then
         account_for_arrivals(self, arrivals, named, is_new)
+    end
+    if is_new then
+        renew_watch(self)
     end
 end
 
@@ -365,7 +387,7 @@ function Rotation:start(has_file)
     local file = has_file and open_if(self, {path = self.path}) or nil
     self.files[1], self._named = file, file and file.inode or false
     self.since = file and file.modified or 0
-    for _, sibling in ipairs(list_siblings(self, is_rotated_name)) do
+    for _, sibling in ipairs(list_siblings(self, is_past_name)) do
         self.since = math.max(self.since, sibling.modified + 1)
     end
     return file
@@ -390,6 +412,19 @@ local function find_saved(self, saved)
     return found
 end
 
+---Adds the files that came after `last`, and a gap for each one that cannot be read any more.
+local function add_successors(self, last)
+    local added = add_missed(self)
+    for _, sibling in ipairs(list_siblings(self, is_compressed_name)) do
+        while added[1] and added[1].modified <= sibling.modified do
+            table.remove(added, 1)
+        end
+        if sibling.modified > (last and last.modified or self.since) then
+            add_gap(self, added[1], '%s is compressed, and was not read', sibling.path)
+        end
+    end
+end
+
 ---Starts at a position, or raises the gap.
 ---@param since number
 ---@param places fiber.io.SavedPlace[]
@@ -407,7 +442,10 @@ function Rotation:resume(since, places)
     end
     local last, status = self.files[#self.files], fio.stat(self.path)
     self._named = status and status.inode + 0.0 or false
-    self._must_search = not (last and status and last.inode == status.inode + 0.0)
+    if not (last and status and last.inode == status.inode + 0.0) then
+        add_successors(self, last)
+        self._must_search = true
+    end
     inotify.dispatch()
     self._found, self._has_new_sibling = self._arrivals, true
 end
