@@ -118,7 +118,8 @@ describe('a saga', function()
 
     for what, run_interrupted in pairs(INTERRUPTIONS) do
         for _, name in ipairs(NAMES) do
-            it(('is undone after %s in step %s, that step too'):format(what, name), virtual(function()
+            it(('is undone after %s in step %s, that step too'):format(what, name),
+                virtual(function()
                 local steps, begun, undone
                 run_interrupted(function(interrupt)
                     steps, begun, undone = order({[name] = function()
