@@ -45,6 +45,8 @@ describe('fiber.select', function()
     end))
 
     it('does not switch if a case is ready, or with timeout 0', tidy(function()
+        -- The turn may have grown long in the specs before.
+        fiber.yield()
         local before = fiber.self():csw()
         fiber.select({{get = holding(1)}})
         local idle = {{get = fiber.channel()}, {wait = fiber.cond()}}

@@ -457,12 +457,23 @@ describe('a seed', function()
         end
         for seed = 1, 20 do print(fiber.test.run(program, {seed = seed})) end]]
 
+    it("lets an older fiber's timer fire between the runs of a search", function()
+        assert.equal('woken\n', process.output([[
+            local sleeper = fiber.create(function() fiber.sleep(0.001) print('woken') end)
+            repeat
+                fiber.test.run(function() end, {seed = 1})
+            until sleeper:status() == 'dead']]))
+    end)
+
     it('gives the same run in a new process, whatever ran before, and others differ', function()
         local output = process.output(PROGRAM)
         assert.equal(output, process.output([[
             local noise = fiber.new(function() while true do fiber.sleep(0.05) end end)
             noise:set_daemon(true)
-            for _ = 1, 1000 do fiber.yield() end ]] .. PROGRAM))
+            for _ = 1, 1000 do fiber.yield() end
+            -- The noise is asleep, and then overdue when the first run begins.
+            while fiber.next_timeout() == 0 do fiber.yield() end
+            os.execute('sleep 0.05') ]] .. PROGRAM))
         local seen = {}
         for line in output:gmatch('[^\n]+') do
             assert.is_nil(seen[line])

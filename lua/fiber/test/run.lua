@@ -247,6 +247,11 @@ function runs.perform(call_name, fn, plan)
     elseif not is_clear then
         core.rethrow(late_error)
     end
+    -- Real timers get their turn between runs: one yield fires them, the next runs their fibers.
+    if core.host.next_timeout() == 0 then
+        core.yield()
+        core.yield()
+    end
     return run
 end
 

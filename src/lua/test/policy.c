@@ -223,9 +223,10 @@ void simulation_begin(struct simulation *simulation, struct scheduler *scheduler
     if (seed > 0)
         simulation->gap_bits = 1 + (unsigned)scheduler_random_below(scheduler, MOST_GAP_BITS);
     simulation->gap = next_gap(simulation);
-    /* A poll starts the count of switches to the next one afresh. */
-    scheduler_poll(scheduler, 0);
     timers_go_virtual(&scheduler->timers, wall);
+    /* A poll starts the count of switches to the next one afresh. No real timer fires in it: the
+     * fiber that it woke would take part in the run. */
+    scheduler_poll(scheduler, 0);
     simulation->schedule.start = scheduler_now(scheduler);
     scheduler->cached_monotonic = 0;
     scheduler->policy = &simulation->policy;
