@@ -1,6 +1,7 @@
 local fiber = require('fiber')
 local helpers = require('spec.support.helpers')
 local tidy = require('spec.support.tidy')
+local virtual = require('spec.support.virtual')
 
 local assert_raises, pack, spawn = helpers.assert_raises, helpers.pack, helpers.spawn
 
@@ -267,6 +268,25 @@ describe('fiber.select', function()
         assert.same({'offer'}, ch:get())
         assert.same({true, 2, true}, {f:join()})
     end))
+
+    for _, kind in ipairs({'channel', 'shared_channel'}) do
+        it('reads them before a long turn makes it yield, with a ' .. kind, virtual(function()
+            local idle, sink, sums = fiber[kind](), fiber[kind](1), {}
+            local cases = {{get = idle}, {put = sink}}
+            local function sender(value)
+                return function()
+                    sums[value] = 0
+                    for _ = 1, HOT do
+                        cases[2].value = value
+                        fiber.select(cases)
+                        sums[value] = sums[value] + sink:get(0)
+                    end
+                end
+            end
+            fiber.gather({sender(1), sender(2)})
+            assert.same({HOT, 2 * HOT}, sums)
+        end))
+    end
 
     it('sees every change of a table that is reused', tidy(function()
         local a, b, case = fiber.channel(1), fiber.channel(1), {note = "the user's"}

@@ -81,13 +81,11 @@ static void share_thread(lua_State *L, const struct shared_object *self)
         driver_share_thread(L, self->runtime, FOREVER);
 }
 
-static void prepare_case(lua_State *L, void *object, int offer, bool may_wait)
+static void prepare_case(lua_State *L, void *object, int offer)
 {
     if (offer != 0)
         take_snapshot(L, object, offer, "fiber.select");
     connect_to_inbox(L, object);
-    if (may_wait)
-        share_thread(L, object);
 }
 
 static struct message *new_offer(lua_State *L, const struct shared_object *self, int offer)

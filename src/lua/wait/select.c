@@ -135,7 +135,7 @@ static const struct known_waitable *read_operation(lua_State *L, struct runtime 
 
 /* Returns the new top of the stack. */
 static int read_case(lua_State *L, struct runtime *runtime, struct select_case *option, int number,
-                     int top, bool may_wait)
+                     int top)
 {
     struct select_memory *memory = runtime->select;
     int table = top + 1;
@@ -152,7 +152,7 @@ static int read_case(lua_State *L, struct runtime *runtime, struct select_case *
         top++;
     }
     if (unlikely(option->waitable->prepare != NULL))
-        option->waitable->prepare(L, option->object, option->waitable->sends ? top : 0, may_wait);
+        option->waitable->prepare(L, option->object, option->waitable->sends ? top : 0);
     return top;
 }
 
@@ -285,7 +285,6 @@ static FLATTENED int select_cases(lua_State *L)
         argument_fail(L, runtime, usage, "cases must be a table, got %s", argument_describe(L, 1));
     int top = lua_gettop(L);
     nanos timeout = lua_isnoneornil(L, 2) ? FOREVER : argument_timeout(L, runtime, 2, usage);
-    driver_share_thread(L, runtime, timeout);
     bool has_priority = false;
     int count = count_cases(L, runtime, timeout, &has_priority);
 
@@ -300,13 +299,15 @@ static FLATTENED int select_cases(lua_State *L)
     *selection =
         (struct selection){.count = count, .has_priority = has_priority, .may_wait = timeout > 0};
     for (int i = 0; i < count; i++) {
-        top = read_case(L, runtime, &selection->cases[i], i + 1, top, timeout > 0);
+        top = read_case(L, runtime, &selection->cases[i], i + 1, top);
         selection->offer_count += selection->cases[i].waitable->sends;
     }
     if (selection->offer_count > 1 && timeout > 0) {
         lua_createtable(L, selection->offer_count, 0);
         selection->offers_index = ++top;
     }
+    /* Only now, as the fibers that run meanwhile may change the table. */
+    driver_share_thread(L, runtime, timeout);
     driver_reserve_values(L, runtime, top);
     return driver_run(L, runtime, &selecting, selection, timeout);
 }

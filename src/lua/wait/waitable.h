@@ -24,9 +24,9 @@ struct waitable {
     bool receives;
     /* The object, or NULL for any other value. May raise. */
     void *(*test)(lua_State *L, int index);
-    /* If set, select calls it before it tries any case. It may raise, may let others run if the
-     * select `may_wait`, and may replace the offer, which is 0 unless it `sends`. */
-    void (*prepare)(lua_State *L, void *object, int offer, bool may_wait);
+    /* If set, select calls it before it tries any case. It may raise, and may replace the offer,
+     * which is 0 unless it `sends`. It must not switch. */
+    void (*prepare)(lua_State *L, void *object, int offer);
     /* Whether try_now would get somewhere. Changes nothing. */
     bool (*is_ready)(const void *object);
     enum attempt (*try_now)(lua_State *L, void *object, int index, int offer);
