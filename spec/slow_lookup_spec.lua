@@ -8,6 +8,8 @@ local PRELUDE = [[
     local peers, socket = require('spec.support.peers'), require('socket')
     local gate = os.getenv('GATE')
     local port = peers.answering(peers.response('200 OK', '', 'ok')).port
+    -- The loop's own descriptors stay open, so they are there before any count.
+    fiber.pollfd()
     local function at_gate(fn, ...)
         local call = fiber.async(fn, ...)
         while not os.remove(gate .. '.reached') do fiber.sleep(0.001) end
