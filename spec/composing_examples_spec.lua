@@ -1,8 +1,12 @@
 local process = require('spec.support.process')
 
 -- Runs a copy, since an example must need nothing but the modules.
-local function output_of(name)
-    return process.output(process.read_file('examples/' .. name .. '.lua'))
+local function output_of(name, is_virtual)
+    local source = process.read_file('examples/' .. name .. '.lua')
+    if is_virtual then
+        source = 'fiber.test.run(function() ' .. source .. ' end)'
+    end
+    return process.output(source)
 end
 
 describe('the example', function()
@@ -11,7 +15,7 @@ describe('the example', function()
 profile          Ada, a customer since 2019
 orders           2 open, 14 delivered
 recommendations  unavailable (timed out)
-]], process.output('fiber.test.run(loadfile("examples/dashboard.lua"))'))
+]], output_of('dashboard', true))
     end)
 
     it('order_saga releases the stock and never ships', function()

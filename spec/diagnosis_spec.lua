@@ -174,6 +174,7 @@ describe('fiber.trace', function()
                 fiber.sleep(0.002)
                 ch:close()
             end):id()
+            os.execute('sleep 0.001')
             ch:put(true)
             ch:get()
             return ...
@@ -189,6 +190,7 @@ describe('fiber.trace', function()
         end
         assert.same({'X', 'channel:get', 'E', 'X', 'fiber.sleep', 'E', 'X', name .. '\195\191'},
             track)
+        assert.is_true(times[3] - times[2] >= 1000)
         assert.is_true(times[4] <= times[5] and times[5] <= times[6])
         assert.is_true(times[6] - times[4] >= 2000)
         assert.equal(0, open)

@@ -191,7 +191,7 @@ describe('fiber.shutdown', function()
 end)
 
 describe('the libuv example #native #debian', function()
-    it('wakes for input and timers, and takes no turns in between', function()
+    it('wakes for input and timers, and takes no turns in between #real_time', function()
         local host = process.quote(native.compile('examples/embed/libuv_host.c', 'libuv_host',
             native.link_vm .. ' -luv'))
         local function run(input)
@@ -200,7 +200,7 @@ describe('the libuv example #native #debian', function()
             local printed, turns = result.stdout:match('^(.-)(%d+) turns\n$')
             return printed, tonumber(turns)
         end
-        local printed, turns = run([[printf 'soon\n0 toast\r\n0.2 tea']])
+        local printed, turns = run([[printf '0.2 tea\r\nsoon\n0 toast']])
         assert.equal('expected SECONDS TEXT, got: soon\nreminder: toast\nreminder: tea\n', printed)
         assert.is_true(turns <= 10, turns)
         assert.equal(select(2, run('true')), select(2, run('sleep 0.2')))
